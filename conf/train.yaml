@@ -23,6 +23,7 @@ refits: 0
 solver: auto
 
 data_dir: ${oc.env:SGAI_DATA_DIR,null}
+cifar10_folder: null
 cache_dir: ${oc.env:SGAI_CACHE_DIR,null}
 cache_gb: 2
 val_fraction: 0.1

@@ -16,7 +16,7 @@ from sgai.cli.config import checked_config
 from sgai.geometry.source import RowSource
 from sgai.networks.build import build_network
 from sgai.options import Method
-from sgai.training.job import run_job
+from sgai.training.run import run_job
 
 ROOT = Path(__file__).parents[1]
 

@@ -12,7 +12,7 @@ from sgai.data import images, modules
 from sgai.data.folder import read_folder
 from sgai.geometry import solvers
 from sgai.memo import Memo
-from sgai.training.job import run_job
+from sgai.training.run import run_job
 
 
 def entry(value):

@@ -31,7 +31,7 @@ from sgai.geometry.source import RowSource
 from sgai.networks.build import build_network
 from sgai.options import Method
 from sgai.results import Result
-from sgai.training.job import run_job
+from sgai.training.run import run_job
 
 TAU = 0.9
 EPOCHS = 5

@@ -1,4 +1,9 @@
-"""The one error that is the user's to mend, and so needs no traceback."""
+"""The one error that is the user's to mend, and so needs no traceback; and warnings."""
+
+import logging
+import warnings
+
+log = logging.getLogger(__name__)
 
 
 class InputError(ValueError):
@@ -8,3 +13,8 @@ class InputError(ValueError):
 def first_line(error: BaseException) -> str:
     """The gist of another library's error, for quoting in an InputError."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def log_warnings() -> None:
+    """One line each, on the screen and in the job's log, in place of Python's quoted source."""
+    warnings.showwarning = lambda message, *args, **kwargs: log.warning("warning: %s", message)

@@ -113,6 +113,11 @@ def checked_optimizer(optimizer: str | Mapping[str, Any]) -> dict[str, Any]:
     return {"name": name, **settings}
 
 
+def device_count(trainer: Mapping[str, Any]) -> int:
+    devices = trainer.get("devices", 1)
+    return len(devices) if isinstance(devices, list) else devices
+
+
 @dataclass
 class Method:
     """All that decides a network's starting weights. Checked on construction."""

@@ -1,9 +1,12 @@
 """Progress bars that show on a terminal only, and vanish when done."""
 
+import os
+
 from tqdm import tqdm
 
 
 def progress_bar(description: str, total: int, unit: str, *, show: bool = True) -> tqdm:
+    show = show and not os.environ.get("TQDM_DISABLE")  # jobs side by side would garble theirs
     # To tqdm, disable=None means "unless stderr is a terminal".
     return tqdm(
         desc=description, total=total, unit=unit, leave=False, disable=None if show else True

@@ -14,6 +14,17 @@ FILE_NAME = "result.json"
 WITHOUT_EFFECT = ("data_dir", "cache_dir", "cache_gb")
 
 Result = dict[str, Any]  # docs/outputs.md lists the fields
+# Those that tables and figures are made from.
+FIELDS: dict[str, Any] = {
+    "config": dict,
+    "data_fingerprint": str,
+    "history": list,
+    "seconds": dict,
+    "width": int,
+    **dict.fromkeys(("rho", "beta", "initial_test_accuracy", "test_accuracy"), int | float),
+    **dict.fromkeys(("subspace_accuracy", "subspace_accuracy_no_residual"), int | float),
+    **dict.fromkeys(("val_accuracy", "subspace_val_accuracy"), int | float | None),
+}
 
 
 def write_result(folder: Path, result: Result) -> None:
@@ -29,23 +40,32 @@ def read_result(folder: Path) -> Result | None:
     try:
         result = json.loads(path.read_bytes())
         is_newer = result["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
+        if not is_newer:
+            check_fields(result)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a readable result: {first_line(error)}") from error
     if is_newer:
         raise InputError(f"{path} has format {result['format_version']}: upgrade sgai to read it")
     return result
 
 
-def read_own_result(folder: Path, config: Mapping[str, Any]) -> Result | None:
-    """As `read_result`, but refuses the result of another config."""
-    result = read_result(folder)
-    if result is not None and config_hash(result["config"]) != config_hash(config):
-        raise InputError(f"{folder} holds the result of another config: choose another folder")
-    return result
+def check_fields(result: Result) -> None:
+    for field, kind in FIELDS.items():
+        if not isinstance(result.get(field, ...), kind):
+            raise ValueError(f"its field {field} is missing or of the wrong type")
+    config_hash(result["config"])
 
 
 def config_hash(config: Mapping[str, Any]) -> str:
-    """A hash of all keys that affect the result."""
+    """A hash of all keys that affect the result.
+
+    It names the job's folder, so a new key must stay out of the config while it is unused.
+    """
     relevant = {key: value for key, value in config.items() if key not in WITHOUT_EFFECT}
     relevant["trainer"] = {k: v for k, v in config["trainer"].items() if k != "enable_progress_bar"}
     return hashlib.sha256(json.dumps(relevant, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def data_label(config: Mapping[str, Any]) -> str:
+    """A built-in data set's name, or the last part of the user's path."""
+    return Path(config["data"].get("path", config["data"]["name"])).name

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from platformdirs import user_cache_path
 
 from sgai.errors import InputError
-from sgai.options import Method, Rule, checked, checked_optimizer, one_of
+from sgai.options import COUNT, POSITIVE_COUNT, Method, Rule, checked, checked_optimizer, one_of
 
 Config = dict[str, Any]
 
@@ -25,8 +25,12 @@ PATH = Rule(
 TRAINER_RULES = {
     "accelerator": one_of("auto", "cpu", "gpu", "cuda", "mps"),
     "devices": Rule(
-        "1, or a list of one device such as [2]",
-        lambda value: value == 1 or (isinstance(value, list) and len(value) == 1),
+        "a count of 1 or more, or a list of device numbers such as [0,2]",
+        lambda value: (
+            bool(value) and all(map(COUNT.accepts, value))
+            if isinstance(value, list)
+            else POSITIVE_COUNT.accepts(value)
+        ),
         lambda value: value,
     ),
     "precision": one_of("32-true", "64-true", "bf16-mixed", "16-mixed", 32, 64),
@@ -34,6 +38,7 @@ TRAINER_RULES = {
 }
 TRAINER_KEYS_SET_BY_THE_JOB = {
     "max_epochs": "set epochs",
+    **dict.fromkeys(("strategy", "num_nodes"), "trainer.devices above 1 gives DDP on one machine"),
     **dict.fromkeys(
         ("callbacks", "default_root_dir", "enable_checkpointing", "logger", "plugins"),
         "for that, use sgai.SlabMLP with a Trainer of your own",
@@ -50,7 +55,7 @@ def checked_config(composed: DictConfig) -> Config:
     method = Method.from_keys(given)
     folders = {"data_dir": user_cache_path("sgai"), "cache_dir": user_cache_path("sgai") / "cache"}
     config = {
-        "data": checked_data(given.get("data")),
+        "data": checked_data(given.get("data"), given.pop("cifar10_folder", None)),
         **{key: checked(key, given.get(key) or str(usual), PATH) for key, usual in folders.items()},
         **asdict(method),
         **{key: checked(key, given.get(key)) for key in JOB_KEYS},
@@ -63,8 +68,10 @@ def checked_config(composed: DictConfig) -> Config:
     return config
 
 
-def checked_data(data: Any) -> Config:
+def checked_data(data: Any, cifar10_folder: Any) -> Config:
     given = dict(data) if isinstance(data, Mapping) else {"name": data}
+    if given.get("name") == "cifar10" and cifar10_folder is not None:
+        given |= {"name": "folder", "path": checked("cifar10_folder", cifar10_folder, PATH)}
     result = {"name": checked("data", given.pop("name", None), DATA_NAME)}
     if result["name"] == "folder":
         if given.get("path") is None:

@@ -1,16 +1,14 @@
 """A job's folder name: a slug for people, and a hash of all that affects the result."""
 
 import re
-from pathlib import Path
 
 from sgai.cli.config import Config
-from sgai.results import config_hash
+from sgai.results import config_hash, data_label
 
 
 def job_name(config: Config) -> str:
-    data = Path(config["data"].get("path", config["data"]["name"])).name
     parts = [
-        re.sub(r"[^\w.-]+", "_", data)[:40].lstrip(".-") or "data",
+        re.sub(r"[^\w.-]+", "_", data_label(config))[:40].lstrip(".-") or "data",
         config["init"],
         *([] if config["readout"] == "mean" else [config["readout"]]),
         config["protocol"],

@@ -3,8 +3,8 @@
 import logging
 import os
 import re
+import signal
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -39,17 +39,14 @@ def exit_on_mistake() -> Iterator[None]:
         yield
     except JobFailedError:
         sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (InputError, OSError, HydraException, OmegaConfBaseException) as error:
         sys.exit(f"error: {describe(error)}")
     except ValueError as error:
         if not str(error).startswith("Config group override must be"):  # Hydra's has no own type
             raise
         sys.exit("error: data, optimizer and experiment each take a name; --help lists them")
-
-
-def log_warnings() -> None:
-    """One line each, on the screen and in the job's log, in place of Python's quoted source."""
-    warnings.showwarning = lambda message, *args, **kwargs: log.warning("warning: %s", message)
 
 
 def let_hydra_raise() -> None:

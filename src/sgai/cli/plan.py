@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import sys
 from collections.abc import Iterator
 from copy import deepcopy
@@ -12,14 +13,17 @@ from hydra import compose
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobStatus
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 
+from sgai import status
 from sgai.cli.config import checked_config
 from sgai.cli.job_name import job_name
 from sgai.cli.mistakes import exit_on_mistake
 from sgai.errors import InputError
-from sgai.options import RULES
-from sgai.results import read_own_result
+from sgai.launchers.slurm import check_slurm_settings
+from sgai.options import POSITIVE_COUNT, RULES, checked, or_null
+from sgai.results import data_label
 
 PLAIN_KEYS = {key for key in RULES if "." not in key}
 
@@ -29,11 +33,15 @@ class Plan(Callback):
 
     def __init__(self) -> None:
         self.sweep: dict[Path, dict[str, str]] = {}  # each job's folder and swept values
+        self.sweep_dir = Path()
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with exit_on_mistake():
             job = checked_config(config)  # first, as the folder's name is made from it
-            read_own_result(Path(config.hydra.run.dir), job)
+            if (launcher := config.hydra.runtime.choices["hydra/launcher"]) != "basic":
+                raise InputError(f"hydra/launcher={launcher} needs -m, even for one job")
+            # Before Hydra writes its own files there.
+            status.require_own_folder(Path(config.hydra.run.dir), job)
 
     def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
         # The job has reported its own error, and Hydra's line after it would add nothing.
@@ -41,16 +49,46 @@ class Plan(Callback):
             sys.exit(1)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        sweep = {}
         with exit_on_mistake():
-            if any("hydra.sweep.subdir" in text for text in config.hydra.overrides.hydra):
-                raise InputError(
-                    "hydra.sweep.subdir cannot be set: a job's config names its folder"
-                )
+            check_launch(config.hydra)
+            if not is_planned(config.hydra):
+                return
+            str(config.hydra.sweep.dir)  # reads the time of day, once for all jobs
+            jobs, sweep = {}, {}
             for overrides, swept in combinations(config):
-                job = checked_config(composed(kwargs["config_name"], overrides))
-                sweep[Path(config.hydra.sweep.dir, job_name(job))] = swept
-        self.sweep = sweep
+                keys = composed(kwargs["config_name"], overrides)
+                job = checked_config(keys)
+                folder = sweep_dir(config, keys) / job_name(job)
+                if "data" in swept and "data.path" not in swept:  # cifar10_folder may stand in
+                    swept["data"] = data_label(job)
+                jobs[folder], sweep[folder] = job, swept
+            # So that a report can list the jobs that never start. Old errors are to be retried.
+            for folder, job in jobs.items():
+                if not status.read_status(folder).result:
+                    status.mark_unfinished(folder, job)
+        self.sweep, self.sweep_dir = sweep, Path(os.path.commonpath([f.parent for f in sweep]))
+
+
+def is_planned(hydra: Any) -> bool:
+    """Whether this is a sweep whose jobs are known at its start, unlike an optimiser's."""
+    return hydra.mode is RunMode.MULTIRUN and hydra.runtime.choices["hydra/sweeper"] == "basic"
+
+
+def check_launch(hydra: DictConfig) -> None:
+    if any("hydra.sweep.subdir" in text for text in hydra.overrides.hydra):
+        raise InputError("hydra.sweep.subdir cannot be set: a job's config names its folder")
+    if (launcher := hydra.runtime.choices["hydra/launcher"]) == "parallel":
+        checked("hydra.launcher.n_jobs", hydra.launcher.n_jobs, or_null(POSITIVE_COUNT))
+    elif launcher == "slurm":
+        check_slurm_settings(hydra.launcher)
+
+
+def sweep_dir(sweep: DictConfig, job: DictConfig) -> Path:
+    """hydra.sweep.dir as the job will read it, since it may refer to swept keys."""
+    with open_dict(job):
+        job.hydra = OmegaConf.masked_copy(sweep.hydra, ["sweep", "job", "runtime"])
+    OmegaConf.copy_cache(sweep, job)  # the time of day
+    return Path(job.hydra.sweep.dir)
 
 
 @functools.cache

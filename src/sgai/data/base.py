@@ -51,6 +51,9 @@ class TensorDataModule(LightningDataModule, ABC):
         self.cache, self.memo = cache, memo or Memo()
         self.splits: dict[str, Rows] = {}
 
+    def fetch(self) -> None:
+        """Downloads what `read` would, for data sets that have a download."""
+
     @abstractmethod
     def read(self) -> Dataset: ...
 
@@ -76,16 +79,22 @@ class TensorDataModule(LightningDataModule, ABC):
         self.splits = {"train": train, "test": dataset.test} | ({"val": val} if val else {})
         self.training_cache = replace(self.cache, memo=self.memo).at(train.digest)
 
+    def batches(self, split: str, batch_size: int, seed: int | None = None) -> Batches:
+        rank, n_ranks = (
+            (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        )
+        return Batches(self.splits[split], batch_size, seed, rank, n_ranks)
+
     def train_dataloader(self) -> Batches:
-        return Batches(self.splits["train"], self.batch_size, self.seed)
+        return self.batches("train", self.batch_size, self.seed)
 
     def val_dataloader(self) -> Batches | list[Batches]:
         if "val" not in self.splits:
             return []
-        return Batches(self.splits["val"], EVALUATION_BATCH_SIZE)
+        return self.batches("val", EVALUATION_BATCH_SIZE)
 
     def test_dataloader(self) -> Batches:
-        return Batches(self.splits["test"], EVALUATION_BATCH_SIZE)
+        return self.batches("test", EVALUATION_BATCH_SIZE)
 
     def predict_dataloader(self) -> Batches:
         return self.test_dataloader()

@@ -18,6 +18,9 @@ class Batch(NamedTuple):
     # The loader, and not its rows: Lightning would copy those dataclasses along with each batch.
     source: "Batches"
     indices: Tensor
+    # The whole batch's rows per rank. DDP averages the ranks' gradients, so a sum of losses over
+    # this gives the whole batch's mean, however unevenly its rows divide.
+    even_share: float
 
 
 class Batches:
@@ -25,8 +28,14 @@ class Batches:
 
     batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
 
-    def __init__(self, rows: Rows, batch_size: int, seed: int | None = None) -> None:
-        """With a `seed` the rows are shuffled, in an order set by it and the epoch alone."""
+    def __init__(
+        self, rows: Rows, batch_size: int, seed: int | None = None, rank: int = 0, n_ranks: int = 1
+    ) -> None:
+        """With a `seed` the rows are shuffled, in an order set by it and the epoch alone.
+
+        The ranks share out each batch. A DistributedSampler would repeat rows to even them out.
+        """
+        self.rank, self.n_ranks = rank, n_ranks
         self.rows = rows
         self.batch_size = batch_size
         self.seed = seed
@@ -48,5 +57,6 @@ class Batches:
         if self.seed is not None:
             np.random.default_rng([self.seed, self.epoch + 1]).shuffle(order)  # 0 is the split's
         features, labels = self.rows.features, self.rows.labels
-        for indices in torch.from_numpy(order).to(labels.device).split(self.batch_size):
-            yield Batch(features.index_select(0, indices), labels[indices], self, indices)
+        for whole in torch.from_numpy(order).to(labels.device).split(self.batch_size):
+            own, share = whole[self.rank :: self.n_ranks], len(whole) / self.n_ranks
+            yield Batch(features.index_select(0, own), labels[own], self, own, share)

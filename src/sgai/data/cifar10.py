@@ -1,5 +1,6 @@
 """CIFAR-10 from the official files, through torchvision."""
 
+import shutil
 from pathlib import Path
 
 import torch
@@ -7,18 +8,34 @@ from torchvision.datasets import CIFAR10
 
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.download import downloading
+from sgai.errors import InputError
+
+
+def fetch_cifar10(data_dir: Path) -> None:
+    folder, archive = data_dir / CIFAR10.base_folder, data_dir / CIFAR10.filename
+    if folder.exists():
+        return
+    advice = (
+        f"Put {archive.name} (from {CIFAR10.url}) into {data_dir}, or its unchanged files "
+        f"into {folder}"
+    )
+    with downloading("CIFAR-10", data_dir, advice) as scratch:
+        if not folder.exists():
+            if archive.exists():  # torchvision goes to the network only if it fails its checksum
+                shutil.copy(archive, scratch)
+            CIFAR10(scratch, download=True)
+            (scratch / folder.name).replace(folder)
 
 
 def read_cifar10(data_dir: Path) -> Dataset:
-    advice = (
-        f"Put {CIFAR10.filename} (from {CIFAR10.url}) into {data_dir}, or its unchanged files "
-        f"into {data_dir / CIFAR10.base_folder}"
-    )
-    # The files are pickles, and torchvision's checksums are what makes them safe to open. It
-    # goes to the network only if neither they nor their archive pass.
-    with downloading("CIFAR-10", advice):
-        train = CIFAR10(data_dir, train=True, download=True)
-    test = CIFAR10(data_dir, train=False)
+    fetch_cifar10(data_dir)
+    # The files are pickles, and torchvision's checksums are what makes them safe to open.
+    try:
+        train, test = CIFAR10(data_dir, train=True), CIFAR10(data_dir, train=False)
+    except RuntimeError as error:
+        raise InputError(
+            f"{data_dir / CIFAR10.base_folder} is damaged or cut short: delete it to fetch it again"
+        ) from error
     return Dataset(as_rows(train), as_rows(test), list(train.classes), (3, 32, 32))
 
 

@@ -22,15 +22,28 @@ def read_fashion_mnist(data_dir: Path) -> Dataset:
     return read_idx_set(FashionMNIST, data_dir, list(FashionMNIST.classes))
 
 
-def read_idx_set(source: type[MNIST], data_dir: Path, class_names: list[str]) -> Dataset:
-    raw = data_dir / source.__name__ / "raw"
-    archives = [raw / name for name, _ in source.resources]
-    missing = [gz.name for gz in archives if not (gz.exists() or gz.with_suffix("").exists())]
-    if missing:
-        advice = f"Put {', '.join(missing)} (from {source.mirrors[0]}) into {raw}"
-        with downloading(source.__name__, advice):
-            source(data_dir, download=True)
+def fetch_idx_set(source: type[MNIST], data_dir: Path) -> Path:
+    """The folder of the four files, which are downloaded if need be."""
+    place = Path(source.__name__, "raw")
+    raw = data_dir / place
 
+    def missing() -> list[Path]:
+        archives = [raw / name for name, _ in source.resources]
+        return [gz for gz in archives if not (gz.exists() or gz.with_suffix("").exists())]
+
+    if names := ", ".join(archive.name for archive in missing()):
+        advice = f"Put {names} (from {source.mirrors[0]}) into {raw}"
+        with downloading(source.__name__, data_dir, advice) as scratch:
+            if archives := missing():
+                source(scratch, download=True)
+                raw.mkdir(parents=True, exist_ok=True)
+                for archive in archives:
+                    (scratch / place / archive.stem).replace(raw / archive.stem)
+    return raw
+
+
+def read_idx_set(source: type[MNIST], data_dir: Path, class_names: list[str]) -> Dataset:
+    raw = fetch_idx_set(source, data_dir)
     splits = []
     for prefix in ("train", "t10k"):
         images = read_idx(raw / f"{prefix}-images-idx3-ubyte", read_image_file)

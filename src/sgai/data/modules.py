@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torchvision.datasets import MNIST, FashionMNIST
+
 from sgai.cache import NO_CACHE, Cache
 from sgai.data.base import TensorDataModule
-from sgai.data.cifar10 import read_cifar10
+from sgai.data.cifar10 import fetch_cifar10, read_cifar10
 from sgai.data.dataset import Dataset
 from sgai.data.digits import read_digits
 from sgai.data.folder import read_folder
-from sgai.data.mnist import read_fashion_mnist, read_mnist
+from sgai.data.mnist import fetch_idx_set, read_fashion_mnist, read_mnist
 from sgai.memo import Memo
 
 
@@ -20,16 +22,25 @@ class DigitsDataModule(TensorDataModule):
 
 
 class MNISTDataModule(TensorDataModule):
+    def fetch(self) -> None:
+        fetch_idx_set(MNIST, self.root)
+
     def read(self) -> Dataset:
         return read_mnist(self.root)
 
 
 class FashionMNISTDataModule(TensorDataModule):
+    def fetch(self) -> None:
+        fetch_idx_set(FashionMNIST, self.root)
+
     def read(self) -> Dataset:
         return read_fashion_mnist(self.root)
 
 
 class CIFAR10DataModule(TensorDataModule):
+    def fetch(self) -> None:
+        fetch_cifar10(self.root)
+
     def read(self) -> Dataset:
         return read_cifar10(self.root)
 

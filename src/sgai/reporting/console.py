@@ -1,11 +1,15 @@
 """The summary after a job, and the table after a sweep."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tabulate import tabulate
 
-from sgai.results import Result, read_result
+from sgai.results import Result
+from sgai.status import Status
+
+SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
 ACCURACY_COLUMNS = {
     "subspace_val_accuracy": "subspace\nval %",
@@ -38,20 +42,33 @@ def job_summary(result: Result, folder: Path) -> str:
     return "\n".join(f"  {name:<9} {text}" for name, text in lines.items())
 
 
-def sweep_table(jobs: Mapping[Path, Mapping[str, str]]) -> str:
-    """One row for each job, given its folder and swept values. An unfinished job's row says so."""
-    rows = []
-    for folder, swept in jobs.items():
-        result = read_result(folder)
-        if result is None:
-            rows.append([*swept.values(), "no result", *"-" * (len(ACCURACY_COLUMNS) + 1)])
-            continue
-        accuracies = [
-            "-" if result[k] is None else f"{100 * result[k]:.2f}" for k in ACCURACY_COLUMNS
-        ]
-        rows.append(
-            [*swept.values(), result["width"], *accuracies, f"{result['seconds']['total']:.1f}"]
+def closing_words(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
+    quoted = shlex.quote(str(sweep_dir))
+    lines = ["", sweep_table(jobs), ""]
+    if left := sum(status.state != "finished" for status, _ in jobs):
+        lines.append(
+            f"{left} of {len(jobs)} jobs did not finish. To go on, run the same command with "
+            f"hydra.sweep.dir={quoted}"
         )
-    swept_keys = [f"\n{key}" for key in next(iter(jobs.values()))]
+    lines.append(f"Tables and figures: python -m sgai.report runs={quoted}")
+    lines.append(f"Curves and pictures: tensorboard --logdir {quoted}")
+    return "\n".join(lines)
+
+
+def sweep_table(jobs: Sequence[SweptJob]) -> str:
+    rows = [[*swept.values(), *score_cells(status)] for status, swept in jobs]
+    swept_keys = [f"\n{key}" for key in jobs[0][1]]
     headers = [*swept_keys, "\nwidth", *ACCURACY_COLUMNS.values(), "\nseconds"]
-    return tabulate(rows, headers, disable_numparse=True, stralign="right")
+    lines = tabulate(rows, headers, disable_numparse=True, stralign="right").splitlines()
+    # After the last column, which an error would otherwise widen for all rows.
+    for line, (status, _) in enumerate(jobs, len(lines) - len(jobs)):
+        if status.error:
+            lines[line] += f"  {status.error}"
+    return "\n".join(lines)
+
+
+def score_cells(status: Status) -> list[str]:
+    if status.error or (result := status.result) is None:
+        return [status.state, *"-" * (len(ACCURACY_COLUMNS) + 1)]
+    accuracies = ["-" if result[k] is None else f"{100 * result[k]:.2f}" for k in ACCURACY_COLUMNS]
+    return [str(result["width"]), *accuracies, f"{result['seconds']['total']:.1f}"]

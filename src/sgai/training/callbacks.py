@@ -21,6 +21,12 @@ log = logging.getLogger(__name__)
 
 # A pass over all training rows would cost more than the rest of a zero-epoch job's scoring.
 EPOCH_ZERO_SAMPLE = 2000
+TAGS = {
+    "loss": "train/loss",
+    "train_accuracy": "train/accuracy",
+    "val_loss": "val/loss",
+    "val_accuracy": "val/accuracy",
+}
 
 
 class History(Checkpoint):
@@ -33,8 +39,16 @@ class History(Checkpoint):
     def __init__(self, dashboard: Dashboard, checkpoint: Path) -> None:
         self.checkpoint = checkpoint
         self.dashboard = dashboard
+        self.owner = ""  # the config and the data that the checkpoints belong to
         self.epochs: list[dict[str, Any]] = []
         self.started = 0.0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"owner": self.owner, "epochs": self.epochs}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for epoch in state_dict["epochs"][len(self.epochs) :]:
+            self.append(epoch)
 
     def record_start(self, trainer: Trainer, network: nn.Sequential, train: Rows) -> None:
         """Epoch 0, once `trainer.validate` has scored the validation rows."""
@@ -42,13 +56,14 @@ class History(Checkpoint):
         self.record(trainer, 0.0, {"train/loss": scores.nll, "train/accuracy": scores.accuracy})
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.started = time.perf_counter()
+        self.started = time.perf_counter() - self.epochs[-1]["seconds"]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.callback_metrics.clear()  # an epoch with no validation must not show an old score
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.record(trainer, time.perf_counter() - self.started, {})
+        self.save(trainer)
 
     def record(self, trainer: Trainer, seconds: float, scalars: dict[str, float]) -> None:
         scalars = scalars | {name: float(v) for name, v in trainer.callback_metrics.items()}
@@ -56,18 +71,17 @@ class History(Checkpoint):
         epoch = len(self.epochs)
         if not all(math.isfinite(value) for value in scalars.values()):
             raise InputError(f"the loss is not finite in epoch {epoch}: lower optimizer.lr")
-        log.info("epoch %d: %s", epoch, ", ".join(f"{k} {v:.4f}" for k, v in scalars.items()))
-        self.dashboard.add_scalars(scalars, epoch)
-        self.epochs.append(
-            {
-                "epoch": epoch,
-                "loss": scalars["train/loss"],
-                "train_accuracy": scalars["train/accuracy"],
-                "val_loss": scalars.get("val/loss"),
-                "val_accuracy": scalars.get("val/accuracy"),
-                "seconds": seconds,
-            }
-        )
+        if trainer.is_global_zero:
+            log.info("epoch %d: %s", epoch, ", ".join(f"{k} {v:.4f}" for k, v in scalars.items()))
+        scores = {field: scalars.get(tag) for field, tag in TAGS.items()}
+        self.append({"epoch": epoch, **scores, "seconds": seconds})
+
+    def append(self, epoch: dict[str, Any]) -> None:
+        self.epochs.append(epoch)
+        scalars = {tag: epoch[field] for field, tag in TAGS.items() if epoch[field] is not None}
+        self.dashboard.add_scalars(scalars, epoch["epoch"])
+
+    def save(self, trainer: Trainer) -> None:
         trainer.save_checkpoint(self.checkpoint, weights_only=False)
 
 
@@ -83,7 +97,8 @@ class TrainingBar(ProgressBar):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         total = int(self.total_train_batches) * (trainer.max_epochs or 0)
-        self.bar = progress_bar("Training", total, "step")
+        self.bar = progress_bar("Training", total, "step", show=trainer.is_global_zero)
+        self.bar.update(int(self.total_train_batches) * trainer.current_epoch)  # when resumed
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         self.bar.update()

@@ -63,6 +63,7 @@ def render(figure: Figure) -> Summary.Image:
 class Dashboard:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.is_silent = False  # on all ranks but the first
 
     @cached_property
     def writer(self) -> SummaryWriter:
@@ -73,6 +74,8 @@ class Dashboard:
         return SummaryWriter(str(self.folder), filename_suffix=SUFFIX)
 
     def add_scalars(self, scalars: Mapping[str, float], epoch: int) -> None:
+        if self.is_silent:
+            return
         for tag, value in scalars.items():
             self.writer.add_scalar(tag, value, epoch)
         self.writer.flush()
@@ -105,4 +108,5 @@ class Dashboard:
         self.add_scalars(measured, result["history"][-1]["epoch"])
 
     def close(self) -> None:
-        self.writer.close()
+        if "writer" in vars(self):  # only if it was opened
+            self.writer.close()

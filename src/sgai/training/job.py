@@ -1,4 +1,4 @@
-"""One job, from a checked config to result.json."""
+"""One job, from a checked config to its result and its model file."""
 
 import logging
 import platform
@@ -22,8 +22,10 @@ from sgai.geometry.subspace import subspace_distances
 from sgai.memo import Memo
 from sgai.networks import storage
 from sgai.options import Method
+from sgai.status import CHECKPOINT
 from sgai.training import figures
 from sgai.training.callbacks import History
+from sgai.training.checkpoints import resumable_epochs
 from sgai.training.dashboard import Dashboard, render
 from sgai.training.module import SlabMLP
 from sgai.training.scores import Scores, accuracy, evaluate
@@ -33,23 +35,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-CHECKPOINT = Path("checkpoints", "last.ckpt")
 REPORTED_PACKAGES = ("sgai", "torch", "lightning", "hydra-core", "numpy")
-
-
-def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -> results.Result:
-    """Runs the job in `folder`, or returns the result that it has already left there."""
-    job = Job(config, folder, memo or Memo())
-    finished = results.read_own_result(folder, config)
-    if finished is None:
-        with closing(job.dashboard):
-            result = job.run()
-        results.write_result(folder, result)
-        return result
-    if finished["data_fingerprint"] != job.data.fingerprint:
-        raise InputError(f"{folder} holds a result for other data: choose another output folder")
-    log.warning("%s is already finished; this is its result", folder.name)
-    return finished
 
 
 class Job:
@@ -67,33 +53,54 @@ class Job:
         # The Trainer first, so that a mistake in its options shows before any data is read.
         self.trainer = make_trainer(config, folder, [self.history])
         self.device = self.trainer.strategy.root_device
+        self.dashboard.is_silent = not self.trainer.is_global_zero
         reading_started = time.perf_counter()
         self.data = make_datamodule(config, memo)
         self.data.setup()
         self.data_seconds = time.perf_counter() - reading_started
+        self.history.owner = f"{results.config_hash(config)} {self.data.fingerprint}"
 
-    def run(self) -> results.Result:
-        with sigterm_as_failure(self.trainer):
-            self.trainer.validate(self.model, self.data, verbose=False)  # builds the network
-        network = self.model.export().to(self.device)
-        self.history.record_start(self.trainer, network, self.data.splits["train"])
-        self.show_geometry()
-        initial = final = self.test(network)
-        val_accuracy = self.history.epochs[0]["val_accuracy"]
-
-        if self.config["protocol"] != "zero_epoch" and self.config["epochs"] > 0:
+    def run(self) -> results.Result | None:
+        """The result, on the first rank. That one alone scores the test rows, each once."""
+        with closing(self.dashboard):
+            done_epochs = resumable_epochs(self.history.checkpoint, self.history.owner)
             with sigterm_as_failure(self.trainer):
-                self.trainer.fit(self.model, self.data)
-            network = self.model.export().to(self.device)
-            final = self.test(network)
-            if "val" in self.data.splits:  # the Trainer's options may have skipped the last check
-                val_accuracy = evaluate(network, self.data.splits["val"]).accuracy
+                self.trainer.validate(self.model, self.data, verbose=False)  # builds the network
+            start = network = self.model.export().to(self.device)
+            self.history.record_start(self.trainer, start, self.data.splits["train"])
+            if self.trainer.is_global_zero:
+                self.show_geometry()
+                initial = self.test(start)
+            if not done_epochs:
+                self.history.save(self.trainer)
+            if self.config["protocol"] != "zero_epoch" and self.config["epochs"] > 0:
+                network = self.train(done_epochs)
+            if not self.trainer.is_global_zero:
+                return None
 
-        storage.save(network, self.folder, self.data.class_names, self.data.image_shape)
-        result = self.describe(initial, final, val_accuracy)
-        self.dashboard.add_result(result)
-        log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
-        return result
+            final, val_accuracy = initial, self.history.epochs[0]["val_accuracy"]
+            if network is not start:
+                final = self.test(network)
+                if "val" in self.data.splits:  # the Trainer's options may skip the last check
+                    val_accuracy = evaluate(network, self.data.splits["val"]).accuracy
+            storage.save(network, self.folder, self.data.class_names, self.data.image_shape)
+            result = self.describe(initial, final, val_accuracy)
+            self.dashboard.add_result(result)
+            log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
+            return result
+
+    def train(self, done_epochs: int) -> nn.Sequential:
+        checkpoint = self.history.checkpoint if done_epochs else None
+        if checkpoint and self.trainer.is_global_zero:
+            log.warning("%s goes on after epoch %d", self.folder.name, done_epochs)
+        with sigterm_as_failure(self.trainer):
+            self.trainer.fit(self.model, self.data, ckpt_path=checkpoint, weights_only=True)
+        self.started -= self.history.epochs[done_epochs]["seconds"]  # earlier attempts' training
+        network = self.model.export().to(self.device)
+        # The last step comes after the last loss.
+        if not all(weights.isfinite().all() for weights in network.parameters()):
+            raise InputError("the weights are not finite after training: lower optimizer.lr")
+        return network
 
     @property
     def geometry(self) -> Geometry:

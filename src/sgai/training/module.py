@@ -185,6 +185,8 @@ class SlabMLP(LightningModule):
     def _step(self, batch: Any, split: str) -> Tensor:
         logits, labels = self._built.logits(self._activations(batch)), batch[1].long()
         self._metrics[split].add(logits, labels)
+        if isinstance(batch, Batch) and batch.source.n_ranks > 1:
+            return cross_entropy(logits, labels, reduction="sum") / batch.even_share
         return cross_entropy(logits, labels)
 
     def _activations(self, batch: Any) -> Tensor:

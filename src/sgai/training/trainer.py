@@ -14,11 +14,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from sgai.errors import InputError, first_line
+from sgai.options import device_count
 from sgai.training.callbacks import TrainingBar
+from sgai.training.checkpoints import AtomicCheckpointIO
 
 # Lightning's remarks that do not apply here, or that the user cannot act on.
 NOISE = (
     r".*isinstance\(treespec, LeafSpec\)",
+    "Using .DistributedSampler. with the dataloaders",  # Batches repeat no rows
     "GPU available but not used",
     "Total length of `list` across ranks is zero",  # val_fraction=0
     "The `srun` command is available",
@@ -42,8 +45,9 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
             max_epochs=config["epochs"],
             callbacks=[*callbacks, *bar],
             logger=False,  # the Dashboard writes by epoch and from 0, which a logger does not
-            # A job is one process, even inside a SLURM allocation of many tasks.
-            plugins=[LightningEnvironment()],
+            strategy="ddp" if device_count(options) > 1 else "auto",
+            # Not SLURM's environment: a job starts its own ranks, and submitit requeues it.
+            plugins=[LightningEnvironment(), AtomicCheckpointIO()],
             **options,
         )
     except (MisconfigurationException, TypeError, ValueError) as error:

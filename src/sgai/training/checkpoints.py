@@ -1,0 +1,39 @@
+"""Checkpoints that a `kill -9` cannot spoil, and the test of whether a job may go on from one."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from sgai.errors import first_line
+from sgai.files import open_atomically
+
+log = logging.getLogger(__name__)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own moves the file in from the temporary folder, across disks by copying."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        Path(path).parent.mkdir(exist_ok=True)
+        with open_atomically(Path(path)) as file:
+            torch.save(checkpoint, file)
+
+
+def resumable_epochs(path: Path, owner: str) -> int:
+    """How many epochs of `owner`'s training the checkpoint holds."""
+    if not path.exists():
+        return 0
+    try:
+        history = torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]
+    except Exception as error:  # a damaged archive or pickle fails in many ways
+        log.warning("starting anew, as %s cannot be used: %s", path, first_line(error))
+        return 0
+    if history["owner"] != owner:
+        log.warning("starting anew, as the data has changed since %s was written", path)
+        return 0
+    return len(history["epochs"]) - 1
