@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-real-data", action="store_true", help="fail real-data tests that would skip"
     )
+    parser.addoption(
+        "--require-programs", action="store_true", help="fail tests that lack a program or SLURM"
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +24,12 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
+    stop = pytest.fail if item.config.getoption("--require-programs") else pytest.skip
+    for marker in item.iter_markers("program"):
+        if not shutil.which(*marker.args):
+            stop(f"needs {marker.args[0]} on the PATH")
+    if item.get_closest_marker("slurm") and "SGAI_SLURM_DIR" not in os.environ:
+        stop("needs SLURM: set SGAI_SLURM_DIR, and run scripts/local-slurm start")
     if item.get_closest_marker("real_data"):
         root = os.environ.get("SGAI_DATA_DIR")
         missing = [name for name in REAL_DATA if not (root and Path(root, name).is_dir())]

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,29 @@ def command(cwd, *arguments, module="sgai.train", python=sys.executable):
         text=True,
         timeout=300,
     )
+
+
+@contextmanager
+def running(cwd, *arguments):
+    """python -m sgai.train in the background. Leaving the block kills it, if it still runs."""
+    line = [sys.executable, "-m", "sgai.train", *arguments]
+    with subprocess.Popen(line, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def logs_with(folder, text):
+    return [log for log in folder.rglob("train.log") if text in log.read_text()]
 
 
 def real_data_overrides(name):

@@ -1,19 +1,16 @@
 """python -m sgai.train, as typed."""
 
 import json
+import math
 import re
-import signal
-import subprocess
-import sys
-import time
 
 import pytest
-from helpers import command, config_of, image_tree
-from hydra import initialize_config_module
+from helpers import ROOT, command, config_of
+from hydra import compose, initialize_config_module
 
 from sgai.cli.config import checked_config
 from sgai.cli.job_name import job_name
-from sgai.cli.plan import composed
+from sgai.cli.plan import combinations, composed
 from sgai.options import OPTIMIZER_DEFAULTS
 
 
@@ -47,6 +44,9 @@ def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
         ("-m tau=0.8,0.9 hydra.sweep.subdir=a", "hydra.sweep.subdir cannot be set"),
         ("tau=0.8,0.9", "tau=0.8,0.9 gives several values: add -m"),
         ("-m tau=0.8,90", "tau must be"),
+        ("hydra/launcher=slurm", "hydra/launcher=slurm needs -m"),
+        ("-m hydra/launcher=slurm hydra.launcher.nodes=2", "a job is one SLURM task"),
+        ("-m hydra/launcher=parallel hydra.launcher.n_jobs=0", "hydra.launcher.n_jobs must be"),
     ],
 )
 def test_a_wrong_value_gets_one_line_before_any_work(tmp_path, arguments, message):
@@ -64,32 +64,6 @@ def test_a_failed_job_says_why_on_the_screen_and_in_its_log(tmp_path):
     assert "nowhere" in line
     (log,) = tmp_path.glob("outputs/*/*/train.log")
     assert line in log.read_text()
-
-
-def test_a_sweep_goes_on_after_a_failed_job_and_then_fails(tmp_path):
-    image_tree(tmp_path / "images")
-    done = command(
-        tmp_path,
-        "-m",
-        "data=folder",
-        "data.path=nowhere,images",
-        "epochs=0",
-        "hydra.job.chdir=true",
-    )
-    assert done.returncode == 1
-    assert re.search(r"nowhere +no result", done.stdout)
-    assert len(list(tmp_path.glob("outputs/*/images-*/result.json"))) == 1
-
-
-def test_a_terminated_job_fails_and_leaves_no_result(tmp_path):
-    arguments = [sys.executable, "-m", "sgai.train", "epochs=100000"]
-    with subprocess.Popen(arguments, cwd=tmp_path) as process:
-        while not any("epoch 2" in log.read_text() for log in tmp_path.rglob("train.log")):
-            assert process.poll() is None
-            time.sleep(0.1)
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode != 0
-    assert not list(tmp_path.rglob("result.json"))
 
 
 def test_help_explains_every_key(tmp_path):
@@ -125,3 +99,27 @@ def test_the_plan_composes_a_job_as_hydra_does(overrides):
     with initialize_config_module("sgai.conf", version_base="1.3"):
         planned = composed("train", ["trainer.accelerator=cpu", *overrides.split()])
     assert checked_config(planned) == config_of(*overrides.split())
+
+
+def test_folder_names_stay_so_that_a_later_release_finds_finished_jobs():
+    assert job_name(config_of("trainer.accelerator=auto", "epochs=2")).endswith("-78a9dfa4ad")
+
+
+@pytest.mark.parametrize(
+    ("experiment", "expected"),
+    [
+        ("paper", {"data": 3, "init": 2, "protocol": 3, "tau": 3, "seed": 3}),
+        ("ablation", {"tau": 4, "lam": 4, "rho": 3, "beta": 3}),
+    ],
+)
+def test_an_experiment_sweeps_its_keys_with_no_flag(experiment, expected):
+    with initialize_config_module("sgai.conf", version_base="1.3"):
+        overrides = [f"experiment={experiment}", "cifar10_folder=/copy"]
+        sweep = compose("train", overrides, return_hydra_config=True)
+        jobs = [checked_config(composed("train", keys)) for keys, _ in combinations(sweep)]
+    assert "mode: MULTIRUN" in (ROOT / f"conf/experiment/{experiment}.yaml").read_text()
+    assert {key: len({str(job[key]) for job in jobs}) for key in expected} == expected
+    assert len({job_name(job) for job in jobs}) == math.prod(expected.values())
+    assert ({"name": "folder", "path": "/copy"} in [j["data"] for j in jobs]) == (
+        "data" in expected
+    )

@@ -21,6 +21,7 @@ def test_the_wheel_is_whole_and_runs_a_sweep_from_another_folder(tmp_path):
 
     expected = {p.relative_to(ROOT / "src").as_posix() for p in ROOT.glob("src/sgai/**/*.py")}
     expected |= {f"sgai/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("conf/**/*.yaml")}
+    expected.add("sgai/reporting/report.html")
     with zipfile.ZipFile(wheel) as archive:
         assert expected <= set(archive.namelist())
 

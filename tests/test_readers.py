@@ -2,6 +2,8 @@ import gzip
 import hashlib
 import pickle
 import struct
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
@@ -62,10 +64,27 @@ def test_mnist_files_in_place_need_no_download(tmp_path, zipped):
     assert dataset.test.labels.tolist() == [0, 1]
 
 
-def test_missing_mnist_files_are_downloaded(tmp_path, mirror, monkeypatch):
+def test_jobs_that_start_together_download_once(tmp_path, mirror, monkeypatch):
     write_idx(mirror, zipped=True)
     monkeypatch.setattr(MNIST, "resources", [(p.name, md5(p)) for p in mirror.iterdir()])
-    assert len(read_mnist(tmp_path).train) == 6
+    write_idx(tmp_path / ".MNIST.download/MNIST/raw")  # what a killed job left
+    downloads, download = [], MNIST.download
+    monkeypatch.setattr(MNIST, "download", lambda self: downloads.append(download(self)))
+    # Each call opens the lock file anew, so threads exclude each other as processes do.
+    with ThreadPoolExecutor(6) as pool:
+        assert [len(data.train) for data in pool.map(read_mnist, [tmp_path] * 6)] == [6] * 6
+    assert len(downloads) == 1
+    assert not (tmp_path / ".MNIST.download").exists()
+
+
+def test_a_truncated_download_leaves_nothing_behind(tmp_path, mirror, monkeypatch):
+    write_idx(mirror, zipped=True)
+    monkeypatch.setattr(MNIST, "resources", [(p.name, md5(p)) for p in mirror.iterdir()])
+    archive = mirror / "t10k-images-idx3-ubyte.gz"
+    archive.write_bytes(archive.read_bytes()[:-9])
+    with pytest.raises(InputError, match="could not download MNIST"):
+        read_mnist(tmp_path)
+    assert not (tmp_path / "MNIST").exists()
 
 
 def test_a_failed_download_says_which_files_to_put_where(tmp_path):
@@ -85,8 +104,9 @@ def test_a_truncated_idx_file_is_named(tmp_path):
         read_mnist(tmp_path)
 
 
-def test_cifar10_batches_are_read_channel_by_channel(tmp_path, monkeypatch):
-    folder = tmp_path / CIFAR10.base_folder
+@pytest.mark.parametrize("given_as", ["folder", "archive", "download"])
+def test_cifar10_batches_are_read_channel_by_channel(tmp_path, mirror, monkeypatch, given_as):
+    folder = (tmp_path if given_as == "folder" else mirror) / CIFAR10.base_folder
     folder.mkdir()
 
     def write(name, content):
@@ -102,6 +122,10 @@ def test_cifar10_batches_are_read_channel_by_channel(tmp_path, monkeypatch):
     monkeypatch.setattr(CIFAR10, "train_list", train)
     monkeypatch.setattr(CIFAR10, "test_list", [test])
     monkeypatch.setattr(CIFAR10, "meta", CIFAR10.meta | {"md5": checksum})
+    archive = (tmp_path if given_as == "archive" else mirror) / CIFAR10.filename
+    with tarfile.open(archive, "w:gz") as file:
+        file.add(folder, folder.name)
+    monkeypatch.setattr(CIFAR10, "tgz_md5", md5(archive))
     dataset = read_cifar10(tmp_path)
     np.testing.assert_allclose(dataset.train.features, PIXELS[:4] / 255, atol=1e-7)
     np.testing.assert_allclose(dataset.test.features, PIXELS[4:] / 255, atol=1e-7)

@@ -61,9 +61,13 @@ def config_hash(config: Mapping[str, Any]) -> str:
 
     It names the job's folder, so a new key must stay out of the config while it is unused.
     """
-    relevant = {key: value for key, value in config.items() if key not in WITHOUT_EFFECT}
-    relevant["trainer"] = {k: v for k, v in config["trainer"].items() if k != "enable_progress_bar"}
-    return hashlib.sha256(json.dumps(relevant, sort_keys=True).encode()).hexdigest()[:10]
+    text = json.dumps(relevant_keys(config), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def relevant_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+    trainer = {k: v for k, v in config["trainer"].items() if k != "enable_progress_bar"}
+    return {k: v for k, v in config.items() if k not in WITHOUT_EFFECT} | {"trainer": trainer}
 
 
 def data_label(config: Mapping[str, Any]) -> str:

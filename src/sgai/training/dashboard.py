@@ -1,7 +1,6 @@
 """Writes one job's TensorBoard events. A step is an epoch, and step 0 comes before training."""
 
 import io
-import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
+from sgai.drawing import missing_glyphs_ignored
 from sgai.results import Result
 
 SUFFIX = ".sgai"  # marks the event files that are ours to replace
@@ -49,9 +49,7 @@ RESULT_COLUMNS = (
 def render(figure: Figure) -> Summary.Image:
     """A picture that many jobs can show. The writer's add_figure would encode it each time."""
     canvas, png = FigureCanvasAgg(figure), io.BytesIO()
-    with warnings.catch_warnings():
-        # One for every letter of a class name that the font lacks.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+    with missing_glyphs_ignored():
         canvas.draw()
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.save(png, "PNG", compress_level=2)

@@ -1,0 +1,72 @@
+"""How the error falls, by epoch and by second."""
+
+import statistics
+from collections.abc import Callable
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from sgai.reporting.findings import differences
+from sgai.reporting.lines import choose_lines
+from sgai.reporting.panels import Panels, title
+from sgai.reporting.study import Setting, Spread, Study, by_data
+from sgai.results import Result
+
+# Jobs that differ only in these may have taken their decomposition from one another.
+SHARING_WORK = {"tau", "lam", "rho", "beta", "init", "protocol", "epochs", "batch_size"}
+
+
+def learning_curves(study: Study) -> Figure | None:
+    trained = [s for s in study.settings if any(len(r["history"]) > 1 for r in s.runs.values())]
+    return error_plot(trained, "epoch", lambda _, epochs: epochs[0]["epoch"]) if trained else None
+
+
+def time_to_accuracy(study: Study) -> Figure | None:
+    starts: dict[Setting, float] = {}
+
+    def seconds(setting: Setting, epochs: list[Result]) -> float:
+        if setting not in starts:
+            starts[setting] = seconds_to_start(setting, study)
+        return starts[setting] + statistics.fmean(epoch["seconds"] for epoch in epochs)
+
+    return error_plot(study.settings, "seconds", seconds)
+
+
+def seconds_to_start(setting: Setting, study: Study) -> float:
+    """Neither side may profit from the cache, nor pay for the other's work."""
+    if setting.keys["init"] in ("xavier", "kaiming") and setting.keys["readout"] == "mean":
+        return 0  # such a job decomposes the classes only to learn S-GAI's width
+    sharing = [s for s in study.settings if differences(s, setting) <= SHARING_WORK]
+    return max(run["seconds"]["geometry"] for s in sharing for run in s.runs.values())
+
+
+def error_plot(
+    settings: list[Setting], x_label: str, x_of: Callable[[Setting, list[Result]], float]
+) -> Figure:
+    groups = by_data(settings)
+    panels = Panels(len(groups))
+    for (axes,), (data, group) in zip(panels.stacks, groups.items(), strict=True):
+        validated = [setting for setting in group if setting.spread("val_accuracy")]
+        rows, field = (
+            ("validation", "val_accuracy") if validated else ("training", "train_accuracy")
+        )
+        lines, held = choose_lines(validated or group, without_effect=["lam"])
+        errors = []
+        for line in lines:
+            (setting,) = line.settings
+            # Each epoch's entries from all seeds, as far as all of them got and were scored.
+            histories = zip(*(run["history"] for run in setting.runs.values()), strict=False)
+            steps = [list(step) for step in histories if all(e[field] is not None for e in step)]
+            y = [Spread.of([1 - epoch[field] for epoch in step]) for step in steps]
+            x = [x_of(setting, step) for step in steps]
+            panels.draw(axes, line, x, y, markevery=max(len(x) // 15, 1))
+            errors += [point.mean for point in y]
+        if 0 < 4 * min(errors) < max(errors):  # else the last points would all lie together
+            axes.set(yscale="log", ylim=(80 * min(errors), 120 * max(errors)))
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=x_label == "epoch"))
+        axes.set(xlabel=x_label, ylabel=f"{rows} error, %")
+        title(axes, data, held)
+    return panels.finish()

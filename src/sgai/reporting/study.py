@@ -1,0 +1,153 @@
+"""A folder of jobs, grouped into settings: those that differ in their seed alone."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from sgai import results, status
+from sgai.errors import InputError
+from sgai.results import Result
+
+T = TypeVar("T")
+Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
+
+# All that the subspace classifier depends on, with the keys under `data`.
+SUBSPACE_KEYS = ("data", "val_fraction", "standardize", "tau", "rank", "components", "lam")
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # the sample standard deviation, given two or more values
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    keys: Keys
+    runs: dict[int, Result]  # by seed
+
+    def spread(self, field: str) -> Spread | None:
+        values = [run[field] for run in self.runs.values()]
+        return None if None in values else Spread.of(values)
+
+    def mean(self, field: str) -> float:
+        return statistics.fmean(run[field] for run in self.runs.values())
+
+    def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
+        return tuple(self.keys.get(name) for name in names)
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    jobs: list[tuple[status.Status, Keys]]
+    settings: list[Setting]
+    subspace_settings: list[Setting]  # each once, however many networks were built on it
+
+    @property
+    def n_repeats(self) -> int:
+        """Results that repeat another's config and data, and so are not counted again."""
+        counted = sum(len(setting.runs) for setting in self.settings)
+        return sum(job.result is not None for job, _ in self.jobs) - counted
+
+
+def read_study(folder: Path) -> Study:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    markers = (results.FILE_NAME, status.FILE_NAME)
+    folders = sorted({path.parent for name in markers for path in folder.rglob(name)})
+    if not folders:
+        raise InputError(f"{folder} holds no jobs: give the hydra.sweep.dir of a sweep")
+    found = [status.read_status(path) for path in folders]
+    jobs = list(zip(found, flat_keys(found), strict=True))
+    return Study(
+        folder,
+        jobs,
+        group_runs(jobs, lambda key: key != "seed"),
+        group_runs(jobs, lambda key: key.partition(".")[0] in SUBSPACE_KEYS),
+    )
+
+
+def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
+    """With a name for each data set that tells it from all others."""
+    configs = [job.config for job in jobs if job.config]
+    paths = {
+        label: {c["data"].get("path") for c in group}
+        for label, group in grouped(configs, results.data_label).items()
+    }
+    finished = [job.result for job in jobs if job.result]
+    versions = grouped(finished, lambda result: repr(result["config"]["data"]))
+
+    def data_name(job: status.Status, config: Mapping[str, Any]) -> str:
+        name = results.data_label(config)
+        if len(paths[name]) > 1:
+            name = config["data"].get("path", name)
+        if job.result and len({r["data_fingerprint"] for r in versions[repr(config["data"])]}) > 1:
+            name += f" #{job.result['data_fingerprint'][:6]}"  # the files changed between jobs
+        return name
+
+    return [flatten(j.config) | {"data": data_name(j, j.config)} if j.config else {} for j in jobs]
+
+
+def flatten(config: Mapping[str, Any]) -> Keys:
+    keys = {}
+    for key, value in results.relevant_keys(config).items():
+        for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
+            name = key if part == "name" else f"{key}.{part}"
+            keys[name] = str(inner) if isinstance(inner, list | dict) else inner
+    keys.pop("data.path", None)  # the data set's name stands for it
+    return keys
+
+
+def group_runs(
+    jobs: list[tuple[status.Status, Keys]], matters: Callable[[str], bool]
+) -> list[Setting]:
+    settings: dict[frozenset[Any], Setting] = {}
+    for job, keys in jobs:
+        if job.result:
+            own = {key: value for key, value in keys.items() if matters(key)}
+            setting = settings.setdefault(frozenset(own.items()), Setting(own, {}))
+            setting.runs.setdefault(keys["seed"], job.result)
+    names = varying([setting.keys for setting in settings.values()])
+    return sorted(settings.values(), key=lambda setting: [order(v) for v in setting.pick(names)])
+
+
+def varying(all_keys: Sequence[Keys]) -> list[str]:
+    """The keys that were swept."""
+    names = dict.fromkeys(["data", "protocol", "init", *(name for k in all_keys for name in k)])
+    return [name for name in names if len({keys.get(name) for keys in all_keys}) > 1]
+
+
+def order(value: Any) -> tuple[bool, Any]:
+    """Numbers by size, then text; S-GAI before its baselines, and protocols by their effort."""
+    if isinstance(value, int | float):
+        return False, value
+    return True, "" if value in ("sgai", "zero_epoch", None) else str(value)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
+    return grouped(settings, lambda setting: setting.keys["data"])
+
+
+def spell(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def describe(keys: Keys, names: Iterable[str]) -> str:
+    """As overrides that could be typed."""
+    return " ".join(f"{name}={spell(keys[name])}" for name in names if name in keys)

@@ -1,0 +1,99 @@
+"""Accuracy against the method's four numbers. A plot is None if the study cannot show it."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from sgai.reporting.lines import Line, choose_lines
+from sgai.reporting.panels import Panels, title
+from sgai.reporting.study import Setting, Spread, Study, by_data, grouped, spell
+
+
+def spreads(settings: list[Setting], field: str) -> list[Spread]:
+    return [Spread.of([run[field] for run in setting.runs.values()]) for setting in settings]
+
+
+def swept_over(settings: list[Setting], *names: str) -> dict[str, list[Setting]]:
+    """By data set, leaving out those with one value only."""
+    groups = by_data(settings).items()
+    return {data: group for data, group in groups if len({s.pick(names) for s in group}) > 1}
+
+
+def tau_plot(study: Study) -> Figure | None:
+    groups = swept_over([s for s in study.settings if s.keys["rank"] is None], "tau")
+    if not groups:
+        return None
+    subspace = by_data(s for s in study.subspace_settings if s.keys["rank"] is None)
+    panels = Panels(len(groups), stacked=2)
+
+    def along_tau(line: Line, field: str) -> tuple[list[float], list[Spread]]:
+        settings = sorted(line.settings, key=lambda setting: setting.keys["tau"])
+        return [setting.keys["tau"] for setting in settings], spreads(settings, field)
+
+    for (top, bottom), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
+        lines, held = choose_lines(settings, ["tau"], without_effect=["lam"])
+        for line in lines:
+            panels.draw(top, line, *along_tau(line, "test_accuracy"))
+            panels.draw(bottom, line, *along_tau(line, "width"), unit=1)
+        (reference,), at = choose_lines(subspace[data], ["tau"], max_lines=1)
+        named = Line(f"subspace classifier {at}", "", [])
+        x, y = along_tau(reference, "subspace_accuracy")
+        panels.draw(top, named, x, y, color="black", ls=":", marker="s")
+        title(top, data, held)
+        taus = sorted({setting.keys["tau"] for setting in settings})
+        bottom.sharex(top)
+        if len(taus) <= 6:
+            top.set_xticks(taus, map(spell, taus))
+        top.set(ylabel="test accuracy, %")
+        bottom.set(xlabel="τ", ylabel="width", ylim=(0, None))
+    return panels.finish()
+
+
+def lambda_plot(study: Study) -> Figure | None:
+    groups = by_data(study.subspace_settings)
+    panels = Panels(len(groups))
+    for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
+        lams = sorted({0, *(setting.keys["lam"] for setting in settings)})
+        lines, held = choose_lines(settings, ["lam"])
+        for line in lines:
+            own = [setting.keys["lam"] for setting in line.settings]
+            # Every job also scores λ = 0.
+            points = {0: spreads(line.settings, "subspace_accuracy_no_residual")[0]}
+            points |= zip(own, spreads(line.settings, "subspace_accuracy"), strict=True)
+            x, y = zip(*sorted((lams.index(lam), y) for lam, y in points.items()), strict=True)
+            panels.draw(axes, Line(line.name or "subspace classifier", "", []), x, y, ls="-")
+        title(axes, data, held)
+        axes.set_xticks(range(len(lams)), map(spell, lams))
+        axes.set(xlabel="λ", ylabel="subspace test accuracy, %")
+    return panels.finish()
+
+
+def gates_plot(study: Study) -> Figure | None:
+    maps = []
+    ours = [setting for setting in study.settings if setting.keys["init"] == "sgai"]
+    for data, settings in swept_over(ours, "rho", "beta").items():
+        lines, held = choose_lines(settings, ["rho", "beta"], ["lam"], max_lines=6)
+        maps += [(data, line, held) for line in lines if len(line.settings) > 1]
+    if not maps:
+        return None
+    panels = Panels(len(maps))
+    for (axes,), (data, line, held) in zip(panels.stacks, maps, strict=True):
+        split = "validation" if all(s.spread("val_accuracy") for s in line.settings) else "test"
+        field = "val_accuracy" if split == "validation" else "test_accuracy"
+        # The values in effect, which stand in for null.
+        cells = grouped(
+            line.settings, lambda s: (round(s.mean("rho"), 9), round(s.mean("beta"), 9))
+        )
+        rhos, betas = (sorted(set(values)) for values in zip(*cells, strict=True))
+        grid = np.full((len(rhos), len(betas)), np.nan)
+        for (rho, beta), (setting, *_) in cells.items():
+            grid[rhos.index(rho), betas.index(beta)] = 100 * setting.mean(field)
+        image = axes.imshow(grid, origin="lower", aspect="auto", cmap="viridis")
+        for row, column in np.argwhere(np.isfinite(grid)) if len(betas) <= 8 else []:
+            colour = "black" if grid[row, column] > np.mean(image.get_clim()) else "white"
+            axes.text(column, row, f"{grid[row, column]:.1f}", ha="center", va="center", c=colour)
+        panels.figure.colorbar(image, label=f"{split} accuracy, %")
+        axes.set_xticks(range(len(betas)), [f"{beta:.3g}" for beta in betas])
+        axes.set_yticks(range(len(rhos)), [f"{rho:.3g}" for rho in rhos])
+        axes.set(xlabel="β", ylabel="ρ")
+        title(axes, data, f"{line.name} {held}".strip())
+    return panels.finish()

@@ -1,0 +1,130 @@
+"""The report's tables, as plain text that the page escapes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sgai.reporting import findings
+from sgai.reporting.study import Keys, Setting, Spread, Study, by_data, describe, spell, varying
+
+CSV_FIELDS = (
+    "width",
+    "initial_test_accuracy",
+    "val_accuracy",
+    "test_accuracy",
+    "test_balanced_accuracy",
+    "test_nll",
+    "test_calibration_error",
+    "subspace_val_accuracy",
+    "subspace_accuracy",
+    "subspace_accuracy_no_residual",
+    "data_fingerprint",
+)
+
+
+class Table(NamedTuple):
+    text_columns: list[str]
+    number_columns: list[str]
+    rows: list[list[str]]
+
+
+def percent(spread: Spread | None, sign: str = "") -> str:
+    if spread is None:
+        return "–"
+    deviation = "" if spread.deviation is None else f" ± {100 * spread.deviation:.2f}"
+    return f"{100 * spread.mean:{sign}.2f}{deviation}"
+
+
+def scores(setting: Setting, *fields: str) -> list[str]:
+    cells = [str(len(setting.runs)), f"{setting.mean('width'):,.0f}"]
+    return cells + [percent(setting.spread(field)) for field in fields]
+
+
+def swept(settings: Iterable[Setting]) -> list[str]:
+    return varying([setting.keys for setting in settings])
+
+
+def tau_table(study: Study) -> Table:
+    rows = []
+    for data, settings in by_data(study.subspace_settings).items():
+        if chosen := findings.recommended_tau(settings):
+            tried = sorted({s.keys["tau"] for s in settings if s.keys["rank"] is None})
+            keys = describe(chosen.keys, dict.fromkeys(["tau", *swept(settings)]))
+            cells = scores(chosen, "subspace_val_accuracy", "subspace_accuracy")
+            rows.append([data, keys, ", ".join(map(spell, tried)), *cells])
+    numbers = ["seeds", "width", "subspace validation %", "subspace test %"]
+    return Table(["data", "recommended", "τ tried"], numbers, rows)
+
+
+def best_table(study: Study) -> Table:
+    rows = []
+    for data, settings in by_data(study.settings).items():
+        if best := findings.best_setting(settings):
+            keys = describe(best.keys, swept(settings)) or "the only one"
+            rows.append([data, keys, *scores(best, "val_accuracy", "test_accuracy")])
+    return Table(["data", "best setting"], ["seeds", "width", "validation %", "test %"], rows)
+
+
+def pair_table(study: Study) -> Table:
+    pairs = findings.pairs(study.settings)
+    names = swept(pair.ours for pair in pairs)
+    rows = [
+        [
+            *map(spell, pair.ours.pick(names)),
+            pair.baseline.keys["init"],
+            *scores(pair.ours, "test_accuracy"),
+            percent(pair.baseline.spread("test_accuracy")),
+            percent(pair.lead("test_accuracy"), sign="+"),
+        ]
+        for pair in pairs
+    ]
+    numbers = ["seeds", "width", "S-GAI test %", "baseline test %", "lead, points"]
+    return Table([*names, "baseline"], numbers, rows)
+
+
+def settings_table(study: Study) -> Table:
+    names = swept(study.settings) or ["data"]
+    fields = {
+        "subspace_val_accuracy": "subspace validation %",
+        "subspace_accuracy": "subspace test %",
+        "initial_test_accuracy": "initial test %",
+        "val_accuracy": "validation %",
+        "test_accuracy": "test %",
+    }
+    rows = [[*map(spell, s.pick(names)), *scores(s, *fields)] for s in study.settings]
+    return Table(names, ["seeds", "width", *fields.values()], rows)
+
+
+def trouble_table(study: Study) -> Table:
+    names = varying([keys for _, keys in study.jobs if keys])
+    rows = [
+        [
+            job.state,
+            describe(keys, names),
+            job.error or "",
+            str(job.folder.relative_to(study.folder)),
+        ]
+        for job, keys in study.jobs
+        if job.state != "finished"
+    ]
+    return Table(["state", "keys", "error", "folder"], [], rows)
+
+
+def shared_keys(study: Study) -> str:
+    all_keys: Sequence[Keys] = [keys for _, keys in study.jobs if keys] or [{}]
+    names = varying(all_keys)
+    return describe(all_keys[0], [name for name in all_keys[0] if name not in names])
+
+
+def csv_rows(study: Study) -> list[list[Any]]:
+    """A header, and a row for each job, finished or not."""
+    records = []
+    for job, keys in study.jobs:
+        record = {"folder": str(job.folder.relative_to(study.folder)), "state": job.state} | keys
+        if result := job.result:
+            record |= {key: result[key] for key in ("rho", "beta")}  # the values in effect
+            record |= {field: result.get(field) for field in CSV_FIELDS}
+            record |= {f"seconds.{part}": value for part, value in result["seconds"].items()}
+        records.append(record | {"error": job.error})
+    columns = [*dict.fromkeys(name for record in records for name in record if name != "error")]
+    columns.append("error")
+    return [columns, *([record.get(name) for name in columns] for record in records)]
