@@ -7,11 +7,13 @@ template: |
     python -m sgai.train data=mnist protocol=frozen      one job
     python -m sgai.train experiment=no_gradient          an accurate network with no training
     python -m sgai.train -m tau=0.8,0.9,0.95             a sweep over every combination
+    python -m sgai.train experiment=paper                the paper's comparison, as a sweep
 
   Data
     data=digits         digits (needs no download), mnist, fashion_mnist, cifar10 or folder
     data.path           for data=folder: a tree of train/CLASS/* and test/CLASS/* images
     data_dir            where data sets are kept: SGAI_DATA_DIR, else your cache folder
+    cifar10_folder      a copy of CIFAR-10 as image folders, which data=cifar10 then reads
     val_fraction=0.1    share of the training set held out for validation; 0 for none
     standardize=auto    true or false; auto leaves pixels as they are
 
@@ -28,7 +30,8 @@ template: |
     components=1        with readout=ridge: clusters in each class, each with its own gates
     patches=0           with readout=ridge: groups of features, each adding 4 gates per class
     refits=0            with readout=ridge: rounds that stop penalising scores that overshoot
-    experiment=none     no_gradient or no_gradient_wide: our best settings without training
+    experiment=none     no_gradient or no_gradient_wide: our best settings without training;
+                        paper or ablation: whole sweeps
 
   Speed
     solver=auto         auto, svd, covariance or lanczos; all give the same ranks and scales
@@ -44,13 +47,19 @@ template: |
     optimizer=adam      adam, adamw or sgd, with optimizer.lr, optimizer.weight_decay and,
                         for sgd, optimizer.momentum
     trainer.accelerator=auto            auto, cpu, gpu, cuda or mps
-    trainer.devices=1                   1, or one device by number, as in [2]
+    trainer.devices=1                   a count, or devices by number, as in [0,2]; several: DDP
     trainer.precision=32-true           32-true, 64-true, bf16-mixed or 16-mixed
     trainer.enable_progress_bar=true
     +trainer.KEY=VALUE                  another option of Lightning's Trainer
 
+  Sweeps (with -m)
+    hydra/launcher=parallel             jobs side by side, with hydra.launcher.n_jobs
+    hydra/launcher=slurm                a job array, with hydra.launcher.partition,
+                                        .gpus_per_node, .cpus_per_task, .mem_gb, .timeout_min
+
   Output
     hydra.sweep.dir=outputs/DATE_TIME   gets one folder for each job, with its result.json,
-                                        model.safetensors, checkpoint and TensorBoard events
+                                        model.safetensors, checkpoint and TensorBoard events;
+                                        give an earlier one to go on with its jobs
 
   --cfg job shows the config without running it, and --hydra-help shows Hydra's own flags.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sgai.reporting.findings import best_setting, differences
+from sgai.reporting.findings import best_by, differences
 from sgai.reporting.study import Setting, describe, grouped, varying
 
 MAX_LINES = 8
@@ -21,6 +21,7 @@ def choose_lines(
     axes: Collection[str] = (),
     without_effect: Collection[str] = (),
     max_lines: int = MAX_LINES,
+    best_on: str = "val_accuracy",
 ) -> tuple[list[Line], str]:
     """One data set's lines, and the keys that had to be held at the best setting's values."""
     # Of settings that differ to no effect, the one with most seeds.
@@ -35,7 +36,7 @@ def choose_lines(
         has_room = len({setting.pick([*free, name]) for setting in settings}) <= max_lines
         (free if has_room else held).append(name)
 
-    best = best_setting(settings) or settings[0]
+    best = best_by(settings, best_on) or settings[0]
     lines = []
     for group in grouped(settings, lambda setting: setting.pick(free)).values():
         nearest = min(group, key=lambda setting: len(differences(setting, best) & set(held)))

@@ -20,7 +20,8 @@ DASHES = {"sgai": "-", "xavier": "--", "kaiming": "-.", "pca": ":", "lsuv": (0, 
 class Panels:
     def __init__(self, count: int, stacked: int = 1) -> None:
         """Each panel is a stack of Axes, of which the first is the tallest."""
-        self.columns, rows = min(count, COLUMNS), math.ceil(count / COLUMNS)
+        rows = math.ceil(count / COLUMNS)
+        self.columns = math.ceil(count / rows)
         heights = [2.9, *[1.3] * (stacked - 1)] * rows
         size = (max(3.7 * self.columns, 5.2), sum(heights) + 0.4)
         self.figure = Figure(figsize=size, layout="constrained")

@@ -7,6 +7,8 @@ from sgai.reporting.lines import Line, choose_lines
 from sgai.reporting.panels import Panels, title
 from sgai.reporting.study import Setting, Spread, Study, by_data, grouped, spell
 
+SUBSPACE = "subspace_val_accuracy"
+
 
 def spreads(settings: list[Setting], field: str) -> list[Spread]:
     return [Spread.of([run[field] for run in setting.runs.values()]) for setting in settings]
@@ -34,7 +36,7 @@ def tau_plot(study: Study) -> Figure | None:
         for line in lines:
             panels.draw(top, line, *along_tau(line, "test_accuracy"))
             panels.draw(bottom, line, *along_tau(line, "width"), unit=1)
-        (reference,), at = choose_lines(subspace[data], ["tau"], max_lines=1)
+        (reference,), at = choose_lines(subspace[data], ["tau"], max_lines=1, best_on=SUBSPACE)
         named = Line(f"subspace classifier {at}", "", [])
         x, y = along_tau(reference, "subspace_accuracy")
         panels.draw(top, named, x, y, color="black", ls=":", marker="s")
@@ -53,7 +55,7 @@ def lambda_plot(study: Study) -> Figure | None:
     panels = Panels(len(groups))
     for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
         lams = sorted({0, *(setting.keys["lam"] for setting in settings)})
-        lines, held = choose_lines(settings, ["lam"])
+        lines, held = choose_lines(settings, ["lam"], best_on=SUBSPACE)
         for line in lines:
             own = [setting.keys["lam"] for setting in line.settings]
             # Every job also scores λ = 0.

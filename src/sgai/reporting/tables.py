@@ -59,7 +59,8 @@ def best_table(study: Study) -> Table:
     rows = []
     for data, settings in by_data(study.settings).items():
         if best := findings.best_setting(settings):
-            keys = describe(best.keys, swept(settings)) or "the only one"
+            names = [name for name in swept(settings) if name != "lam"]  # no network depends on it
+            keys = describe(best.keys, names) or "the only one"
             rows.append([data, keys, *scores(best, "val_accuracy", "test_accuracy")])
     return Table(["data", "best setting"], ["seeds", "width", "validation %", "test %"], rows)
 
