@@ -36,7 +36,7 @@ def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
         ("data=folder", "data.path must"),
         ("components=2", "components=2 needs readout=ridge"),
         ("readout=gaussian init=xavier", "readout=gaussian needs init=sgai"),
-        ("experiment=nope", "experiment must be one of no_gradient"),
+        ("experiment=nope", "experiment must be one of ablation"),
         ("tua=0.9", "tua is not a key"),
         ("optimizer.lr=-1", "optimizer.lr must be"),
         ("optimizer.momentum=0.5", "optimizer.momentum needs optimizer=sgd"),

@@ -98,6 +98,23 @@ def test_copies_count_once_and_changed_data_is_kept_apart(add, tmp_path):
     assert ([len(setting.runs) for setting in study.settings], study.n_repeats) == ([1, 1], 1)
 
 
+def test_other_validation_rows_and_missing_seeds_do_not_pass_for_a_lead(add, tmp_path):
+    add({"tau": 0.5, "val_fraction": 0.01}, val_accuracy=1.0)
+    add({"tau": 0.8}, val_accuracy=0.9)
+    for seed in (0, 1):
+        add({"seed": seed}, val_accuracy=0.8)
+    assert sorted(row[:2] for row in tables.best_table(read_study(tmp_path)).rows) == [
+        ["digits, val_fraction=0.01", "the only one"],
+        ["digits, val_fraction=0.1", "tau=0.8 (with only 1 of 2 seeds)"],
+    ]
+
+
+def test_a_result_with_a_part_missing_is_listed_as_failed(add, template, tmp_path):
+    add({}, history=[])
+    add({}, config={key: value for key, value in template["config"].items() if key != "seed"})
+    assert "2 failed" in write_report(tmp_path)
+
+
 def test_plots_show_the_means(sweep):
     study = read_study(sweep)
     accuracy, width = tau_plot(study).axes
@@ -118,8 +135,8 @@ def test_too_many_lines_are_held_at_the_best_setting(sweep):
 
 
 def test_a_cached_decomposition_is_charged_in_full_and_random_weights_not_at_all(add, tmp_path):
-    add({"init": "xavier"}, seconds={"geometry": 5.0})
-    add({"init": "sgai"}, seconds={"geometry": 0.1})
+    add({"init": "xavier"}, seconds={"geometry": 5.0, "total": 6.0})
+    add({"init": "sgai"}, seconds={"geometry": 0.1, "total": 1.0})
     study = read_study(tmp_path)
     assert [seconds_to_start(setting, study) for setting in study.settings] == [5, 0]
 

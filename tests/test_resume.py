@@ -109,6 +109,13 @@ def test_a_checkpoint_serves_only_its_own_config_and_data(tmp_path, monkeypatch,
     cut_off(monkeypatch, tmp_path / "job", overrides, 1)
     assert "last.ckpt cannot be used" in caplog.text
 
+    caplog.clear()
+    checkpoint = tmp_path / "job/checkpoints/last.ckpt"
+    weights = torch.load(checkpoint)["state_dict"]["network.hidden.bias"].numpy().tobytes()
+    checkpoint.write_bytes(checkpoint.read_bytes().replace(weights, weights[::-1]))
+    cut_off(monkeypatch, tmp_path / "job", overrides, 1)
+    assert "is damaged" in caplog.text
+
     Image.new("RGB", (6, 4)).save(tmp_path / "images/train/cat/0.png")
     job(tmp_path / "job", *overrides)
     assert "the data has changed" in caplog.text

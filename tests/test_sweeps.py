@@ -16,6 +16,7 @@ import sgai
 from sgai.data.batches import Batches
 from sgai.data.dataset import Rows
 from sgai.files import locked
+from sgai.launchers.parallel import usable_cores
 from sgai.status import read_status
 
 
@@ -55,6 +56,13 @@ def test_a_killed_parallel_job_costs_no_other_and_none_outlives_the_sweep(tmp_pa
         assert states == ["failed", "finished", "unfinished"]
         assert survivor.status() != psutil.STATUS_ZOMBIE
     wait_until(lambda: not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_small_parallel_sweep_gets_all_cores(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    done = command(tmp_path, "-m", "epochs=0", "hydra/launcher=parallel")
+    assert done.returncode == 0
+    assert f"threads each: {usable_cores()}" in done.stdout + done.stderr
 
 
 def test_a_job_waits_for_another_process_in_its_folder(tmp_path, caplog):

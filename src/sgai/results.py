@@ -43,7 +43,9 @@ def read_result(folder: Path) -> Result | None:
         if not is_newer:
             check_fields(result)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not a readable result: {first_line(error)}") from error
+        raise InputError(
+            f"{path} is not a readable result ({first_line(error)}): delete it to run the job again"
+        ) from error
     if is_newer:
         raise InputError(f"{path} has format {result['format_version']}: upgrade sgai to read it")
     return result
@@ -53,7 +55,21 @@ def check_fields(result: Result) -> None:
     for field, kind in FIELDS.items():
         if not isinstance(result.get(field, ...), kind):
             raise ValueError(f"its field {field} is missing or of the wrong type")
-    config_hash(result["config"])
+    check_config(result["config"])
+    require_keys("seconds", result["seconds"], "geometry total")
+    for epoch in result["history"] or [{}]:
+        require_keys("history", epoch, "epoch seconds train_accuracy val_accuracy")
+
+
+def check_config(config: Mapping[str, Any]) -> None:
+    require_keys("config", config, "data init lam protocol rank readout seed tau val_fraction")
+    config_hash(config)
+    data_label(config)
+
+
+def require_keys(field: str, content: Mapping[str, Any], keys: str) -> None:
+    if missing := set(keys.split()) - content.keys():
+        raise ValueError(f"its field {field} lacks {min(missing)}")
 
 
 def config_hash(config: Mapping[str, Any]) -> str:

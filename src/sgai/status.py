@@ -8,7 +8,7 @@ from typing import Any
 
 from sgai.errors import InputError, first_line
 from sgai.files import write_atomically
-from sgai.results import Result, config_hash, read_result
+from sgai.results import Result, check_config, config_hash, read_result
 
 FILE_NAME = "unfinished.json"
 CHECKPOINT = Path("checkpoints", "last.ckpt")
@@ -39,7 +39,7 @@ def read_status(folder: Path) -> Status:
 def read_note(folder: Path) -> dict[str, Any]:
     try:
         note = json.loads((folder / FILE_NAME).read_bytes())
-        config_hash(note["config"])
+        check_config(note["config"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return {}  # it holds nothing that the next attempt would not write again
     return note

@@ -31,8 +31,8 @@ class ParallelLauncher(Launcher):
     ) -> Sequence[JobReturn]:
         waiting = deque(sweep_jobs(self, job_overrides, initial_job_idx))
         cores = usable_cores()
-        # By the keys alone: a sweep that grows keeps its thread count, and so its rounding.
-        n_jobs = self.n_jobs or cores
+        # Finished jobs count too, so the same command keeps its thread count, and its rounding.
+        n_jobs = min(self.n_jobs or cores, len(waiting))
         threads = os.environ.get("OMP_NUM_THREADS") or str(max(cores // n_jobs, 1))
         log.info("Launching %d jobs, %d at a time; threads each: %s", len(waiting), n_jobs, threads)
         environment = {"OMP_NUM_THREADS": threads, "TQDM_DISABLE": "1"}

@@ -21,7 +21,7 @@ from sgai.errors import InputError, first_line
 from sgai.launchers.parallel import usable_cores
 from sgai.launchers.slurm_queue import cause_of_death, in_order_of_ending
 from sgai.launchers.sweep_job import SweepJob, sweep_jobs
-from sgai.options import device_count
+from sgai.options import POSITIVE_COUNT, checked, device_count, or_null
 from sgai.status import read_status
 
 log = logging.getLogger(__name__)
@@ -80,8 +80,8 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
             raise InputError(f"SLURM refused the jobs: {first_line(error)}") from error
         array = submitted[0].job_id.partition("_")[0]
         log.info(
-            "Submitted %d jobs as SLURM job %s. They go on without this command: "
-            "`scancel %s` ends them",
+            "Submitted %d jobs as SLURM job %s. They go on without this command: end them "
+            "with `scancel %s` before you run it again",
             *(len(jobs), array, array),
         )
         return submitted
@@ -92,6 +92,8 @@ def check_slurm_settings(launcher: Any) -> None:
         raise InputError(
             "a job is one SLURM task on one node: for several GPUs, set trainer.devices"
         )
+    for key in ("mem_gb", "timeout_min", "cpus_per_task"):
+        checked(f"hydra.launcher.{key}", launcher[key], or_null(POSITIVE_COUNT))
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise InputError("sbatch or srun is missing: on one machine, use hydra/launcher=parallel")
 

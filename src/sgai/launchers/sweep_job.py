@@ -18,7 +18,7 @@ from hydra.core.utils import (
 from omegaconf import DictConfig, open_dict
 
 from sgai.cli.config import Config, checked_config
-from sgai.status import mark_unfinished
+from sgai.status import mark_unfinished, read_status
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +64,11 @@ class SweepJob:
     def report_death(self, cause: str) -> JobReturn:
         """Writes what the job could not write itself. The closing table then names it."""
         folder, config = self.locate()
-        mark_unfinished(folder, config, cause)
-        with (folder / f"{self.launcher.config.hydra.job.name}.log").open("a") as file:
-            file.write(f"error: {cause}\n")
-        log.error("error in job #%d: %s", self.number, cause)
+        if not read_status(folder).result:  # it may have died last thing, or as a duplicate
+            mark_unfinished(folder, config, cause)
+            with (folder / f"{self.launcher.config.hydra.job.name}.log").open("a") as file:
+                file.write(f"error: {cause}\n")
+            log.error("error in job #%d: %s", self.number, cause)
         return JobReturn(overrides=self.overrides, status=JobStatus.COMPLETED)
 
 

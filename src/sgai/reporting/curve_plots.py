@@ -13,7 +13,7 @@ from sgai.reporting.study import Setting, Spread, Study, by_data
 from sgai.results import Result
 
 # Jobs that differ only in these may have taken their decomposition from one another.
-SHARING_WORK = {"tau", "lam", "rho", "beta", "init", "protocol", "epochs", "batch_size"}
+SHARING_WORK = {"lam", "rho", "beta", "init", "protocol", "epochs", "batch_size"}
 
 
 def learning_curves(study: Study) -> Figure | None:
@@ -36,7 +36,10 @@ def seconds_to_start(setting: Setting, study: Study) -> float:
     """Neither side may profit from the cache, nor pay for the other's work."""
     if setting.keys["init"] in ("xavier", "kaiming") and setting.keys["readout"] == "mean":
         return 0  # such a job decomposes the classes only to learn S-GAI's width
-    sharing = [s for s in study.settings if differences(s, setting) <= SHARING_WORK]
+    # Without the disk cache, each τ has a decomposition of its own.
+    is_cached = any(run["config"].get("cache_gb") for run in setting.runs.values())
+    idle = SHARING_WORK | ({"tau"} if is_cached else set())
+    sharing = [s for s in study.settings if differences(s, setting) <= idle]
     return max(run["seconds"]["geometry"] for s in sharing for run in s.runs.values())
 
 
@@ -59,7 +62,9 @@ def error_plot(
             steps = [list(step) for step in histories if all(e[field] is not None for e in step)]
             y = [Spread.of([1 - epoch[field] for epoch in step]) for step in steps]
             x = [x_of(setting, step) for step in steps]
-            panels.draw(axes, line, x, y, markevery=max(len(x) // 15, 1))
+            # A lone point would hide under the first of a trained line.
+            look = {"markevery": max(len(x) // 15, 1)} if len(x) > 1 else {"ms": 8, "zorder": 1}
+            panels.draw(axes, line, x, y, **look)
             errors += [point.mean for point in y]
         if 0 < 4 * min(errors) < max(errors):  # else the last points would all lie together
             axes.set(yscale="log", ylim=(80 * min(errors), 120 * max(errors)))
@@ -67,6 +72,7 @@ def error_plot(
             axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
             axes.yaxis.set_minor_formatter(NullFormatter())
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=x_label == "epoch"))
+        axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
         axes.set(xlabel=x_label, ylabel=f"{rows} error, %")
         title(axes, data, held)
     return panels.finish()

@@ -139,7 +139,13 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[
 
 
 def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
-    return grouped(settings, lambda setting: setting.keys["data"])
+    """Apart by val_fraction too, since scores on other validation rows do not compare."""
+    groups = {}
+    for data, group in grouped(settings, lambda setting: setting.keys["data"]).items():
+        splits = grouped(group, lambda setting: setting.keys["val_fraction"])
+        for fraction, members in splits.items():
+            groups[f"{data}, val_fraction={spell(fraction)}" if len(splits) > 1 else data] = members
+    return groups
 
 
 def spell(value: Any) -> str:

@@ -39,6 +39,11 @@ def scores(setting: Setting, *fields: str) -> list[str]:
     return cells + [percent(setting.spread(field)) for field in fields]
 
 
+def lacking_seeds(chosen: Setting, rivals: Iterable[Setting]) -> str:
+    most = max(len(setting.runs) for setting in rivals)
+    return f" (with only {len(chosen.runs)} of {most} seeds)" if len(chosen.runs) < most else ""
+
+
 def swept(settings: Iterable[Setting]) -> list[str]:
     return varying([setting.keys for setting in settings])
 
@@ -49,6 +54,7 @@ def tau_table(study: Study) -> Table:
         if chosen := findings.recommended_tau(settings):
             tried = sorted({s.keys["tau"] for s in settings if s.keys["rank"] is None})
             keys = describe(chosen.keys, dict.fromkeys(["tau", *swept(settings)]))
+            keys += lacking_seeds(chosen, settings)
             cells = scores(chosen, "subspace_val_accuracy", "subspace_accuracy")
             rows.append([data, keys, ", ".join(map(spell, tried)), *cells])
     numbers = ["seeds", "width", "subspace validation %", "subspace test %"]
@@ -60,7 +66,7 @@ def best_table(study: Study) -> Table:
     for data, settings in by_data(study.settings).items():
         if best := findings.best_setting(settings):
             names = [name for name in swept(settings) if name != "lam"]  # no network depends on it
-            keys = describe(best.keys, names) or "the only one"
+            keys = (describe(best.keys, names) or "the only one") + lacking_seeds(best, settings)
             rows.append([data, keys, *scores(best, "val_accuracy", "test_accuracy")])
     return Table(["data", "best setting"], ["seeds", "width", "validation %", "test %"], rows)
 
@@ -101,7 +107,7 @@ def trouble_table(study: Study) -> Table:
         [
             job.state,
             describe(keys, names),
-            job.error or "",
+            (job.error or "") + (" (its earlier result still counts)" if job.result else ""),
             str(job.folder.relative_to(study.folder)),
         ]
         for job, keys in study.jobs

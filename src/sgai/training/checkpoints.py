@@ -1,6 +1,7 @@
 """Checkpoints that a `kill -9` cannot spoil, and the test of whether a job may go on from one."""
 
 import logging
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,9 @@ def resumable_epochs(path: Path, owner: str) -> int:
     if not path.exists():
         return 0
     try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them
+            if part := archive.testzip():
+                raise ValueError(f"its part {part} is damaged")
         history = torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]
     except Exception as error:  # a damaged archive or pickle fails in many ways
         log.warning("starting anew, as %s cannot be used: %s", path, first_line(error))
