@@ -10,14 +10,14 @@ import pytest
 from helpers import ROOT
 
 SOURCE = ROOT / "src/sgai"
-ORDER = ("geometry", "networks", "data", "training", "reporting")
+ORDER = ("geometry", "networks", "data", "prediction", "training", "reporting")
 
 
 @pytest.mark.parametrize("package", ORDER)
 def test_a_package_imports_none_that_comes_after_it(package):
     later = tuple(f"sgai.{name}" for name in ORDER[ORDER.index(package) + 1 :])
     nodes = [
-        n for p in (SOURCE / package).glob("*.py") for n in ast.walk(ast.parse(p.read_bytes()))
+        n for p in (SOURCE / package).rglob("*.py") for n in ast.walk(ast.parse(p.read_bytes()))
     ]
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert imported
@@ -28,7 +28,8 @@ def test_a_package_imports_none_that_comes_after_it(package):
     ("code", "unwanted"),
     [
         ("import sgai", "torch lightning hydra"),
-        ("import sgai.train", "torch lightning"),
+        ("import sgai.train, sgai.predict, sgai.export", "torch lightning"),
+        ("import sgai.prediction.run", "lightning"),
         (
             "from sgai import SlabClassifier, SubspaceClassifier, fit_geometry, load",
             "lightning hydra",

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import pickle
+import shutil
 import struct
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import image_tree
-from PIL import Image
 from torchvision.datasets import CIFAR10, MNIST
 
 from sgai.data.cifar10 import read_cifar10
@@ -138,7 +138,7 @@ def test_a_folder_gives_its_pixels_and_class_names(tmp_path, mode, channels):
     pixels = image_tree(tmp_path, mode=mode)
     (tmp_path / "train/cat/.DS_Store").touch()
     dataset = read_folder(tmp_path)
-    assert (dataset.class_names, dataset.image_shape) == (["cat", "dog"], (channels, 4, 6))
+    assert (dataset.class_names, dataset.input_shape) == (["cat", "dog"], (channels, 4, 6))
     assert dataset.test.labels.tolist() == [0, 0, 0, 1, 1, 1]
     expected = np.atleast_3d(pixels[tmp_path / "test/dog/1.png"]).transpose(2, 0, 1) / 255
     np.testing.assert_allclose(dataset.test.features[4], expected.ravel(), atol=1e-7)
@@ -148,10 +148,13 @@ def test_a_folder_gives_its_pixels_and_class_names(tmp_path, mode, channels):
     ("spoil", "message"),
     [
         (lambda root: (root / "train/cat/0.png").write_text("x"), "0.png is not a readable"),
-        (lambda root: Image.new("L", (9, 9)).save(root / "test/cat/0.png"), "0.png is 9×9"),
         (lambda root: (root / "test/dog").rename(root / "test/cow"), "class 'cow' is in"),
         (lambda root: (root / "train/owl").mkdir(), "owl holds no images"),
-        (lambda root: (root / "test").rename(root / "other"), "test is missing"),
+        (
+            lambda root: (root / "test/dog/1.png").write_bytes(b"\x89PNG\r\n"),
+            "1.png is not a readable",
+        ),
+        (lambda root: shutil.rmtree(root / "train/dog"), "2 or more classes"),
     ],
 )
 def test_a_faulty_folder_is_refused_with_its_cause(tmp_path, spoil, message):

@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +15,17 @@ class InputError(ValueError):
 def first_line(error: BaseException) -> str:
     """The gist of another library's error, for quoting in an InputError."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+@contextmanager
+def unreadable(path: object, kind: str) -> Iterator[None]:
+    """Names the file in any error of its reader. Damage can make those raise nearly anything."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is not a readable {kind}: {first_line(error)}") from error
 
 
 def log_warnings() -> None:

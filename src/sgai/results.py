@@ -22,6 +22,7 @@ FIELDS: dict[str, Any] = {
     "seconds": dict,
     "width": int,
     **dict.fromkeys(("rho", "beta", "initial_test_accuracy", "test_accuracy"), int | float),
+    "test_balanced_accuracy": int | float,
     **dict.fromkeys(("subspace_accuracy", "subspace_accuracy_no_residual"), int | float),
     **dict.fromkeys(("val_accuracy", "subspace_val_accuracy"), int | float | None),
 }

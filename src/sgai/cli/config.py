@@ -2,26 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, cast
 
-from hydra.utils import to_absolute_path
 from omegaconf import DictConfig, OmegaConf
 from platformdirs import user_cache_path
 
+from sgai.cli.data_keys import PATH, checked_data
 from sgai.errors import InputError
 from sgai.options import COUNT, POSITIVE_COUNT, Method, Rule, checked, checked_optimizer, one_of
 
 Config = dict[str, Any]
 
 JOB_KEYS = ("lam", "protocol", "val_fraction", "epochs", "batch_size", "cache_gb")
-DATA_NAME = one_of("digits", "mnist", "fashion_mnist", "cifar10", "folder")
-# Hydra reads a folder named 2024 as a number.
-PATH = Rule(
-    "a path",
-    lambda value: type(value) in (str, int) and value != "",
-    lambda value: str(Path(to_absolute_path(str(Path(str(value)).expanduser()))).resolve()),
-)
 TRAINER_RULES = {
     "accelerator": one_of("auto", "cpu", "gpu", "cuda", "mps"),
     "devices": Rule(
@@ -66,22 +58,6 @@ def checked_config(composed: DictConfig) -> Config:
         raise InputError(f"{min(unknown)} is not a key; --help lists them")
     method.check_precision(config["trainer"].get("precision"))
     return config
-
-
-def checked_data(data: Any, cifar10_folder: Any) -> Config:
-    given = dict(data) if isinstance(data, Mapping) else {"name": data}
-    if given.get("name") == "cifar10" and cifar10_folder is not None:
-        given |= {"name": "folder", "path": checked("cifar10_folder", cifar10_folder, PATH)}
-    result = {"name": checked("data", given.pop("name", None), DATA_NAME)}
-    if result["name"] == "folder":
-        if given.get("path") is None:
-            raise InputError(
-                "data.path must name a folder that holds train/CLASS/* and test/CLASS/*"
-            )
-        result["path"] = checked("data.path", given.pop("path"), PATH)
-    if given:
-        raise InputError(f"data.{min(given)} is not a key of data={result['name']}")
-    return result
 
 
 def checked_trainer(trainer: Mapping[str, Any]) -> Config:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
+from sgai.cli.data_keys import DATA_KEYS
 from sgai.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -69,8 +70,10 @@ def describe(error: Exception) -> str:
 
 
 def unknown_key(key: str) -> str:
-    if key == "data.path":
-        return "data.path needs data=folder; for the other data sets, set data_dir"
+    group, _, inner = key.partition(".")
+    if group == "data" and (kinds := [name for name, keys in DATA_KEYS.items() if inner in keys]):
+        otherwise = "; for the other data sets, set data_dir" if inner == "path" else ""
+        return f"{key} needs {' or '.join(f'data={kind}' for kind in kinds)}{otherwise}"
     if key == "optimizer.momentum":
         return "optimizer.momentum needs optimizer=sgd"
     if key == "trainer.max_epochs":

@@ -29,7 +29,10 @@ class TensorDataModule(LightningDataModule, ABC):
     """After `setup`, `splits` holds "train", "test" and, if any rows are held out, "val"."""
 
     class_names: list[str]
-    image_shape: tuple[int, ...]
+    input_shape: tuple[int, ...]
+    preprocessing: dict[str, Any]
+    feature_names: list[str] | None
+    held_out: dict[str, list[Any]] | None
     fingerprint: str
     training_cache: Cache  # keyed by the content of the training rows
 
@@ -42,9 +45,11 @@ class TensorDataModule(LightningDataModule, ABC):
         seed: int = 0,
         cache: Cache = NO_CACHE,
         memo: Memo | None = None,
+        **options: Any,
     ) -> None:
+        """`options` go to the reader."""
         super().__init__()
-        self.root = Path(root)
+        self.root, self.options = Path(root), options
         self.val_fraction = checked("val_fraction", val_fraction)
         self.batch_size = checked("batch_size", batch_size)
         self.seed = checked("seed", seed)
@@ -68,9 +73,10 @@ class TensorDataModule(LightningDataModule, ABC):
                     self.splits[name] = self.memo.get(f"{name} on a device", (rows, device), move)
 
     def read_and_split(self) -> None:
-        dataset = self.memo.get("data set", (type(self), self.root), self.read)
-        self.class_names, self.image_shape = dataset.class_names, dataset.image_shape
-        self.fingerprint = dataset.fingerprint
+        dataset = self.memo.get("data set", (type(self), self.root, repr(self.options)), self.read)
+        self.class_names, self.input_shape = dataset.class_names, dataset.input_shape
+        self.preprocessing, self.feature_names = dataset.preprocessing, dataset.feature_names
+        self.held_out, self.fingerprint = dataset.held_out, dataset.fingerprint
         train, val = self.memo.get(
             "split",
             (self.fingerprint, self.val_fraction, self.seed),

@@ -1,12 +1,14 @@
 """What every reader returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from sgai.cache import digest
+from sgai.networks.storage import PIXELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +40,15 @@ class Dataset:
     train: Rows
     test: Rows
     class_names: list[str]
-    image_shape: tuple[int, ...]  # (channels, height, width)
+    input_shape: tuple[int, ...]  # of one sample; (channels, height, width) for pixels
+    # How prediction makes the same features from a file. docs/outputs.md gives the fields.
+    preprocessing: dict[str, Any] = field(default_factory=PIXELS.copy)
+    feature_names: list[str] | None = None
+    # Where the test rows lie in the user's files, if the split is ours.
+    held_out: dict[str, list[Any]] | None = None
 
     @property
     def fingerprint(self) -> str:
         """A hash of the content, wherever it was read from."""
-        return digest(self.class_names, self.image_shape, self.train.digest, self.test.digest)
+        content = self.class_names, self.input_shape, self.train.digest, self.test.digest
+        return digest(*content, *([self.preprocessing] if self.feature_names else []))

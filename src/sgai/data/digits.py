@@ -3,17 +3,19 @@
 import torch
 
 from sgai.data.dataset import Dataset, Rows
-from sgai.data.split import hold_out
+from sgai.data.split import TEST_FRACTION, hold_out
+from sgai.networks.storage import PIXELS
 
-TEST_FRACTION = 0.2
+WHITE = 16
 
 
 def read_digits() -> Dataset:
     from sklearn.datasets import load_digits  # a second to import, which other data is spared
 
     digits = load_digits()
-    rows = Rows.from_images(torch.tensor(digits.images), torch.tensor(digits.target), white=16)
+    rows = Rows.from_images(torch.tensor(digits.images), torch.tensor(digits.target), WHITE)
     # There is no official split. This one ignores `seed`, so that all jobs share a test set.
     train, test = hold_out(rows, TEST_FRACTION, seed=0)
     assert test is not None
-    return Dataset(train, test, [str(name) for name in digits.target_names], (1, 8, 8))
+    class_names = [str(name) for name in digits.target_names]
+    return Dataset(train, test, class_names, (1, 8, 8), PIXELS | {"white": WHITE})

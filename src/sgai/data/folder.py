@@ -1,72 +1,131 @@
-"""A tree of images: train/CLASS/* and test/CLASS/*."""
+"""A tree of images: CLASS/*, or train/CLASS/* and test/CLASS/*."""
 
 import logging
+import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
-import torch
+from torch import Tensor
 
 from sgai.cache import NO_CACHE, Cache
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.images import read_images
+from sgai.data.labels import class_indices, class_names_of
+from sgai.data.split import TEST_FRACTION, choose_test_rows
 from sgai.errors import InputError
 
 log = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+TRAINING_NAMES = ("train", "training")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there
+SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def read_folder(root: Path, cache: Cache = NO_CACHE) -> Dataset:
-    """Classes are named after their folders, in sorted order."""
-    train, test = list_split(root / "train"), list_split(root / "test")
-    class_names = list(train)
-    if unseen := test.keys() - train.keys():
-        raise InputError(f"class {min(unseen)!r} is in {root / 'test'} but not in {root / 'train'}")
-
-    files = [
-        (path, class_names.index(name))
-        for split in (train, test)
-        for name, paths in split.items()
-        for path in paths
-    ]
+def read_folder(
+    root: Path,
+    cache: Cache = NO_CACHE,
+    *,
+    test_path: Path | None = None,
+    test_fraction: float = TEST_FRACTION,
+    size: tuple[int, int] | None = None,
+) -> Dataset:
+    """Classes are named after their folders."""
+    train_folder, test_folder = find_splits(root, test_path)
+    train, test = list_classes(train_folder), list_classes(test_folder) if test_folder else {}
+    class_names = class_names_of(train.values(), str(train_folder))
+    labels = class_indices([*train.values(), *test.values()], class_names, test_folder)
     # Read together, so that both splits get the same size and channels.
-    pixels = read_images([path for path, _ in files], cache)
-    labels = torch.tensor([label for _, label in files])
-    n_train = sum(len(paths) for paths in train.values())
-    return Dataset(
-        Rows.from_images(pixels[:n_train], labels[:n_train]),
-        Rows.from_images(pixels[n_train:], labels[n_train:]),
-        class_names,
-        tuple(pixels.shape[1:]),
-    )
+    pixels = read_images([*train, *test], cache, size and (size[0], size[1]))
+    held_out = None
+    parts: list[slice | Tensor]
+    if test:
+        parts = [slice(len(train)), slice(len(train), None)]
+    else:
+        is_test = choose_test_rows(labels, test_fraction)
+        parts = [~is_test, is_test]
+        held = [path for path, is_held in zip(train, is_test.tolist(), strict=True) if is_held]
+        held_out = {"file": [str(path.relative_to(root)) for path in held]}
+    white = 1 if pixels.is_floating_point() else 255
+    train_rows, test_rows = (Rows.from_images(pixels[part], labels[part], white) for part in parts)
+    return Dataset(train_rows, test_rows, class_names, tuple(pixels.shape[1:]), held_out=held_out)
 
 
-def list_split(split: Path) -> dict[str, list[Path]]:
-    """Each class's image files, sorted. Warns of any visible entry that it leaves out."""
-    if not split.is_dir():
-        raise InputError(f"{split} is missing: data.path must hold train/CLASS/* and test/CLASS/*")
-    images: dict[str, list[Path]] = {}
-    left_out = []
-    for folder in visible_entries(split):
-        if not folder.is_dir():
-            left_out.append(folder)
-            continue
-        images[folder.name] = []
-        for path in visible_entries(folder):
-            is_image = path.suffix.lower() in IMAGE_SUFFIXES
-            (images[folder.name] if is_image else left_out).append(path)
-        if not images[folder.name]:
-            raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)})")
-    if not images:
+def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
+    folders = {path.name.lower(): path for path in visible_entries(root) if path.is_dir()}
+    train = next((folders[name] for name in TRAINING_NAMES if name in folders), None)
+    inside = visible_entries(train) if train else []
+    # A folder of pictures of trains is a class.
+    if train is None or sum(map(Path.is_dir, inside)) <= sum(map(is_image, inside)):
+        if train and folders.keys() <= {*TRAINING_NAMES, *TEST_NAMES}:
+            raise InputError(f"{train} holds no class folders: images belong in {train}/CLASS/")
+        return root, test_path
+    test = test_path or next((folders[name] for name in TEST_NAMES if name in folders), None)
+    if test and not test_path and not test.name.lower().startswith("test"):
+        log.warning("%s serves as the test set", test)
+    if unused := [path.name for path in folders.values() if path not in (train, test)]:
+        log.warning("%s: not using %s", root, ", ".join(unused))
+    return train, test
+
+
+def list_classes(split: Path) -> dict[Path, str]:
+    """Each image file's class, in sorted order."""
+    folders = [path for path in visible_entries(split) if path.is_dir()]
+    if not folders:
         raise InputError(f"{split} holds no class folders: images belong in {split}/CLASS/")
-    if left_out:
-        log.warning(
-            "left out %d entries that are not images in a class folder, such as %s",
-            len(left_out),
-            left_out[0],
-        )
+    classes = {path: name for path in list_images(split) if (name := class_of(path, split))}
+    filled = set(classes.values())
+    for folder in folders:
+        if unicodedata.normalize("NFC", folder.name) not in filled:
+            raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    if loose := [path for path in visible_entries(split) if is_image(path)]:
+        log.warning("left out %d images in no class folder, such as %s", len(loose), loose[0])
+    return classes
+
+
+def class_of(path: Path, root: Path) -> str:
+    """The name of the topmost folder between them, or "" if there is none."""
+    below = path.parts[len(root.parts) :]
+    return unicodedata.normalize("NFC", below[0]) if len(below) > 1 else ""
+
+
+def list_images(folder: Path) -> list[Path]:
+    """At any depth, in sorted order. Warns of any visible file that it leaves out."""
+    images: list[Path] = []
+    others: list[Path] = []
+    for path in files_below(folder):
+        (images if is_image(path) else others).append(path)
+    if others:
+        log.warning("left out %d files that are not images, such as %s", len(others), others[0])
     return images
 
 
+def files_below(folder: Path) -> Iterator[Path]:
+    for path in visible_entries(folder):
+        if not path.is_dir():
+            yield path
+        elif not folder.resolve().is_relative_to(path.resolve()):  # a link back up would loop
+            yield from files_below(path)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def visible_entries(folder: Path) -> list[Path]:
-    entries = (path for path in folder.iterdir() if not path.name.startswith("."))
+    if not folder.is_dir():
+        raise InputError(f"{folder} is no folder: data.path must hold CLASS/*, or train/CLASS/*")
+    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name not in SYSTEM_FILES)
     return sorted(entries, key=lambda path: path.name)

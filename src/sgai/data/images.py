@@ -1,69 +1,140 @@
-"""Decodes image files of one size into a stack of pixels."""
+"""Decodes image files into pixels of one size."""
 
-from collections.abc import Sequence
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import PIL
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from sgai.cache import Cache
-from sgai.errors import InputError, first_line
-from sgai.memory import require
+from sgai.data.limits import require_room, require_within_limit
+from sgai.errors import InputError, unreadable
 from sgai.progress import progress_bar
 
+log = logging.getLogger(__name__)
+
+Size = tuple[int, int]  # (height, width)
+
 # Raise this with any change to how a file is decoded, so that cached pixels are not reused.
-REVISION = 1
+REVISION = 2
+# Pillow goes by content, and would hand a PostScript file named .png to Ghostscript.
+FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+LONGEST_KEPT_SIDE, LONGEST_RESIZED_SIDE = 128, 64
+MEASURED_FILES = 200
 
 
-def read_images(paths: Sequence[Path], cache: Cache) -> Tensor:
-    """(n, channels, height, width) uint8, with one channel if every file is grey and else three."""
+def read_images(paths: Sequence[Path], cache: Cache, size: Size | None = None) -> Tensor:
+    """(n, channels, height, width) as `read_image` gives them; one channel if all are grey."""
     # The change time shows a replaced file even where a copy has kept its size and date.
     stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    entry = cache.at("images", REVISION, PIL.__version__, stamps)
-    return entry.fetch(lambda: {"pixels": decode(paths)})["pixels"]
+    entry = cache.at("images", REVISION, PIL.__version__, size, stamps)
+    decoded = entry.fetch(lambda: decode(paths, size or usual_size(paths)))
+    if n_resized := int(decoded["n_resized"]):
+        height, width = decoded["pixels"].shape[2:]
+        log.warning(
+            "%d of %d images are resized to %d×%d (width × height); data.size sets that",
+            n_resized,
+            len(paths),
+            width,
+            height,
+        )
+    return decoded["pixels"]
 
 
-def decode(paths: Sequence[Path]) -> Tensor:
-    first = read_image(paths[0])
-    # A byte for each value as it is read, then float32 for the rows and again for their split.
-    work = f"reading {len(paths):,} images of {size_of(first)}"
-    require(9 * len(paths) * first.size, torch.device("cpu"), work, "make them smaller")
+def usual_size(paths: Sequence[Path]) -> Size:
+    """The median size, scaled down unless the images are small and alike."""
+    sizes = []
+    for path in paths[:: len(paths) // MEASURED_FILES + 1]:
+        with opened(path) as file:
+            sizes.append(upright_size(file))
+    median = np.median(sizes, axis=0)
+    is_alike = 2 * (np.array(sizes) == median).all(1).sum() > len(sizes)
+    if median.max() > (LONGEST_KEPT_SIDE if is_alike else LONGEST_RESIZED_SIDE):
+        median *= LONGEST_RESIZED_SIDE / median.max()
+    return max(round(median[0]), 1), max(round(median[1]), 1)
+
+
+def decode(paths: Sequence[Path], size: Size) -> dict[str, Tensor]:
     images: list[np.ndarray] = []
+    channels = n_resized = 0
     with progress_bar("Reading", len(paths), "image") as bar:
         for path in paths:
-            images.append(read_image(path))
-            if images[-1].shape[1:] != images[0].shape[1:]:
-                raise InputError(
-                    f"all images must have one size, but {path} is {size_of(images[-1])} "
-                    f"and {paths[0]} is {size_of(images[0])}"
-                )
+            image, is_resized = read_image(path, size)
+            if len(image) > channels:
+                channels = len(image)
+                require_room(len(paths), image.size, path.parents[1], "set a smaller data.size")
+            images.append(image)
+            n_resized += is_resized
             bar.update()
-    shape = max(image.shape for image in images)
-    stack = np.empty((len(images), *shape), dtype=np.uint8)
-    for slot, image in zip(stack, images, strict=True):
-        slot[:] = image  # a grey image among colour ones fills all three channels
-    return torch.from_numpy(stack)
+    return {"pixels": stack(images, channels), "n_resized": torch.tensor(n_resized)}
 
 
-def read_image(path: Path) -> np.ndarray:
-    """(channels, height, width) uint8, as a viewer shows it: upright, and white where clear."""
-    try:
-        with Image.open(path) as file:
-            file.load()
-            image = ImageOps.exif_transpose(file)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} is not a readable image: {first_line(error)}") from error
-    assert image is not None
-    if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these at 255
-        raise InputError(f"{path} has more than 8 bits per pixel: save it as an 8-bit image")
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+def stack(images: Sequence[np.ndarray], channels: int) -> Tensor:
+    """uint8 if all are, and else float32 in 0..1."""
+    is_deep = any(image.dtype != np.uint8 for image in images)
+    pixels = np.empty(
+        (len(images), channels, *images[0].shape[1:]), np.float32 if is_deep else np.uint8
+    )
+    for slot, image in zip(pixels, images, strict=True):
+        # A grey image among colour ones fills all three channels.
+        slot[:] = image / np.float32(255) if is_deep and image.dtype == np.uint8 else image
+    return torch.from_numpy(pixels)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    with unreadable(path, "image"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have our own limit
+        with Image.open(path, formats=FORMATS) as file:
+            require_within_limit("pixels", file.width * file.height, path)
+            yield file
+
+
+def upright_size(file: Image.Image) -> Size:
+    # Pillow turns a TIFF's size itself. Orientations from 5 on lie on their side.
+    is_turned = file.format != "TIFF" and file.getexif().get(ExifTags.Base.Orientation) in (
+        5,
+        6,
+        7,
+        8,
+    )
+    return file.size if is_turned else (file.height, file.width)
+
+
+def read_image(path: Path, size: Size, *, grey: bool = False) -> tuple[np.ndarray, bool]:
+    """The pixels as a viewer shows them, upright and white where clear; and whether resized.
+
+    They are (channels, height, width): uint8, or float32 in 0..1 from a file of more bits.
+    """
+    with opened(path) as file:
+        is_resized = upright_size(file) != size
+        file.draft(None, (4 * max(size),) * 2)  # a large JPEG decodes faster at part of its size
+        file.load()
+        image = ImageOps.exif_transpose(file)
+        assert image is not None
+        image = deep_grey(image, path) if image.mode[0] in "IF" else eight_bits(image, grey)
+    if is_resized:
+        image = image.resize(size[::-1], Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), is_resized
+
+
+def eight_bits(image: Image.Image, grey: bool) -> Image.Image:
+    mode = "L" if grey or image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1)
+    return image.convert(mode)
 
 
-def size_of(image: np.ndarray) -> str:
-    return f"{image.shape[2]}×{image.shape[1]}"
+def deep_grey(image: Image.Image, path: Path) -> Image.Image:
+    """Pillow's own conversion would clip these at 255."""
+    white = 1 if image.mode == "F" else 65535
+    pixels = np.asarray(image).astype(np.float32)
+    if not (pixels.min() >= 0 and pixels.max() <= white):
+        raise InputError(f"{path} has values outside 0..{white}: rescale it, or use data=arrays")
+    return Image.fromarray(pixels / np.float32(white))

@@ -7,6 +7,7 @@ from typing import Any
 from torchvision.datasets import MNIST, FashionMNIST
 
 from sgai.cache import NO_CACHE, Cache
+from sgai.data.arrays import read_arrays
 from sgai.data.base import TensorDataModule
 from sgai.data.cifar10 import fetch_cifar10, read_cifar10
 from sgai.data.dataset import Dataset
@@ -47,7 +48,19 @@ class CIFAR10DataModule(TensorDataModule):
 
 class FolderDataModule(TensorDataModule):
     def read(self) -> Dataset:
-        return read_folder(self.root, self.cache)
+        return read_folder(self.root, self.cache, **self.options)
+
+
+class TableDataModule(TensorDataModule):
+    def read(self) -> Dataset:
+        from sgai.data.tables.reading import read_table  # other data is spared its imports
+
+        return read_table(self.root, **self.options)
+
+
+class ArraysDataModule(TensorDataModule):
+    def read(self) -> Dataset:
+        return read_arrays(self.root, **self.options)
 
 
 DATAMODULES: dict[str, type[TensorDataModule]] = {
@@ -56,14 +69,19 @@ DATAMODULES: dict[str, type[TensorDataModule]] = {
     "fashion_mnist": FashionMNISTDataModule,
     "cifar10": CIFAR10DataModule,
     "folder": FolderDataModule,
+    "table": TableDataModule,
+    "arrays": ArraysDataModule,
 }
 
 
 def make_datamodule(config: Mapping[str, Any], memo: Memo | None = None) -> TensorDataModule:
     """The DataModule that a checked config names. Nothing is read yet."""
     max_bytes = int(config["cache_gb"] * 1e9)
-    return DATAMODULES[config["data"]["name"]](
-        config["data"].get("path", config["data_dir"]),
+    options = dict(config["data"])
+    options |= {key: Path(value) for key, value in options.items() if key.endswith("path")}
+    return DATAMODULES[options.pop("name")](
+        options.pop("path", config["data_dir"]),
+        **options,
         **{key: config[key] for key in ("val_fraction", "batch_size", "seed")},
         cache=Cache(Path(config["cache_dir"]), max_bytes) if max_bytes else NO_CACHE,
         memo=memo,

@@ -35,6 +35,7 @@ def job_summary(result: Result, folder: Path) -> str:
     lines = {
         "width": f"{result['width']}, ranks {min(result['ranks'])} to {max(result['ranks'])}",
         "network": network,
+        "balanced": f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes",
         "subspace": subspace,
         "seconds": ", ".join(f"{name} {value:.1f}" for name, value in seconds.items()),
         "folder": str(folder),

@@ -16,6 +16,7 @@ from sgai.geometry.spectrum import Cut
 # Beyond these, a picture stops being readable.
 MAX_NAMED_CLASSES = 20
 MAX_NAME_LENGTH = 20
+MAX_NAMED_FEATURES = 60
 SHOWN_DIRECTIONS = 8
 
 
@@ -77,6 +78,28 @@ def directions_figure(
     axes.set_yticks(range(len(spectra)), names(geometry)[: len(spectra)])
     axes.set(title="Class means and leading directions (mid-grey is 0)", frame_on=False)
     axes.tick_params(length=0)
+    return figure
+
+
+def loadings_figure(geometry: Geometry, feature_names: Sequence[str] | None) -> Figure:
+    """For features that are no picture: each class's mean and its leading direction."""
+    classes = range(min(len(geometry.classes), MAX_NAMED_CLASSES))
+    spectra = [max(geometry.components_of(k), key=lambda s: s.n_rows) for k in classes]
+    means = np.stack([spectrum.mean.numpy() for spectrum in spectra])
+    panels = {
+        "Class means, less their average": means - means.mean(0),
+        "Leading directions": np.stack([spectrum.directions[0].numpy() for spectrum in spectra]),
+    }
+    figure = Figure(figsize=(10, 3.5 + 0.4 * len(spectra)), layout="constrained")
+    for axes, (title, values) in zip(figure.subplots(2, sharex=True), panels.items(), strict=True):
+        limit = max(float(np.abs(values).max()), 1e-9)
+        figure.colorbar(axes.imshow(values, aspect="auto", cmap="RdBu_r", vmin=-limit, vmax=limit))
+        axes.set_yticks(classes, names(geometry)[: len(spectra)])
+        axes.set_title(title)
+    if feature_names and len(feature_names) <= MAX_NAMED_FEATURES:
+        axes.set_xticks(range(len(feature_names)), map(shortened, feature_names), rotation=90)
+    else:
+        axes.set_xlabel("feature")
     return figure
 
 
@@ -152,5 +175,9 @@ def slant(geometry: Geometry) -> dict[str, Any]:
 
 
 def names(geometry: Geometry) -> list[str]:
+    return [shortened(name) for name in geometry.classes]
+
+
+def shortened(name: object) -> str:
     # Matplotlib would read text between dollar signs as TeX.
-    return [str(name)[:MAX_NAME_LENGTH].replace("$", r"\$") for name in geometry.classes]
+    return str(name)[:MAX_NAME_LENGTH].replace("$", r"\$")

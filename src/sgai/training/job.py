@@ -15,6 +15,7 @@ from torch import nn
 from sgai import results
 from sgai.data.modules import make_datamodule
 from sgai.errors import InputError
+from sgai.files import write_atomically
 from sgai.geometry.fit import Geometry
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Cut
@@ -22,6 +23,7 @@ from sgai.geometry.subspace import subspace_distances
 from sgai.memo import Memo
 from sgai.networks import storage
 from sgai.options import Method
+from sgai.spreadsheet import csv_bytes
 from sgai.status import CHECKPOINT
 from sgai.training import figures
 from sgai.training.callbacks import History
@@ -83,7 +85,7 @@ class Job:
                 final = self.test(network)
                 if "val" in self.data.splits:  # the Trainer's options may skip the last check
                     val_accuracy = evaluate(network, self.data.splits["val"]).accuracy
-            storage.save(network, self.folder, self.data.class_names, self.data.image_shape)
+            self.save(network)
             result = self.describe(initial, final, val_accuracy)
             self.dashboard.add_result(result)
             log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
@@ -102,6 +104,20 @@ class Job:
             raise InputError("the weights are not finite after training: lower optimizer.lr")
         return network
 
+    def save(self, network: nn.Sequential) -> None:
+        data = self.data
+        storage.save(
+            network,
+            self.folder,
+            data.class_names,
+            data.input_shape,
+            data.preprocessing,
+            data.feature_names,
+        )
+        if data.held_out:
+            rows = [list(data.held_out), *zip(*data.held_out.values(), strict=True)]
+            write_atomically(self.folder / "test_rows.csv", csv_bytes(rows))
+
     @property
     def geometry(self) -> Geometry:
         assert self.model.geometry is not None
@@ -115,10 +131,15 @@ class Job:
 
     def show_geometry(self) -> None:
         def draw() -> dict[str, Any]:
-            standardizer = self.model.network.standardizer
-            to_pixels = nn.Identity() if standardizer is None else standardizer.undo
             spectra = figures.spectra_figure(self.geometry, Cut(self.method.tau, self.method.rank))
-            directions = figures.directions_figure(self.geometry, self.data.image_shape, to_pixels)
+            if self.data.preprocessing["kind"] == "pixels":
+                standardizer = self.model.network.standardizer
+                to_pixels = nn.Identity() if standardizer is None else standardizer.undo
+                directions = figures.directions_figure(
+                    self.geometry, self.data.input_shape, to_pixels
+                )
+            else:
+                directions = figures.loadings_figure(self.geometry, self.data.feature_names)
             return {"spectra": render(spectra), "means_and_directions": render(directions)}
 
         for name, picture in self.once_per_geometry("pictures", draw).items():

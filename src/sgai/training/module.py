@@ -25,6 +25,8 @@ from sgai.training.optimizers import make_optimizer, warm_up_and_decay
 from sgai.training.training_rows import training_rows
 
 CHECKPOINT_FORMAT_VERSION = 1
+# What `auto` means where we know the kind of data.
+STANDARDIZE: dict[str, bool | str] = {"table": True, "pixels": False, "numbers": "auto"}
 
 
 class SlabMLP(LightningModule):
@@ -116,8 +118,9 @@ class SlabMLP(LightningModule):
         data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, TensorDataModule):
             return build_network(source, labels, range(int(labels.max()) + 1), self._method)
-        # Ours all hold pixels, which `auto` leaves as they are.
-        method = replace(self._method, standardize=self._method.standardize is True)
+        method = self._method
+        if method.standardize == "auto":
+            method = replace(method, standardize=STANDARDIZE[data.preprocessing["kind"]])
         return build_network(source, labels, data.class_names, method, data.training_cache)
 
     def _adopt(self, network: TrainableNetwork) -> None:

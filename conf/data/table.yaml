@@ -1,0 +1,10 @@
+name: table
+path: null
+test_path: null
+test_fraction: null
+label: null
+ignore: null
+categorical: null
+header: null
+decimal: null
+sheet: null

@@ -1,0 +1,21 @@
+"""Sizes past which a file is refused at once, and not after filling the memory."""
+
+import torch
+
+from sgai.errors import InputError
+from sgai.memory import require
+
+LIMITS = {"rows": 100_000_000, "features": 200_000, "classes": 5_000, "pixels": 150_000_000}
+
+
+def require_within_limit(what: str, count: int, owner: object) -> None:
+    if count > LIMITS[what]:
+        raise InputError(f"{owner} has {count:,} {what}, and sgai takes at most {LIMITS[what]:,}")
+
+
+def require_room(n_rows: int, n_features: int, owner: object, advice: str) -> None:
+    require_within_limit("rows", n_rows, owner)
+    require_within_limit("features", n_features, owner)
+    # float32 as read, again once split, and a little for what it is converted from.
+    work = f"reading {n_rows:,} rows of {n_features:,} features from {owner}"
+    require(9 * n_rows * n_features, torch.device("cpu"), work, advice)

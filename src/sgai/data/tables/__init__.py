@@ -1,0 +1,1 @@
+"""Tables as people save them: a file's rows, its header, its numbers, and then features."""

@@ -1,0 +1,56 @@
+"""Numbers as they are written in cells: 1,234.5 or 1.234,5, with a mark for none."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ("", "-", "?", "#n/a", "<na>", "n/a", "na", "nan", "none", "null")
+SPACES = " \u00a0\u202f\u2009'’"  # each may group the thousands, whatever the decimal mark
+
+
+def number_pattern(mark: str, grouping: str) -> str:
+    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{grouping}{SPACES}][0-9]{{3}})+)"
+    digits = rf"({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
+    return rf"^([+\-−]?({digits}|[iI]nf(inity)?)|[tT]rue|TRUE|[fF]alse|FALSE)$"
+
+
+PATTERNS = {"point": number_pattern(".", ","), "comma": number_pattern(",", ".")}
+ANY_NUMBER = "|".join(PATTERNS.values())
+# A thousand and more under one mark, and a fraction under the other.
+AMBIGUOUS = {
+    "point": r"^[+\-−]?[1-9][0-9]{0,2}\.[0-9]{3}$",
+    "comma": r"^[+\-−]?[1-9][0-9]{0,2},[0-9]{3}$",
+}
+
+
+def looks_like_number(cell: str) -> bool:
+    return re.match(ANY_NUMBER, cell) is not None
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def is_missing(cells: pa.Array) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)).to_numpy(zero_copy_only=False)
+
+
+def parse_numbers(cells: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """float64 values, NaN where there is none; and which cells hold other text."""
+    if not pa.types.is_large_string(cells.type) or decimal == "point":
+        with suppress(pa.ArrowInvalid):  # most columns need no more than this
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            return values, np.zeros(len(cells), bool)
+    is_number = matches(cells, PATTERNS[decimal])
+    grouping, mark = ",." if decimal == "point" else ".,"
+    plain = pc.replace_substring_regex(
+        pc.utf8_lower(cells.filter(is_number)), f"[{grouping}{SPACES}]", ""
+    )
+    for old, new in ((mark, "."), ("−", "-"), ("true", "1"), ("false", "0")):
+        plain = pc.replace_substring(plain, old, new)
+    values = np.full(len(cells), np.nan)
+    values[is_number] = plain.cast(pa.float64()).to_numpy()
+    return values, ~is_number & ~is_missing(cells)

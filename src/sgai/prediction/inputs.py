@@ -1,0 +1,102 @@
+"""Images, tables or arrays as the features that a model was built on."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from sgai.data import arrays, folder, images
+from sgai.data.tables.matching import MatchedTable
+from sgai.data.tables.table import BLOCK_ROWS, unnamed
+from sgai.errors import InputError
+from sgai.networks.storage import SavedNetwork
+
+
+class Chunk(NamedTuple):
+    features: Tensor
+    labels: list[str] | None = None  # the true ones, where the input has them; "" for unknown
+    files: list[str] | None = None
+
+
+def read_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
+    """In the input's order. `layout` holds a table's header, decimal and sheet."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.is_dir() or folder.is_image(path):
+        return image_chunks(path, model)
+    if path.suffix.lower() in (".npy", ".npz"):
+        return array_chunks(path, model)
+    return table_chunks(path, model, layout)
+
+
+def image_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
+    if model.preprocessing["kind"] != "pixels":
+        raise InputError(
+            f"this model was not built on images: give a table or an array, not {path}"
+        )
+    root, files = (path, folder.list_images(path)) if path.is_dir() else (path.parent, [path])
+    if not files:
+        raise InputError(f"{path} holds no images ({', '.join(folder.IMAGE_SUFFIXES)})")
+    is_labelled = bool({folder.class_of(file, root) for file in files} & set(model.class_names))
+    channels, height, width = model.input_shape
+    for start in range(0, len(files), BLOCK_ROWS):
+        some = files[start : start + BLOCK_ROWS]
+        read = [images.read_image(file, (height, width), grey=channels == 1)[0] for file in some]
+        pixels = images.stack(read, channels).flatten(1)
+        yield Chunk(
+            pixels if pixels.is_floating_point() else pixels.float().div_(255),
+            [folder.class_of(file, root) for file in some] if is_labelled else None,
+            [str(file.relative_to(root)) for file in some],
+        )
+
+
+def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
+    stored, labels = arrays.rows_to_score(path)
+    arrays.require_samples(stored)
+    is_pixels, sample = model.preprocessing["kind"] == "pixels", stored.shape[1:]
+    fitting = [(math.prod(model.input_shape),), model.input_shape]
+    if sample not in fitting and not (
+        is_pixels and arrays.image_shape(sample) == model.input_shape
+    ):
+        raise InputError(
+            f"{stored} has rows of shape {sample}; the model takes {model.input_shape}"
+        )
+    if labels:
+        arrays.require_label_shape(labels, stored)
+    label_chunks = labels.chunks(BLOCK_ROWS) if labels else repeat(None)
+    for i, (chunk, truth) in enumerate(zip(stored.chunks(BLOCK_ROWS), label_chunks, strict=False)):
+        rows = arrays.as_rows(
+            arrays.channels_first(chunk) if is_pixels else chunk, stored, i * BLOCK_ROWS
+        )
+        if is_pixels:
+            white = model.preprocessing["white"]
+            rows = checked_pixels(
+                rows / white if np.issubdtype(chunk.dtype, np.integer) else rows, path, white
+            )
+        yield Chunk(rows, None if truth is None else arrays.as_labels(truth, labels))
+
+
+def table_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
+    preprocessing = model.preprocessing
+    if preprocessing["kind"] != "table":  # it knows no names, so the columns go by their order
+        names = [unnamed(i) for i in range(math.prod(model.input_shape))]
+        columns = [{"name": name, "fill": None} for name in names]
+        preprocessing = {"label": "", "file_columns": names, "columns": columns}
+    table = MatchedTable(path, preprocessing, **layout)
+    for block, rows in table.encoded():
+        if model.preprocessing["kind"] == "pixels":
+            checked_pixels(rows, path, model.preprocessing["white"])
+        yield Chunk(rows, block.text(table.label) if table.label else None)
+
+
+def checked_pixels(rows: Tensor, path: Path, white: int) -> Tensor:
+    if rows.min() < 0 or rows.max() > 1:
+        raise InputError(
+            f"{path} holds values outside this model's pixels: give numbers from 0 to 1, or an "
+            f"array of integers from 0 to {white}"
+        )
+    return rows

@@ -1,0 +1,49 @@
+"""A table of predictions, written as it comes and put in place only when whole."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+from sgai.errors import InputError
+from sgai.files import open_atomically
+from sgai.spreadsheet import csv_bytes
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+MAX_SHEET_ROWS = 1_048_576
+
+
+def write_rows(path: Path, rows: Iterator[list[Any]]) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (*SEPARATORS, ".xlsx") or path.is_dir():
+        raise InputError(f"output must be a .csv, .tsv or .xlsx file; got {path}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open_atomically(path) as file:
+        if suffix == ".xlsx":
+            write_sheet(file, rows)
+        else:
+            while some := list(islice(rows, 1024)):
+                file.write(csv_bytes(some, SEPARATORS[suffix]))
+
+
+def write_sheet(file: BinaryIO, rows: Iterable[list[Any]]) -> None:
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+
+    def text_cell(text: str) -> Any:
+        storable = text.encode(errors="backslashreplace").decode()
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", storable))
+        cell.data_type = "s"  # openpyxl makes a formula of text that begins with =
+        return cell
+
+    try:
+        for number, row in enumerate(rows, 1):
+            if number > MAX_SHEET_ROWS:
+                raise InputError(f"a sheet ends at row {MAX_SHEET_ROWS:,}: write a .csv instead")
+            sheet.append([text_cell(value) if isinstance(value, str) else value for value in row])
+    finally:
+        book.save(file)  # which alone removes openpyxl's temporary file

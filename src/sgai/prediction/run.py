@@ -1,0 +1,87 @@
+"""From a model file and an input file to a file of predictions."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import torch
+from torch.nn.functional import linear
+
+from sgai.errors import InputError
+from sgai.geometry.products import full_precision
+from sgai.networks.fixed_layer import FixedLayer
+from sgai.networks.layers import Layer
+from sgai.networks.storage import SavedNetwork, load
+from sgai.prediction.inputs import Chunk, read_chunks
+from sgai.prediction.outputs import write_rows
+
+CPU = torch.device("cpu")
+
+
+@dataclass
+class Tally:
+    class_names: list[str]
+    n_rows: int = 0
+    labelled: Counter[str] = field(default_factory=Counter)
+    right: Counter[str] = field(default_factory=Counter)
+
+    def add(self, predicted: list[str], labels: list[str] | None) -> None:
+        self.n_rows += len(predicted)
+        if labels:
+            self.labelled.update(filter(None, labels))
+            self.right.update(p for p, label in zip(predicted, labels, strict=True) if p == label)
+
+    @property
+    def accuracy(self) -> float:
+        return self.right.total() / self.labelled.total()
+
+    def scores(self) -> list[str]:
+        if not self.labelled:
+            return []
+        balanced = mean(self.right[name] / count for name, count in self.labelled.items())
+        lines = [
+            f"accuracy {self.accuracy:.2%} ({self.right.total():,} of {self.labelled.total():,} "
+            f"labelled rows), balanced {balanced:.2%}"
+        ]
+        if unknown := self.labelled.keys() - set(self.class_names):
+            lines.append(
+                f"labels that are no class of the model, such as {min(unknown)!r}, count as wrong"
+            )
+        return lines
+
+
+def predict_file(model_path: Path, source: Path, output: Path, **layout: Any) -> Tally:
+    if output.exists() and source.exists() and output.samefile(source):
+        raise InputError(f"output={output} would overwrite the input")
+    model = load(model_path)
+    tally = Tally(model.class_names)
+    write_rows(output, predicted_rows(model, read_chunks(source, model, layout), tally))
+    return tally
+
+
+def predicted_rows(
+    model: SavedNetwork, chunks: Iterable[Chunk], tally: Tally
+) -> Iterator[list[Any]]:
+    """The header, then a row for each sample. The arithmetic is that of a job's test score."""
+    hidden, output = FixedLayer(Layer.of(model[0]), CPU), Layer.of(model[2])
+    for chunk in chunks:
+        last = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
+        if tally.n_rows == 0:
+            yield [
+                "prediction",
+                *(f"p_{name}" for name in model.class_names),
+                *["file"] * len(last[0]),
+            ]
+        with full_precision(CPU):
+            logits = linear(hidden(chunk.features), *output).double()
+        if not (is_finite := logits.isfinite().all(1)).all():
+            position = tally.n_rows + int(is_finite.int().argmin()) + 1
+            raise InputError(f"sample {position:,} of the input is too large for float32")
+        predicted = [model.class_names[k] for k in logits.argmax(1).tolist()]
+        tally.add(predicted, chunk.labels)
+        probabilities = logits.softmax(1).numpy().round(7).tolist()
+        for name, row, file in zip(predicted, probabilities, last, strict=True):
+            yield [name, *row, *file]

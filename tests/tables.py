@@ -1,0 +1,48 @@
+"""A small table, and ways to save it."""
+
+import csv
+import io
+
+import numpy as np
+import openpyxl
+
+HEADER = ["größe", "net weight", "colour", "Kind"]
+
+
+def sample(n=40):
+    random = np.random.default_rng(0)
+    kinds = ["café", "007", "=1+1"]
+    return [
+        [
+            round(float(random.normal(i % 3 - 1)), 2),
+            round(float(random.uniform(500, 3000)), 1),
+            ["red", "deep, blue"][int(random.integers(2))],
+            kinds[i % 3],
+        ]
+        for i in range(n)
+    ]
+
+
+def as_csv(rows, separator=",", number=str, **options):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, **{"lineterminator": "\n"} | options)
+    writer.writerows([number(c) if isinstance(c, float) else c for c in row] for row in rows)
+    return text.getvalue()
+
+
+def save_csv(path, rows, **options):
+    path.write_text(as_csv(rows, **options), encoding="utf-8")
+    return path
+
+
+def save_xlsx(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        for cell in (cell for row in sheet for cell in row if isinstance(cell.value, str)):
+            cell.data_type = "s"
+    book.save(path)
+    return path
