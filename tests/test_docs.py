@@ -1,17 +1,44 @@
+import csv
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, config_of
 
+from sgai.cli.data_keys import DATA_KEYS
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
+    exec(code_of("python.md", "python"), {})
     assert (tmp_path / "digits.ckpt").exists()
+
+
+def test_the_walk_from_files_to_predictions_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    exec(code_of("own-data.md", "python"), {})
+    subprocess.run(["sh", "-ec", code_of("own-data.md", "sh")], check=True, timeout=300)
+
+    def rows(name):
+        return list(csv.DictReader((tmp_path / name).read_text().splitlines()))
+
+    wines = zip(rows("wine-predictions.csv"), rows("wine.csv"), strict=True)
+    assert sum(ours["prediction"] == given["cultivar"] for ours, given in wines) >= 0.95 * 178
+    scans = rows("scan-predictions.csv")
+    assert sum(row["prediction"] == row["file"][0] for row in scans) >= 0.9 * 297
+    assert (tmp_path / "scans.onnx").exists()
 
 
 def anchors(page):
@@ -34,3 +61,5 @@ def test_links_lead_to_files_and_headings():
 def test_every_key_is_documented():
     text = (ROOT / "docs/training.md").read_text()
     assert not [key for key in config_of() if not re.search(rf"`{key}[`.]", text)]
+    text = (ROOT / "docs/data.md").read_text()
+    assert not [key for keys in DATA_KEYS.values() for key in keys if f"`data.{key}`" not in text]

@@ -10,12 +10,19 @@ template: |
     python -m sgai.train experiment=paper                the paper's comparison, as a sweep
 
   Data
-    data=digits         digits (needs no download), mnist, fashion_mnist, cifar10 or folder
-    data.path           for data=folder: a tree of train/CLASS/* and test/CLASS/* images
+    data=digits         digits (needs no download), mnist, fashion_mnist, cifar10,
+                        or your own: table, arrays or folder
+    data.path           a CSV, TSV, Parquet or xlsx table; an npz or npy file; or a folder of
+                        images as CLASS/*, or as train/CLASS/* and test/CLASS/*
+    data.test_path      your test set; without one, data.test_fraction=0.2 is held out
+    data.label          the column or array of labels
+    data.ignore         a table's columns to leave out, as in [id,date]; also data.categorical,
+                        data.header (a row, or 0), data.decimal (point or comma), data.sheet
+    data.size           the side, or [height,width], to which a folder's images are resized
     data_dir            where data sets are kept: SGAI_DATA_DIR, else your cache folder
     cifar10_folder      a copy of CIFAR-10 as image folders, which data=cifar10 then reads
     val_fraction=0.1    share of the training set held out for validation; 0 for none
-    standardize=auto    true or false; auto leaves pixels as they are
+    standardize=auto    true or false; auto standardises tables, and leaves pixels as they are
 
   Method
     tau=0.9             share of each class's variance that its directions keep, 0 < tau < 1;
@@ -62,4 +69,5 @@ template: |
                                         model.safetensors, checkpoint and TensorBoard events;
                                         give an earlier one to go on with its jobs
 
+  Then python -m sgai.predict applies a model, and python -m sgai.report sums up a sweep.
   --cfg job shows the config without running it, and --hydra-help shows Hydra's own flags.

@@ -91,19 +91,16 @@ def stack(images: Sequence[np.ndarray], channels: int) -> Tensor:
 def opened(path: Path) -> Iterator[Image.Image]:
     with unreadable(path, "image"), warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have our own limit
-        with Image.open(path, formats=FORMATS) as file:
+        # Given a path, Pillow maps a plain TIFF to memory, which scrambles one on its side.
+        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
             require_within_limit("pixels", file.width * file.height, path)
             yield file
 
 
 def upright_size(file: Image.Image) -> Size:
     # Pillow turns a TIFF's size itself. Orientations from 5 on lie on their side.
-    is_turned = file.format != "TIFF" and file.getexif().get(ExifTags.Base.Orientation) in (
-        5,
-        6,
-        7,
-        8,
-    )
+    orientation = file.getexif().get(ExifTags.Base.Orientation)
+    is_turned = file.format != "TIFF" and orientation in range(5, 9)
     return file.size if is_turned else (file.height, file.width)
 
 

@@ -76,6 +76,6 @@ def likeliest_separator(lines: list[str]) -> str:
         return count if width > 1 else 0
 
     best = max(SEPARATORS, key=agreeing_rows)
-    if agreeing_rows(best):
-        return best
-    return " " if agreeing_rows(" ") == len(lines) > 1 else ";"
+    if agreeing_rows(best) < agreeing_rows(" ") == len(lines) > 1:
+        return " "
+    return best if agreeing_rows(best) else ";"
