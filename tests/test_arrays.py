@@ -58,7 +58,7 @@ class Trap:
 
 FAULTS = {
     "holds Python objects": {"X": X, "y": np.array([Trap()] * len(Y))},
-    "NaN or infinity in float32, first at index 3": {
+    "at index 3, feature 2, is NaN": {
         "X": np.where(X[3, 2] == X, np.inf, X),
         "y": Y,
     },
@@ -92,3 +92,15 @@ def test_a_huge_array_is_refused_by_its_header(tmp_path):
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(InputError, match="1,000,000,000 rows, and sgai takes at most"):
         read_arrays(tmp_path / "X.npy")
+
+
+@pytest.mark.parametrize("label", ["coarse", "coarse_train"])
+def test_named_labels_hold_for_both_splits(tmp_path, label):
+    arrays = {"X_train": X, "y_train": Y, "coarse_train": Y % 2, "X_test": X[:9], "y_test": Y[:9]}
+    dataset = read_arrays(saved(tmp_path, **arrays, coarse_test=Y[:9] % 2), label=label)
+    np.testing.assert_array_equal(dataset.train.labels, Y % 2)
+    np.testing.assert_array_equal(dataset.test.labels, Y[:9] % 2)
+    with pytest.raises(InputError, match="found no labels for X_test"):
+        read_arrays(saved(tmp_path, **arrays), label=label)
+    with pytest.raises(InputError, match="no array 'fine'"):
+        read_arrays(saved(tmp_path, **arrays), label="fine")

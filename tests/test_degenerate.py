@@ -28,9 +28,15 @@ CASES = {
 @pytest.mark.parametrize("readout", ["mean", "gaussian", "ridge"])
 @pytest.mark.parametrize("name", CASES)
 def test_weights_are_finite(tmp_path, name, readout):
-    result = table_job(tmp_path, *CASES[name], f"readout={readout}")
+    table_job(tmp_path, *CASES[name], f"readout={readout}")
     assert all(weights.isfinite().all() for weights in sgai.load(tmp_path).parameters())
-    assert 0 <= result["test_balanced_accuracy"] <= 1
+
+
+def test_balanced_accuracy_shows_a_rare_class_that_is_missed(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(3003, 4))
+    result = table_job(tmp_path, noise, [0] * 3000 + [1] * 3, "readout=ridge")
+    assert result["test_accuracy"] > 0.99
+    assert result["test_balanced_accuracy"] == pytest.approx(0.5, abs=0.01)
 
 
 def test_identical_rows_name_their_class(tmp_path):

@@ -90,3 +90,16 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(limits.LIMITS, "pixels", 20)
     with pytest.raises(InputError, match=r"0.png has 24 pixels"):
         read_folder(tmp_path)
+
+
+@pytest.mark.parametrize("names", ["training_set test_set", "seg_train seg_test", "Train TestData"])
+def test_splits_under_other_usual_names(tmp_path, names):
+    image_tree(tmp_path, counts=zip(names.split(), (8, 3), strict=True))
+    dataset = read_folder(tmp_path)
+    assert (dataset.class_names, len(dataset.test)) == (["cat", "dog"], 6)
+
+
+def test_splits_that_pass_for_classes_get_a_warning(tmp_path, caplog):
+    image_tree(tmp_path, counts=[("2023", 8), ("2024", 3)])
+    assert read_folder(tmp_path).class_names == ["2023", "2024"]
+    assert "all hold the same folders" in caplog.text

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 import torch
 from helpers import blobs, image_tree, job
@@ -18,6 +19,7 @@ from sklearn.datasets import load_digits
 from tables import HEADER, sample, save_csv, save_xlsx
 
 import sgai
+from sgai.data.tables.table import open_table
 from sgai.errors import InputError
 from sgai.prediction.onnx_file import write_onnx
 from sgai.prediction.run import predict_file
@@ -112,6 +114,50 @@ def test_rows_are_not_all_held_at_once(model, tmp_path):
     assert peaks[2] < peaks[1] + 4e6  # the rows alone would take over 10 MB
 
 
+def test_a_parquet_file_is_not_held_at_once(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400_000, 5)), columns=list("abcde"))
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=20_000)
+    before = pyarrow.total_allocated_bytes()
+    blocks = open_table(tmp_path / "t.parquet", (), None, None).blocks(list("abcde"))
+    assert max(pyarrow.total_allocated_bytes() for _ in blocks) - before < 6e6  # of 16 MB
+
+
+def table_model(folder, rows, *overrides, **options):
+    path = save_csv(folder / "t.csv", rows, **options)
+    return job(folder, "data=table", f"data.path={path}", *RIDGE, *overrides)
+
+
+def test_the_decimal_mark_of_training_is_remembered(tmp_path):
+    rows = [[f"7.{i + 101}", "dear"] if i % 2 else [900 + i, "cheap"] for i in range(60)]
+    table_model(tmp_path, [["price", "label"], *rows], "data.decimal=comma", separator="\t")
+    new = save_csv(tmp_path / "a.csv", [["price", "label"], *rows[1::2]], separator="\t")
+    assert predict_file(tmp_path, new, tmp_path / "p.csv").accuracy == 1
+
+
+def test_no_row_is_lost_to_a_header_or_in_silence(tmp_path, model, caplog):
+    rows = [["xb"[i % 2], "sy"[i % 3 % 2], "nw"[i % 5 % 2], "ep"[i % 2]] for i in range(60)]
+    table_model(tmp_path, rows)
+    for n in (1, 2, 3):
+        new = save_csv(tmp_path / "a.csv", [row[:3] for row in rows[:n]])
+        assert predict_file(tmp_path, new, tmp_path / "p.csv").n_rows == n
+    new = save_csv(tmp_path / "a.csv", [HEADER, ROWS[0], [""] * 4, ROWS[1]])
+    assert predict_file(model, new, tmp_path / "p.csv").n_rows == 2
+    assert "such as row 3" in caplog.text
+
+
+def test_columns_that_fit_in_two_orders_are_refused(tmp_path):
+    table_model(tmp_path, [HEADER, *ROWS[:60]], "data.ignore=1")
+    with pytest.raises(InputError, match="could lack the labels or an ignored column"):
+        predict_file(tmp_path, save_csv(tmp_path / "a.csv", [ROWS[0][1:]]), tmp_path / "p.csv")
+
+
+def test_another_programs_spelling_of_a_value_matches(tmp_path):
+    rows = [[float(i % 2), i % 7, i % 2 == 1] for i in range(60)]
+    table_model(tmp_path, [list("abc"), *rows], "data.categorical=a")
+    new = save_xlsx(tmp_path / "a.xlsx", a=[list("abc"), *rows])  # 1 for 1.0, and TRUE for True
+    assert predict_file(tmp_path, new, tmp_path / "p.csv").accuracy == 1
+
+
 def test_images_give_the_jobs_accuracy(tmp_path):
     pixels = image_tree(tmp_path / "pets", counts=[("train", 12), ("test", 5)])
     Image.new("L", (50, 9), 200).save(tmp_path / "pets/test/cat/odd.JPG")
@@ -133,8 +179,10 @@ def test_images_give_the_jobs_accuracy(tmp_path):
 
 def test_arrays_give_the_jobs_accuracy_after_training(tmp_path, model):
     X, y = blobs(sizes=(900, 900), n_features=2)
-    np.savez(tmp_path / "a.npz", X_train=X[:300], y_train=y[:300], X_test=X[300:], y_test=y[300:])
-    result = job(tmp_path / "job", "data=arrays", f"data.path={tmp_path}/a.npz", "epochs=2")
+    test = {"X_test": np.asfortranarray(X[300:]), "kind_test": y[300:], "y_test": 1 - y[300:]}
+    np.savez(tmp_path / "a.npz", X_train=X[:300], kind_train=y[:300], **test)
+    keys = "data=arrays", f"data.path={tmp_path}/a.npz", "data.label=kind", "epochs=2"
+    result = job(tmp_path / "job", *keys)
     tally = predict_file(tmp_path / "job", tmp_path / "a.npz", tmp_path / "p.csv")
     assert (tally.n_rows, tally.accuracy) == (1500, result["test_accuracy"])
     with pytest.raises(InputError, match=r"shape \(2,\); the model takes \(4,\)"):

@@ -51,7 +51,16 @@ def test_columns_are_ignored_or_made_categories_on_request(tmp_path):
     assert dataset.feature_names == ["zip=01", "zip=2", "zip=x", "net weight"]
 
 
-@pytest.mark.parametrize("ids", [range(40), range(7, 400, 3), np.roll(np.arange(40), 5)])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        range(40),
+        range(7, 400, 3),
+        np.roll(np.arange(40), 5),
+        range(900, 0, -9),
+        np.roll(np.arange(0, 4000, 100), 5),
+    ],
+)
 def test_a_row_number_gets_a_warning(tmp_path, caplog, ids):
     read_table(save_csv(tmp_path / "t.csv", with_column("", ids)))
     assert "'column 1' looks like a row number" in caplog.text
@@ -110,6 +119,10 @@ FAULTS = {
     "row 42: 5 cells for 4 columns": CLEAN + "0,5,12,red,007\n",
     "row 42: a quote is misplaced": CLEAN + '0.5,12,"red,007\n1,2,red,007\n',
     "row 42: column 'größe' holds 'größe'": CLEAN.replace("Kind", "007") * 2,
+    "holds '-3.4e38', which is infinite or beyond": as_csv(changed(5, 0, "-3.4e38")),
+    "holds '4.236', while others hold commas": "w,q,y\n" + '4.236,"1,2",a\n5.125,"2,3",b\n' * 9,
+    "holds '7.730', which may be a fraction": "w\ty\n" + "7.730\ta\n950\tb\n" * 9,
+    "If row 1 is the header, set data.header=1": "2019,2020,type\n" + "1,2,a\n3,4,b\n" * 9,
     "names but no rows": as_csv([HEADER]),
     "holds no rows": "\n",
     "no text file": "PK\3\4\0\0\0" * 9,
@@ -156,3 +169,28 @@ def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, what):
     monkeypatch.setitem(limits.LIMITS, what, 2)
     with pytest.raises(InputError, match=f"{what}, and sgai takes at most 2"):
         read_table(save_csv(tmp_path / "t.csv", [HEADER, *sample()]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([["x", "y"], *[[1, "NA"], [2, "b"]] * 5], "'NA' is a class"),
+        ([["x", "y"], *[[i % 7, 18 + i % 40] for i in range(200)]], "may be a measurement"),
+        ([["x", "y"], *[["", "a"], ["u", "b"]] * 5], "5 empty cells are one of them"),
+        ([["w", "x", "y"], *[["5.100", "3,5", "a"], ["7", "1", "b"]] * 5], "read as thousands"),
+    ],
+)
+def test_a_doubtful_reading_is_told(tmp_path, caplog, rows, message):
+    read_table(save_csv(tmp_path / "t.csv", rows, separator=";"))
+    assert message in caplog.text
+
+
+def test_what_pandas_adds_to_a_table_is_no_row_and_no_label(tmp_path, caplog):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 4)))
+    frame = pd.concat([frame, pd.Series([0, 1, 2] * 30)], axis=1)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="several columns named '0'"):
+        read_table(tmp_path / "t.csv")
+    frame.set_axis(list("abcdy"), axis=1).sample(70, random_state=0).to_parquet(tmp_path / "t.pq")
+    assert read_table(tmp_path / "t.pq").class_names == ["0", "1", "2"]
+    assert "'__index_level_0__' looks like a row number" in caplog.text

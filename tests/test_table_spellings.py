@@ -53,6 +53,8 @@ TEXTS = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n", 3) + ",,,\n  \n",
     "a title": "Fruit, as weighed\n\n" + CLEAN,
     "a padded title": as_csv([["Fruit", "", "", ""], ["Year", 2024, "", ""], *TABLE], ";", comma),
+    "a title as wide as the table": "Fruit, red, blue, and more\n\n" + CLEAN,
+    "a title with quotes": '"Fruit" data\n' + CLEAN,
     "a separator hint": "sep=;\n" + as_csv(TABLE, ";"),
     "padded cells": as_csv([[f" {cell} " for cell in row] for row in TABLE]),
     "a last separator": CLEAN.replace("\n", ",\n"),
@@ -70,6 +72,8 @@ FILES = {name: text.encode() for name, text in TEXTS.items()} | {
 def test_a_csv(tmp_path, name):
     (path := tmp_path / "Table.CSV").write_bytes(FILES[name])
     assert_holds_the_sample(read_table(path, label="kind"))
+    if name != "the label first":
+        assert_holds_the_sample(read_table(path))
 
 
 def as_text(number):

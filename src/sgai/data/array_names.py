@@ -21,14 +21,18 @@ class Pair(NamedTuple):
     labels: StoredArray | None
 
 
-def role_and_split(name: str) -> tuple[str | None, str]:
+def stem(name: str) -> str:
+    return re.sub(r"train(ing)?|test(ing)?|[\W_]", "", name.lower())
+
+
+def role_and_split(name: str, label: str | None = None) -> tuple[str | None, str]:
     """
     >>> role_and_split("X_train"), role_and_split("test_labels"), role_and_split("y")
     (('features', 'train'), ('labels', 'test'), ('labels', ''))
     """
     split = re.search("train|test", name.lower())
-    rest = re.sub(r"train(ing)?|test(ing)?|[\W_]", "", name.lower())
-    role = next((role for role, names in ROLES.items() if rest in names), None)
+    roles = {"labels": (stem(label),), "features": ROLES["features"]} if label else ROLES
+    role = next((role for role, names in roles.items() if stem(name) in names), None)
     return role, split[0] if split else ""
 
 
@@ -37,24 +41,16 @@ def find_pairs(path: Path, label: str | None = None) -> dict[str, Pair]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.is_file() and path.suffix.lower() == ".npy":
-        return {
-            "": Pair(StoredArray(path), StoredArray(Path(label)) if label else labels_beside(path))
-        }
+        is_file = label and label.lower().endswith(".npy")
+        labels = StoredArray(Path(str(label))) if is_file else labels_beside(path, label)
+        return {"": Pair(StoredArray(path), labels)}
     arrays = arrays_in(path)
     listing = ", ".join(arrays) or "no arrays"
-    if label is not None and label not in arrays:
-        raise InputError(f"data.label: {path} has no array {label!r}; it has {listing}")
     found: dict[tuple[str | None, str], StoredArray] = {}
     for name, array in arrays.items():
-        role, split = role_and_split(name)
-        if (
-            role
-            and found.setdefault((role, split), array) is not array
-            and not (label and role == "labels")
-        ):
+        role, split = role_and_split(name, label)
+        if role and found.setdefault((role, split), array) is not array:
             raise InputError(f"{found[role, split]} or {name} could hold the {role}: keep only one")
-    if label is not None:
-        found["labels", role_and_split(label)[1]] = arrays[label]
     splits = [split for role, split in found if role == "features"]
     pairs = {
         split: Pair(found["features", split], found.get(("labels", split))) for split in splits
@@ -66,7 +62,7 @@ def find_pairs(path: Path, label: str | None = None) -> dict[str, Pair]:
             raise InputError(
                 f"{path} holds {listing}: name them X and y, or X_train, y_train, X_test and y_test"
             )
-        only_vector = vectors[0] if len(vectors) == 1 else None
+        only_vector = vectors[0] if len(vectors) == 1 and not label else None
         pairs = {"": Pair(matrices[0], found.get(("labels", ""), only_vector))}
     used = [array for pair in pairs.values() for array in pair]
     if unused := [name for name, array in arrays.items() if array not in used]:
@@ -74,8 +70,10 @@ def find_pairs(path: Path, label: str | None = None) -> dict[str, Pair]:
     return pairs
 
 
-def labels_beside(path: Path) -> StoredArray | None:
+def labels_beside(path: Path, label: str | None) -> StoredArray | None:
     """y_train.npy for X_train.npy, and so on."""
     role, split = role_and_split(path.stem)
-    beside = [p for p in path.parent.glob("*.npy") if role_and_split(p.stem) == ("labels", split)]
+    beside = [
+        p for p in path.parent.glob("*.npy") if role_and_split(p.stem, label) == ("labels", split)
+    ]
     return StoredArray(beside[0]) if role == "features" and len(beside) == 1 else None

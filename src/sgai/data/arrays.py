@@ -11,9 +11,9 @@ from torch import Tensor
 from sgai.data.array_names import Pair, find_pairs
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.labels import class_indices, class_names_of
-from sgai.data.limits import require_room
+from sgai.data.limits import LARGEST_VALUE, TOO_LARGE, require_room
 from sgai.data.split import TEST_FRACTION, choose_test_rows
-from sgai.data.stored_arrays import StoredArray
+from sgai.data.stored_arrays import StoredArray, arrays_in
 from sgai.errors import InputError
 from sgai.networks.storage import PIXELS
 
@@ -28,11 +28,17 @@ def read_arrays(
     label: str | None = None,
 ) -> Dataset:
     pairs = find_pairs(path, label)
+    if label and path.suffix.lower() != ".npy" and not any(pair.labels for pair in pairs.values()):
+        listing = ", ".join(arrays_in(path))
+        raise InputError(
+            f"data.label: {path} has no array {label!r} for its rows; it has {listing}"
+        )
     if ("train" in pairs) == ("" in pairs):
         raise InputError(f"{path} must hold one training set: either X or X_train")
     train, test = pairs.get("train") or pairs[""], pairs.get("test")
+    key = None if label and label.lower().endswith(".npy") else label
     if test_path:
-        test = rows_to_score(test_path, None if label and label.lower().endswith(".npy") else label)
+        test = rows_to_score(test_path, key)
     for pair in filter(None, (train, test)):
         require_samples(pair.features)
         n_rows, *sample = pair.features.shape
@@ -56,7 +62,8 @@ def read_arrays(
     labels = required_labels(train)
     class_names = class_names_of(labels, str(train.labels))
     rows = Rows(features_of(train.features), class_indices(labels, class_names, path))
-    described = class_names, pixels or shape, PIXELS if pixels else {"kind": "numbers"}
+    preprocessing = (PIXELS if pixels else {"kind": "numbers"}) | ({"label": key} if key else {})
+    described = class_names, pixels or shape, preprocessing
     if test:
         test_labels = class_indices(required_labels(test), class_names, test.labels)
         return Dataset(rows, Rows(features_of(test.features), test_labels), *described)
@@ -99,11 +106,10 @@ def as_rows(array: np.ndarray, source: object, first_row: int = 0) -> Tensor:
     """Flat, finite float32 rows. A mapped array that is so already stays mapped."""
     with np.errstate(over="ignore"):
         rows = torch.from_numpy(np.ascontiguousarray(array, np.float32)).flatten(1)
-    if not torch.stack(rows.aminmax()).isfinite().all():
-        row, column = (~rows.isfinite()).nonzero()[0].tolist()
+    if not (torch.stack(rows.aminmax()).abs() <= LARGEST_VALUE).all():
+        row, column = (~(rows.abs() <= LARGEST_VALUE)).nonzero()[0].tolist()
         raise InputError(
-            f"{source} holds NaN or infinity in float32, "
-            f"first at index {first_row + row}, feature {column}"
+            f"{source}, at index {first_row + row}, feature {column}, is NaN, {TOO_LARGE}"
         )
     return rows
 
@@ -112,7 +118,7 @@ def required_labels(pair: Pair) -> list[str]:
     if pair.labels is None:
         raise InputError(
             f"found no labels for {pair.features}: name them y, y_train or y_test to go with X, "
-            "X_train or X_test, or set data.label"
+            "X_train or X_test, or give data.label in the place of y"
         )
     require_label_shape(pair.labels, pair.features)
     return as_labels(pair.labels.load(), pair.labels)

@@ -1,6 +1,7 @@
 """A tree of images: CLASS/*, or train/CLASS/* and test/CLASS/*."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -64,20 +65,37 @@ def read_folder(
 
 
 def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
-    folders = {path.name.lower(): path for path in visible_entries(root) if path.is_dir()}
+    every = [path for path in visible_entries(root) if path.is_dir()]
+    folders = {split_name(path): path for path in every} | {p.name.lower(): p for p in every}
     train = next((folders[name] for name in TRAINING_NAMES if name in folders), None)
     inside = visible_entries(train) if train else []
     # A folder of pictures of trains is a class.
     if train is None or sum(map(Path.is_dir, inside)) <= sum(map(is_image, inside)):
-        if train and folders.keys() <= {*TRAINING_NAMES, *TEST_NAMES}:
+        if train and {path.name.lower() for path in every} <= {*TRAINING_NAMES, *TEST_NAMES}:
             raise InputError(f"{train} holds no class folders: images belong in {train}/CLASS/")
+        below = {frozenset(p.name for p in visible_entries(path) if p.is_dir()) for path in every}
+        if len(every) > 1 and len(below) == 1 and any(below):
+            log.warning(
+                "warning: the classes in %s all hold the same folders; if those are the classes, "
+                "give data.path=%s and data.test_path",
+                root,
+                every[0],
+            )
         return root, test_path
-    test = test_path or next((folders[name] for name in TEST_NAMES if name in folders), None)
-    if test and not test_path and not test.name.lower().startswith("test"):
+    tests = [folders[name] for name in TEST_NAMES if name in folders]
+    labelled = [path for path in tests if any(map(Path.is_dir, visible_entries(path)))]
+    test = test_path or next(iter(labelled or tests), None)
+    if test and not test_path and "test" not in test.name.lower():
         log.warning("%s serves as the test set", test)
-    if unused := [path.name for path in folders.values() if path not in (train, test)]:
+    if unused := [path.name for path in every if path not in (train, test)]:
         log.warning("%s: not using %s", root, ", ".join(unused))
     return train, test
+
+
+def split_name(folder: Path) -> str:
+    """The part of a name such as training_set, seg_test or TestData that tells its split."""
+    words = re.findall("[a-z]+", re.sub("(set|data|images)$", "", folder.name.lower()))
+    return next((word for word in words if word in (*TRAINING_NAMES, *TEST_NAMES)), "")
 
 
 def list_classes(split: Path) -> dict[Path, str]:

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 # Up to this many numbers may be grades, such as 0.5, 1 and 1.5.
 MAX_GRADES = 20
+NO_LABEL = ("?", "#n/a", "<na>", "n/a", "na", "nan", "null")
 
 
 def class_names_of(labels: Iterable[str], source: str) -> list[str]:
@@ -34,6 +35,8 @@ def class_names_of(labels: Iterable[str], source: str) -> list[str]:
                 f"{source} looks continuous, with {len(names):,} values from {names[0]} to "
                 f"{names[-1]}: sgai predicts classes, so bin the values or set data.label"
             )
+        if len(names) > MAX_GRADES and values[names[0]] not in (0, 1):
+            log.warning("warning: %s may be a measurement, yet each value becomes a class", source)
     require_within_limit("classes", len(names), source)
     if len(names) == 1:
         raise InputError(f"a classifier needs 2 or more classes; {source} has one, {names[0]!r}")
@@ -43,6 +46,11 @@ def class_names_of(labels: Iterable[str], source: str) -> list[str]:
         raise InputError(
             f"class {lone[0]!r} of {source} needs 2 or more training rows; it has 1{others}"
         )
+    shown = ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)
+    log.warning("%d classes: %s", len(names), shown)
+    for name in names:
+        if name.casefold() in NO_LABEL:
+            log.warning("warning: %r is a class; if it means no label, remove those rows", name)
     return names
 
 
@@ -55,7 +63,22 @@ def warn_of_lookalikes(names: Iterable[str], owner: str) -> None:
             return
 
 
+def respelled(cells: Sequence[str], names: Sequence[str]) -> list[str]:
+    """As in `names`, where programs differ over one value: 3 and 3.0, or True and TRUE."""
+
+    def value(text: str) -> str:
+        is_truth = text.lower() in ("true", "false")
+        return text.lower() if is_truth else re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", text)
+
+    if not (unknown := set(cells).difference(names)):
+        return list(cells)
+    by_value = {value(name): name for name in names}
+    known = {cell: by_value.get(value(cell), cell) for cell in unknown}
+    return [known.get(cell, cell) for cell in cells]
+
+
 def class_indices(labels: Sequence[str], class_names: Sequence[str], source: object) -> Tensor:
+    labels = respelled(labels, class_names)
     index = {name: k for k, name in enumerate(class_names)}
     if unseen := set(labels) - index.keys():
         raise InputError(f"class {min(unseen)!r} is in {source} but not in the training set")

@@ -6,6 +6,8 @@ from sgai.errors import InputError
 from sgai.memory import require
 
 LIMITS = {"rows": 100_000_000, "features": 200_000, "classes": 5_000, "pixels": 150_000_000}
+LARGEST_VALUE = 1e30  # so that a column's sum stays within float32
+TOO_LARGE = "infinite or beyond ±1e30, as a mark for no data may be"
 
 
 def require_within_limit(what: str, count: int, owner: object) -> None:

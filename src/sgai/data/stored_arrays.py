@@ -1,6 +1,8 @@
 """The arrays in npy and npz files, known by their headers before any is loaded."""
 
 import math
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,16 +52,22 @@ class StoredArray:
     def chunks(self, n_rows: int) -> Iterator[np.ndarray]:
         self.require_no_pickle()
         starts = range(0, self.shape[0], n_rows)
-        if self.is_fortran:  # its rows do not lie one after another
-            whole = self.load()
-            yield from (whole[start : start + n_rows] for start in starts)
-            return
         with self.opened() as file:
             read_header(file)
+            if self.is_fortran:  # its rows do not lie one after another
+                whole = self.load() if self.key is None else self.unpacked(file)
+                yield from (whole[start : start + n_rows] for start in starts)
+                return
             for start in starts:
                 shape = (min(n_rows, self.shape[0] - start), *self.shape[1:])
                 content = bytearray(file.read(math.prod(shape) * self.dtype.itemsize))
                 yield np.frombuffer(content, self.dtype).reshape(shape)
+
+    def unpacked(self, content: IO[bytes]) -> np.ndarray:
+        with tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            return np.memmap(file, self.dtype, "c", shape=self.shape, order="F")
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

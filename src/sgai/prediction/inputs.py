@@ -1,5 +1,6 @@
 """Images, tables or arrays as the features that a model was built on."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from itertools import repeat
@@ -15,6 +16,8 @@ from sgai.data.tables.table import BLOCK_ROWS, unnamed
 from sgai.errors import InputError
 from sgai.networks.storage import SavedNetwork
 
+log = logging.getLogger(__name__)
+
 
 class Chunk(NamedTuple):
     features: Tensor
@@ -26,10 +29,10 @@ def read_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> I
     """In the input's order. `layout` holds a table's header, decimal and sheet."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    if path.suffix.lower() in (".npy", ".npz") or (path.is_dir() and any(path.glob("*.npy"))):
+        return array_chunks(path, model)
     if path.is_dir() or folder.is_image(path):
         return image_chunks(path, model)
-    if path.suffix.lower() in (".npy", ".npz"):
-        return array_chunks(path, model)
     return table_chunks(path, model, layout)
 
 
@@ -55,7 +58,10 @@ def image_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
 
 
 def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
-    stored, labels = arrays.rows_to_score(path)
+    is_table = model.preprocessing["kind"] == "table"
+    stored, labels = arrays.rows_to_score(
+        path, None if is_table else model.preprocessing.get("label")
+    )
     arrays.require_samples(stored)
     is_pixels, sample = model.preprocessing["kind"] == "pixels", stored.shape[1:]
     fitting = [(math.prod(model.input_shape),), model.input_shape]
@@ -65,6 +71,12 @@ def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
         raise InputError(
             f"{stored} has rows of shape {sample}; the model takes {model.input_shape}"
         )
+    if is_pixels and len(sample) == 1 and model.input_shape[0] == 3:
+        log.warning(
+            "warning: flat rows are taken channel by channel: all red, then green, then blue"
+        )
+    if labels and labels.dtype.hasobject:
+        labels = None  # which would need unpickling, and only serve the score
     if labels:
         arrays.require_label_shape(labels, stored)
     label_chunks = labels.chunks(BLOCK_ROWS) if labels else repeat(None)

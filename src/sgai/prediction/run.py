@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 
+from sgai.data.labels import respelled
 from sgai.errors import InputError
 from sgai.geometry.products import full_precision
 from sgai.networks.fixed_layer import FixedLayer
@@ -31,6 +32,7 @@ class Tally:
     def add(self, predicted: list[str], labels: list[str] | None) -> None:
         self.n_rows += len(predicted)
         if labels:
+            labels = respelled(labels, self.class_names)
             self.labelled.update(filter(None, labels))
             self.right.update(p for p, label in zip(predicted, labels, strict=True) if p == label)
 

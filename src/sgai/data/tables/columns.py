@@ -1,6 +1,7 @@
 """How each column becomes features: chosen on the training rows, and kept in the model file."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgai.data.labels import warn_of_lookalikes
+from sgai.data.labels import respelled, warn_of_lookalikes
+from sgai.data.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.tables.block import Block
 from sgai.data.tables.numbers import ANY_NUMBER, matches, parse_numbers
 from sgai.errors import InputError
@@ -20,6 +22,7 @@ Column = dict[str, Any]
 
 # With more values than this, or than half its rows, text is likelier a name, a date or a unit.
 MAX_CATEGORIES, FEW_CATEGORIES = 100, 10
+INDEX_NAME = re.compile(r"(?i:^column 1$|^unnamed|index|(^|[ _])id$)|[a-z]I[dD]$")
 FLOAT32 = np.finfo(np.float32)
 
 
@@ -43,9 +46,10 @@ def plan_column(
             "the column out with data.ignore, or name it in data.categorical"
         )
     log.warning(
-        "column %r holds categories, and gives a 0/1 feature for each of its %d",
+        "column %r holds categories, and gives a 0/1 feature for each of its %d%s",
         name,
         len(categories),
+        f"; its {cells.count(''):,} empty cells are one of them" if "" in categories else "",
     )
     warn_of_lookalikes(categories, f"the categories of column {name!r}")
     return {"name": name, "categories": categories}
@@ -55,11 +59,9 @@ def plan_numbers(name: str, values: np.ndarray, is_training: np.ndarray) -> Colu
     known = values[is_training & ~np.isnan(values)]
     if not len(known):
         return None
-    if not np.abs(known).max() <= FLOAT32.max:
+    if not np.abs(known).max() <= LARGEST_VALUE:
         return {"name": name, "fill": 0.0}  # `encode` names the cell
-    steps = np.diff(np.sort(values))
-    rises = (np.diff(values) > 0).all() and (values == values.round()).all()
-    if len(values) > FEW_CATEGORIES and (rises or (steps == 1).all()):
+    if looks_like_row_number(name, values):
         log.warning(
             "warning: column %r looks like a row number, which can give the labels away; "
             "leave it out with data.ignore",
@@ -70,6 +72,17 @@ def plan_numbers(name: str, values: np.ndarray, is_training: np.ndarray) -> Colu
             "warning: column %r varies too little for float32 at its size; subtract its mean", name
         )
     return {"name": name, "fill": float(np.median(known))}
+
+
+def looks_like_row_number(name: str, values: np.ndarray) -> bool:
+    """Distinct whole numbers that are in order, or too close for chance, or named as an index."""
+    n = len(values)
+    if n <= FEW_CATEGORIES or (values != values.round()).any() or len(np.unique(values)) < n:
+        return False
+    is_sorted = abs(np.sign(np.diff(values)).sum()) == n - 1
+    # n draws from s values are all distinct with a chance of about exp(−n² / 2s).
+    is_dense = np.ptp(values) < max(n, n * n / 12)
+    return bool(is_sorted or is_dense or INDEX_NAME.search(name))
 
 
 def feature_names(columns: Sequence[Column]) -> list[str]:
@@ -116,8 +129,8 @@ class Encoder:
                 f"{block.quote(name, is_text)}, which is no number with a decimal {self.decimal}: "
                 "mend the cell, or train with the column in data.categorical or data.ignore"
             )
-        if (is_huge := np.abs(values) > FLOAT32.max).any():
-            raise InputError(f"{block.quote(name, is_huge)}, which is infinite in float32")
+        if (is_huge := np.abs(values) > LARGEST_VALUE).any():
+            raise InputError(f"{block.quote(name, is_huge)}, which is {TOO_LARGE}")
         if not (is_empty := np.isnan(values)).any():
             return values
         if fill is None:
@@ -129,7 +142,7 @@ class Encoder:
 
     def codes(self, block: Block, name: str, categories: Sequence[str]) -> np.ndarray:
         index = {category: i for i, category in enumerate(categories)}
-        codes = np.array([index.get(cell, -1) for cell in block.text(name)])
+        codes = np.array([index.get(cell, -1) for cell in respelled(block.text(name), categories)])
         if (is_new := codes < 0).any():
             first, count = self.unknown.get(name) or (block.quote(name, is_new), 0)
             self.unknown[name] = first, count + int(is_new.sum())

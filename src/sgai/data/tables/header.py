@@ -1,7 +1,7 @@
 """Where a table starts among a file's first rows, and whether with a header."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +17,20 @@ class Start(NamedTuple):
 Row = dict[int, str]  # its filled cells, by column
 
 
-def find_start(rows: Sequence[Sequence[str]], known_names: Collection[str], path: Path) -> Start:
-    """`rows` are not blank, and their cells are stripped. `known_names` are in lower case."""
-    filled = [{i: cell for i, cell in enumerate(row) if cell} for row in rows]
+def find_start(
+    rows: Mapping[int, Sequence[str]],
+    known_names: Collection[str],
+    known_values: Collection[str],
+    path: Path,
+) -> Start:
+    """`rows` go by number, are not blank, and have stripped cells. Known names are lower case."""
+    filled = [{i: cell for i, cell in enumerate(row) if cell} for row in rows.values()]
+    follows_blank = [number - 1 not in rows for number in rows]
     survey = Survey(filled, known_names)
+    texts = [cell for cell in filled[0].values() if not looks_like_number(cell)]
+    n_values = sum(cell in known_values and cell.casefold() not in known_names for cell in texts)
+    if 2 * n_values >= len(texts) > 0:
+        return Start(0, False)
     first_data = next((i for i, row in enumerate(filled) if survey.is_data(row)), None)
     if first_data is None:
         return start_of_text(filled, survey, path)
@@ -30,19 +40,21 @@ def find_start(rows: Sequence[Sequence[str]], known_names: Collection[str], path
         if survey.has_known_names(filled[i]):
             return Start(i, True)
     if above:
-        fullest = max(above, key=lambda i: len(filled[i]))
+        fullest = max(above, key=lambda i: (len(filled[i]), i > 0 and follows_blank[i]))
         return Start(fullest, bool(survey.in_numeric_columns(filled[fullest])))
     start = first_data
     while start and survey.is_sparse_data(filled[start - 1]):
         start -= 1
     numbers = list(filter(looks_like_number, survey.in_numeric_columns(filled[start])))
-    # pandas names its columns 0, 1, 2.
-    return Start(start, len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))])
+    # pandas names its columns 0, 1, 2, and a Series that is joined to them 0 again.
+    counted = numbers[:-1] if numbers[-1:] == ["0"] else numbers
+    return Start(start, len(counted) > 2 and counted == [str(i) for i in range(len(counted))])
 
 
 def start_of_text(filled: list[Row], survey: "Survey", path: Path) -> Start:
     """With no numbers to go by, a header is a row whose cells do not come again."""
-    start = next((i for i, row in enumerate(filled) if survey.is_wide(row)), 0)
+    wide = [i for i, row in enumerate(filled) if survey.is_wide(row)] or [0]
+    start = next((i for i in wide[:5] if survey.has_known_names(filled[i])), wide[0])
     n_recurring = sum(survey.counts[item] > 1 for item in filled[start].items())
     if survey.has_known_names(filled[start]) or n_recurring == 0:
         return Start(start, True)

@@ -26,12 +26,16 @@ class MatchedTable:
         sheet: str | int | None = None,
     ) -> None:
         self.path, columns = path, preprocessing["columns"]
-        self.table = open_table(path, preprocessing["file_columns"], header, sheet)
+        categories = {name for column in columns for name in column.get("categories", ())}
+        self.table = open_table(path, preprocessing["file_columns"], header, sheet, categories)
         own = own_names(self.table, preprocessing)
         self.label = own.get(preprocessing["label"])
         self.needed = list(own.values())
         numeric = [own[column["name"]] for column in columns if "fill" in column]
-        decimal = decimal or find_decimal_mark(self.table.blocks(numeric), self.table.separator)
+        separator = self.table.separator
+        is_alike = separator == preprocessing.get("separator")  # so likely from the same program
+        usual = preprocessing.get("decimal") if is_alike else None
+        decimal = decimal or find_decimal_mark(self.table.blocks(numeric), separator, usual)
         self.encoder = Encoder(columns, own, decimal)
 
     def encoded(self) -> Iterator[tuple[Block, Tensor]]:
@@ -41,6 +45,8 @@ class MatchedTable:
         if block is None:
             raise InputError(f"{self.path} has column names but no rows")
         self.encoder.report()
+        if row := self.table.first_empty_row:
+            log.warning("rows with no value count as no sample, such as row %d", row)
 
 
 def own_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
@@ -60,11 +66,21 @@ def own_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
                 f"{table.path} lacks the column {missing[0]!r}{more}; it has {table.listing()}"
             )
         return found
-    for layout in (trained_on, [name for name in trained_on if name != label], features):
-        if len(layout) == len(table.names):
-            log.warning("the columns of %s are matched by their order", table.path.name)
-            wanted = {*features, label}
-            return {n: o for n, o in zip(layout, table.names, strict=True) if n in wanted}
+    without_label = [name for name in trained_on if name != label]
+    wanted = {*features, label}
+    readings = [
+        {name: own for name, own in zip(layout, table.names, strict=True) if name in wanted}
+        for layout in (trained_on, without_label, features, [n for n in trained_on if n in wanted])
+        if len(layout) == len(table.names)
+    ]
+    if len({tuple(reading[name] for name in features) for reading in readings}) > 1:
+        raise InputError(
+            f"{table.path} has no names to match, and could lack the labels or an ignored column: "
+            f"give just the model's {len(features):,} columns, or all {len(trained_on):,}"
+        )
+    if readings:
+        log.warning("the columns of %s are matched by their order", table.path.name)
+        return readings[0]
     raise InputError(
         f"{table.path} has {len(table.names):,} columns, and no names to match them by: the "
         f"model needs {len(features):,}, in their order in training"

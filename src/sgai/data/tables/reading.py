@@ -16,6 +16,7 @@ from sgai.data.tables.block import Block
 from sgai.data.tables.columns import Column, Encoder, feature_names, plan_column
 from sgai.data.tables.decimal_mark import find_decimal_mark
 from sgai.data.tables.matching import MatchedTable
+from sgai.data.tables.numbers import looks_like_number
 from sgai.data.tables.table import ParquetTable, Table, folded, open_table, unnamed
 from sgai.errors import InputError
 
@@ -46,7 +47,7 @@ def read_table(
         raise InputError(f"column {label!r} is both data.label and in data.ignore")
 
     labels = labels_of(block, label)
-    class_names = class_names_of(labels, f"column {label!r}")
+    class_names = classes_of(block, labels, label)
     indices = class_indices(labels, class_names, path)
     is_test = (
         torch.zeros(len(block), dtype=torch.bool)
@@ -69,6 +70,8 @@ def read_table(
         "label": label,
         "file_columns": table.names,
         "columns": columns,
+        "separator": table.separator,
+        "decimal": mark,
     }
     if test_path:
         test = MatchedTable(test_path, preprocessing, header, decimal, sheet)
@@ -99,8 +102,7 @@ def read_whole(table: Table, names: Sequence[str]) -> Block:
     for block in table.blocks(names):
         blocks.append(block)
         n_rows += len(block)
-        if len(blocks) % 64 == 0:
-            require_room(n_rows, len(names) - 1, table.path, advice)
+        require_room(n_rows, len(names) - 1, table.path, advice)
     if not blocks:
         raise InputError(f"{table.path} has column names but no rows")
     return Block.join(blocks)
@@ -110,7 +112,8 @@ def usual_label(table: Table, block: Block) -> str:
     usual = [name for name in block.columns if folded(name) in USUAL_LABELS]
     if len(usual) > 1:
         raise InputError(f"{usual[0]!r} or {usual[1]!r} could hold the labels: set data.label")
-    filled = (name for name in reversed(block.columns) if any(block.text(name)))
+    own = [name for name in block.columns if not name.startswith("__index_level_")]  # pandas's
+    filled = (name for name in reversed(own) if any(block.text(name)))
     if (label := usual[0] if usual else next(filled, None)) is None:
         raise InputError(f"{table.path} has no column left for the labels")
     log.warning("the labels come from column %r; data.label chooses another", label)
@@ -126,6 +129,16 @@ def labels_of(block: Block, name: str) -> list[str]:
                 f"{block.path}, row {block.row_numbers[i]}: the label in column {name!r} is empty"
             )
     return labels
+
+
+def classes_of(block: Block, labels: list[str], name: str) -> list[str]:
+    try:
+        return class_names_of(labels, f"column {name!r}")
+    except InputError as error:
+        if labels.count(labels[0]) > 1 or looks_like_number(labels[0]):
+            raise
+        row = block.row_numbers[0]
+        raise InputError(f"{error}. If row {row} is the header, set data.header={row}") from error
 
 
 def plan_columns(

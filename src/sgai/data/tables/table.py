@@ -44,6 +44,7 @@ class Table(ABC):
     names: list[str]
     has_header = True
     separator: str | None = None
+    first_empty_row: int | None = None  # with cells but no values, and above others that were read
 
     @abstractmethod
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
@@ -79,9 +80,13 @@ def unnamed(index: int) -> str:
 
 
 def open_table(
-    path: Path, known_names: Collection[str], header: int | None, sheet: str | int | None
+    path: Path,
+    known_names: Collection[str],
+    header: int | None,
+    sheet: str | int | None,
+    known_values: Collection[str] = (),
 ) -> Table:
-    """`known_names` help to find the header, unless `header` gives its row, or 0 for none."""
+    """Known names and values help to find the header, unless `header` is its row, or 0."""
     if not path.is_file():
         raise InputError(
             f"{path} is a folder, not a table" if path.is_dir() else f"{path} does not exist"
@@ -94,14 +99,18 @@ def open_table(
     if suffix in (".parquet", ".pq"):
         return ParquetTable(path)
     rows = SheetRows(path, sheet) if suffix in (".xlsx", ".xlsm") else TextRows(path)
-    return RowTable(rows, {folded(name) for name in known_names}, header)
+    return RowTable(rows, {folded(name) for name in known_names}, known_values, header)
 
 
 class RowTable(Table):
     """A text file or a sheet, which may have a title, blank rows and no header."""
 
     def __init__(
-        self, rows: TextRows | SheetRows, known_names: Collection[str], header: int | None
+        self,
+        rows: TextRows | SheetRows,
+        known_names: Collection[str],
+        known_values: Collection[str],
+        header: int | None,
     ) -> None:
         self.rows, self.path = rows, rows.path
         self.separator = rows.separator if isinstance(rows, TextRows) else None
@@ -112,9 +121,8 @@ class RowTable(Table):
             )
         require_within_limit("features", len(top[-1][1]) - 1, self.path)
         if header is None:
-            start = find_start(
-                [[tidy(c) for c in cells] for _, cells in top], known_names, self.path
-            )
+            texts = {number: [tidy(cell) for cell in cells] for number, cells in top}
+            start = find_start(texts, known_names, known_values, self.path)
         else:
             start = Start(0, header > 0)
         number, cells = top[start.position]
@@ -133,9 +141,15 @@ class RowTable(Table):
         )
 
     def filled_rows(self, first: int) -> Iterator[tuple[int, list[Any]]]:
+        empty_row = None
         for number, cells in self.rows:
-            if number >= first and any(str(cell).strip() for cell in cells):
+            if number < first:
+                continue
+            if any(str(cell).strip() for cell in cells):
+                self.first_empty_row = empty_row
                 yield number, cells
+            elif len(cells) > 1 or not self.separator:
+                empty_row = empty_row or number
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         position = {name: i for i, name in enumerate(self.names)}
@@ -175,7 +189,9 @@ class ParquetTable(Table):
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         position = {name: i for i, name in enumerate(self.names)}
         first = 1
-        with unreadable(self.path, "Parquet file"), pq.ParquetFile(self.path) as file:
+        # By default Arrow would read ahead, and keep all that it has read.
+        streaming = {"pre_buffer": False, "buffer_size": 1 << 16}
+        with unreadable(self.path, "Parquet file"), pq.ParquetFile(self.path, **streaming) as file:
             for batch in file.iter_batches(BLOCK_ROWS):
                 columns = {name: self.column(name, batch[position[name]]) for name in names}
                 yield Block(self.path, np.arange(first, first + len(batch)), columns)

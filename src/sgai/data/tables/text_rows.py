@@ -26,19 +26,22 @@ class TextRows:
         if any("\0" in line for line in lines):
             raise InputError(f"{path} is no text file: save it as CSV, TSV, Parquet or xlsx")
         declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # Excel's hint
-        self.has_hint = declared is not None
         self.separator = declared[1] if declared else likeliest_separator(lines)
+        # A title such as "Iris" data is no CSV, and would pass for a misplaced quote.
+        is_title = len(lines) > 1 and self.separator in lines[1] and self.separator not in lines[0]
+        has_odd_quote = is_title and re.fullmatch(r'"[^"]*"[^"]*\w[^"]*', lines[0])
+        self.preamble = lines[0] if declared or has_odd_quote else None
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with the number of its first line."""
         with self.path.open(encoding=self.encoding, newline="") as file:
             # Strict, or a stray quote would swallow the rows after it.
-            reader = csv.reader(file, delimiter=self.separator, skipinitialspace=True, strict=True)
+            lines = ("\n" if text == self.preamble else text for text in file)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
             line = 1
             try:
                 for cells in reader:
-                    if not (self.has_hint and line == 1):
-                        yield line, cells
+                    yield line, cells
                     line = reader.line_num + 1
             except csv.Error as error:
                 raise InputError(
