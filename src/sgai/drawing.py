@@ -4,9 +4,13 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+
+from sgai.errors import InputError
+from sgai.files import write_atomically
 
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -32,3 +36,14 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
     with missing_glyphs_ignored():
         figure.savefig(file, format=kind, dpi=200 if kind == "pdf" else 160)
     return file.getvalue()
+
+
+def require_picture_path(path: Path) -> None:
+    """Before the work, and not after it."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
+        raise InputError(f"output must be a .png, .pdf or .svg file; got {path}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    write_atomically(path, figure_bytes(figure, path.suffix[1:].lower()))

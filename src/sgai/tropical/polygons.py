@@ -1,0 +1,128 @@
+"""Many convex polygons in flat arrays, so that all are cut at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+# Within a window of [−1, 1]², the same point as reached from two polygons differs by far less.
+SAME_POINT = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Polygons:
+    corners: np.ndarray  # (all corners, 2), each polygon's anticlockwise
+    sizes: np.ndarray  # corners in each polygon
+
+    @staticmethod
+    def join(parts: Sequence["Polygons"]) -> "Polygons":
+        corners, sizes = zip(*((part.corners, part.sizes) for part in parts), strict=True)
+        return Polygons(np.concatenate(corners), np.concatenate(sizes))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        return np.arange(len(self)).repeat(self.sizes)
+
+    @cached_property
+    def following(self) -> np.ndarray:
+        """Each corner's successor. Edge i runs from corner i to it."""
+        successors = np.arange(1, len(self.corners) + 1)
+        successors[self.starts + self.sizes - 1] = self.starts
+        return successors
+
+    def edges(self) -> np.ndarray:
+        return np.stack([self.corners, self.corners[self.following]], 1)
+
+    def centres(self) -> np.ndarray:
+        return np.add.reduceat(self.corners, self.starts) / self.sizes[:, None]
+
+    def take(self, indices: np.ndarray) -> "Polygons":
+        sizes = self.sizes[indices]
+        shifts = (self.starts[indices] - (sizes.cumsum() - sizes)).repeat(sizes)
+        return Polygons(self.corners.take(np.arange(len(shifts)) + shifts, axis=0), sizes)
+
+    def values(self, lines: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
+        """ax + by + c at each corner, or at a point for each, given (a, b, c) for each polygon."""
+        a, b, c = lines.repeat(self.sizes, axis=0).T
+        x, y = (self.corners if points is None else points).T
+        return a * x + b * y + c
+
+    def signed_values(self, lines: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
+        """Exactly 0 for a corner on its polygon's line."""
+        values = self.values(lines)
+        return values * (np.abs(values) > tolerances.repeat(self.sizes))
+
+    def has_any(self, per_corner: np.ndarray) -> np.ndarray:
+        return np.bincount(self.owners[per_corner], minlength=len(self)) > 0
+
+    def clipped(self, values: np.ndarray) -> "Polygons":
+        """The parts where `values` are 0 or more. Each polygon needs one that is more."""
+        ahead = values[self.following]
+        is_crossed = np.sign(values) * np.sign(ahead) < 0
+        share = values / np.where(is_crossed, values - ahead, np.inf)
+        crossings = self.corners + share[:, None] * (self.corners[self.following] - self.corners)
+        is_kept = np.stack([values >= 0, is_crossed], 1)
+        corners = np.stack([self.corners, crossings], 1)[is_kept]
+        return Polygons(corners, np.add.reduceat(is_kept.sum(1), self.starts))
+
+    def shared_edges(self) -> np.ndarray:
+        """(pairs, 2) edge numbers, for polygons that meet edge to edge."""
+        return equal_segments(self.edges())
+
+
+def equal_segments(segments: np.ndarray) -> np.ndarray:
+    """Pairs among segments that cross nowhere, and so are equal if their middles are."""
+    return KDTree(segments.mean(1)).query_pairs(SAME_POINT, output_type="ndarray")
+
+
+def component_labels(n_nodes: int, links: np.ndarray) -> np.ndarray:
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(n_nodes, n_nodes))
+    return connected_components(graph, directed=False)[1]
+
+
+def cut_by_lines(
+    polygons: Polygons, lines: np.ndarray, tolerances: np.ndarray
+) -> tuple[Polygons, np.ndarray]:
+    """The pieces, and each one's polygon. Every polygon has its own lines: (polygons, 3, lines).
+
+    Each round cuts every unfinished piece by one of the lines that cross it.
+    """
+    low = np.minimum.reduceat(polygons.corners, polygons.starts)
+    high = np.maximum.reduceat(polygons.corners, polygons.starts)
+    at_centre = (np.c_[(low + high) / 2, np.ones(len(low))][:, None] @ lines)[:, 0]
+    reach = ((high - low)[:, None] / 2 @ np.abs(lines[:, :2]))[:, 0]
+    # A pair is a piece and a line that may cross it. Pairs stay sorted by piece.
+    pieces, units = np.nonzero(np.abs(at_centre) < reach)
+    pair_lines, pair_tolerances = lines[pieces, :, units], tolerances[pieces, units]
+    pairs, parents = np.arange(len(pieces)), np.arange(len(polygons))
+    finished, finished_parents = [], []
+    while True:
+        copies = polygons.take(pieces)
+        values = copies.signed_values(pair_lines[pairs], pair_tolerances[pairs])
+        crosses = copies.has_any(values > 0) & copies.has_any(values < 0)
+        pieces, pairs = pieces[crosses], pairs[crosses]
+        n_crossing = np.bincount(pieces, minlength=len(polygons))
+        whole, cut = np.flatnonzero(n_crossing == 0), np.flatnonzero(n_crossing)
+        finished.append(polygons.take(whole))
+        finished_parents.append(parents[whole])
+        if not len(cut):
+            return Polygons.join(finished), np.concatenate(finished_parents)
+
+        # The middle one, so that sorted parallel lines take log n rounds and not n.
+        chosen = n_crossing.cumsum()[cut] - 1 - n_crossing[cut] // 2
+        polygons = polygons.take(cut)
+        values = polygons.signed_values(pair_lines[pairs[chosen]], pair_tolerances[pairs[chosen]])
+        polygons = Polygons.join([polygons.clipped(values), polygons.clipped(-values)])
+        pieces = np.arange(len(polygons)).repeat(np.tile(n_crossing[cut] - 1, 2))
+        pairs, parents = np.tile(np.delete(pairs, chosen), 2), np.tile(parents[cut], 2)

@@ -1,0 +1,129 @@
+"""A ReLU network as a difference F − G of tropical polynomials, layer by layer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from sgai.errors import InputError
+from sgai.matrices import float_array
+from sgai.options import POSITIVE, checked
+from sgai.tropical import hulls
+from sgai.tropical.layers import layers_of
+from sgai.tropical.polynomials import Polynomial, Rational, like, of_lifted, values_at
+from sgai.tropical.polytopes import pairwise_sums
+
+BUDGET = 3_000_000
+Terms = np.ndarray  # a row (α, c) for each monomial
+
+
+class Polynomials(tuple[Polynomial, ...]):
+    """One for each output; callable from (n, d) points to (n, outputs) values."""
+
+    def __call__(self, points: Any) -> Any:
+        rows = float_array("points", points, "n", self[0].dimension)
+        return like(points, np.stack([values_at(f, rows) for f in self], 1))
+
+
+@dataclass(frozen=True, repr=False)
+class TropicalNetwork:
+    """F − G. Indexing gives one output as a Rational."""
+
+    numerator: Polynomials
+    denominator: Polynomials
+    earlier: tuple["TropicalNetwork", ...] = ()
+
+    @property
+    def layers(self) -> tuple["TropicalNetwork", ...]:
+        """The network up to each Linear layer and its activation."""
+        return (*self.earlier, self)
+
+    def __call__(self, points: Any) -> Any:
+        rows = points.flatten(1) if isinstance(points, torch.Tensor) and points.ndim > 2 else points
+        rows = float_array("points", rows)  # F and G are far larger than their difference
+        return like(points, self.numerator(rows) - self.denominator(rows))
+
+    def __len__(self) -> int:
+        return len(self.numerator)
+
+    def __getitem__(self, output: int) -> Rational:
+        return Rational(self.numerator[output], self.denominator[output])
+
+    def __iter__(self) -> Iterator[Rational]:
+        return map(Rational, self.numerator, self.denominator)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{len(f.numerator)} - {len(f.denominator)}" for f in self)
+        return f"<TropicalNetwork; terms of F - G for each output: {sizes}>"
+
+
+def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwork:
+    """`budget` limits the terms that are formed on the way, weighted by `pruning_cost`."""
+    layers, pruner = layers_of(network), Pruner(checked("budget", budget, POSITIVE))
+    d = layers[0].weight.shape[1]
+    pruner.spend(d * d / 50)  # for the inputs' own terms
+    F, G = list(np.eye(d, d + 1)[:, None]), [np.zeros((1, d + 1))] * d
+    done: tuple[TropicalNetwork, ...] = ()
+    for weight, bias, threshold in layers:
+        pruner.layer += 1
+        units = []
+        for row, b in zip(weight, bias, strict=True):
+            H = raised(pruner.weighted_sum(row, F, G), b)  # A₊F + A₋G + b
+            new_G = pruner.weighted_sum(row, G, F)  # A₊G + A₋F
+            if threshold > -np.inf:
+                H = pruner.pruned(np.r_[H, raised(new_G, threshold)])
+            units.append((H, new_G))
+        F, G = (list(side) for side in zip(*units, strict=True))
+        sides = (Polynomials(map(of_lifted, side)) for side in (F, G))
+        done = TropicalNetwork(next(sides), next(sides), done).layers
+    return done[-1]
+
+
+def raised(terms: Terms, constant: float) -> Terms:
+    return np.c_[terms[:, :-1], terms[:, -1] + constant]
+
+
+def pruning_cost(n_terms: int, dimension: int) -> float:
+    """In units of about the time that one term in the plane takes."""
+    if dimension < hulls.MAX_QHULL_DIMENSION:
+        return 100 + n_terms * 5 ** max(dimension - 2, 0)
+    return 100 + n_terms * (20 + n_terms + dimension / 10)
+
+
+@dataclass
+class Pruner:
+    budget: float
+    spent: float = 0
+    layer: int = 0
+
+    def spend(self, cost: float) -> None:
+        self.spent += cost
+        if self.spent > self.budget:
+            raise InputError(
+                f"the tropical form passes its budget of {self.budget:,.0f} terms at layer "
+                f"{max(self.layer, 1)}: raise budget, or use activation_regions, which needs none"
+            )
+
+    def pruned(self, terms: Terms) -> Terms:
+        self.spend(pruning_cost(len(terms), terms.shape[1] - 1))
+        return terms[hulls.upper_vertices(terms)]
+
+    def weighted_sum(
+        self, weights: np.ndarray, if_positive: Sequence[Terms], if_negative: Sequence[Terms]
+    ) -> Terms:
+        """Σ_j |w_j| P_j, a Minkowski sum, with each P_j chosen by the sign of w_j."""
+        self.spend(len(weights))
+        sides = zip(weights, if_positive, if_negative, strict=True)
+        parts = sorted((abs(w) * (p if w > 0 else n) for w, p, n in sides if w), key=len)
+        total = np.zeros((1, if_positive[0].shape[1]))
+        for part in parts:
+            if min(len(total), len(part)) == 1:  # a mere shift
+                total = total + part
+            else:
+                self.spend(pruning_cost(len(total) * len(part), total.shape[1] - 1))
+                terms = pairwise_sums(total, part)
+                total = terms[hulls.upper_vertices(terms)]
+        return total

@@ -1,0 +1,56 @@
+"""The rectangle of inputs that is looked at."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sgai.errors import InputError
+from sgai.matrices import finite_array
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    bounds: np.ndarray  # ((left, right), (bottom, top))
+    plane: np.ndarray  # (3, d): the input at (x, y) is (x, y, 1) @ plane
+    samples: np.ndarray | None = None  # (3, 2): where the three samples lie
+
+    @property
+    def from_square(self) -> np.ndarray:
+        """(3, 3): from (x, y, 1) with x and y in [−1, 1], to the same within the bounds."""
+        matrix = np.diag([*np.diff(self.bounds)[:, 0] / 2, 1])
+        matrix[2, :2] = self.bounds.mean(1)
+        return matrix
+
+    def placed(self, in_square: np.ndarray) -> np.ndarray:
+        return in_square @ self.from_square[:2, :2] + self.from_square[2, :2]
+
+
+def window_of(n_inputs: int, bounds: Any, through: Any) -> Window:
+    if through is None:
+        if n_inputs != 2:
+            raise InputError(
+                f"the network takes {n_inputs} inputs, not 2: give three samples as `through`"
+            )
+        return Window(checked_bounds([(-1, 1)] * 2 if bounds is None else bounds, 2), np.eye(3, 2))
+    if isinstance(through, list | tuple):
+        through = [finite_array("through", sample) for sample in through]
+    samples = np.atleast_2d(finite_array("through", through))
+    samples = finite_array("through", samples.reshape(len(samples), -1), 3, n_inputs)
+    # Orthonormal axes, so that distances in the plane are those between inputs.
+    axes, triangle = np.linalg.qr((samples[1:] - samples[0]).T)
+    if n_inputs < 2 or np.linalg.matrix_rank(triangle, tol=1e-7 * np.abs(triangle).max()) < 2:
+        raise InputError("the three samples lie on one line, and so span no plane")
+    axes *= np.sign(triangle.diagonal())
+    placed = (samples - samples.mean(0)) @ axes
+    if bounds is None:
+        room = np.ptp(placed, axis=0).max() / 4
+        bounds = np.c_[placed.min(0) - room, placed.max(0) + room]
+    return Window(checked_bounds(bounds, 2), np.r_[axes.T, [samples.mean(0)]], placed)
+
+
+def checked_bounds(bounds: Any, dimension: int) -> np.ndarray:
+    array = finite_array("bounds", bounds, dimension, 2)
+    if not (array[:, 0] < array[:, 1]).all():
+        raise InputError(f"bounds must be (low, high) for each axis; got {array.tolist()}")
+    return array
