@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,15 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code_of("python.md", "python"), {})
     assert (tmp_path / "digits.ckpt").exists()
+
+
+@pytest.mark.parametrize("page", ["regions.md", "tropical.md"])
+def test_the_geometry_pages_run_and_name_all_that_is_public(page):
+    exec(code_of(page, "python"), {})
+    package = f"sgai.{page.removesuffix('.md')}"
+    names = [*import_module(package).__all__, *import_module(f"{package}.__main__").KEYS]
+    text = (ROOT / "docs" / page).read_text()
+    assert not [name for name in names if not re.search(rf"[`.]{name}\b", text)]
 
 
 def test_the_walk_from_files_to_predictions_runs(tmp_path, monkeypatch):

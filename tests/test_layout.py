@@ -10,15 +10,23 @@ import pytest
 from helpers import ROOT
 
 SOURCE = ROOT / "src/sgai"
-ORDER = ("geometry", "networks", "data", "prediction", "training", "reporting")
+ORDER = (
+    "tropical",
+    "regions",
+    "geometry",
+    "networks",
+    "data",
+    "prediction",
+    "training",
+    "reporting",
+)
 
 
 @pytest.mark.parametrize("package", ORDER)
 def test_a_package_imports_none_that_comes_after_it(package):
     later = tuple(f"sgai.{name}" for name in ORDER[ORDER.index(package) + 1 :])
-    nodes = [
-        n for p in (SOURCE / package).rglob("*.py") for n in ast.walk(ast.parse(p.read_bytes()))
-    ]
+    files = [path for path in (SOURCE / package).rglob("*.py") if path.stem != "__main__"]
+    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert imported
     assert not {module for module in imported if module.startswith(later)}
@@ -30,6 +38,7 @@ def test_a_package_imports_none_that_comes_after_it(package):
         ("import sgai", "torch lightning hydra"),
         ("import sgai.train, sgai.predict, sgai.export", "torch lightning"),
         ("import sgai.prediction.run", "lightning"),
+        ("import sgai.regions, sgai.tropical", "lightning hydra matplotlib"),
         (
             "from sgai import SlabClassifier, SubspaceClassifier, fit_geometry, load",
             "lightning hydra",

@@ -45,7 +45,7 @@ def compile_union(
     polytopes: Iterable[Polytope], margin: float, *, dtype: torch.dtype = torch.float32
 ) -> nn.Sequential:
     """Eq. 5. F > 0 at the margin's depth in any one piece, and F < 0 at that distance from all."""
-    pieces = [polytopes] if isinstance(polytopes, Polytope) else list(polytopes)
+    pieces = list(polytopes) if isinstance(polytopes, Iterable) else [polytopes]
     counts = face_counts(pieces)
     gates = [
         face_gates(p, sharpness(m), margin, dtype) for p, m in zip(pieces, counts, strict=True)

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-LEARNING_RATES = (1e-4, 1e-3, 1e-2, 1e-1)
+LEARNING_RATES = (0.01, 0.1, 0.3, 1.0)
 BATCH_SIZE = 256
 # F is a score, near ±½ away from the boundary. Times this, it serves as a logit.
 OUTPUT_GAIN = 16
@@ -43,7 +43,7 @@ def auc(scores: Tensor, is_inside: Tensor) -> float:
 def with_gain(network: nn.Sequential) -> nn.Sequential:
     network = copy.deepcopy(network)
     for parameter in network[-1].parameters():
-        parameter *= OUTPUT_GAIN
+        parameter.mul_(OUTPUT_GAIN)
     return network
 
 
@@ -57,9 +57,12 @@ def xavier_twin(network: nn.Sequential, seed: int) -> nn.Sequential:
 
 
 def trained(start: nn.Module, rows: Sample, rate: float, steps: int, seed: int) -> nn.Module:
-    """By Adam, with cosine decay."""
+    """By Adam with cosine decay, each layer at `rate` over its number of inputs."""
     network, generator = copy.deepcopy(start), torch.Generator().manual_seed(seed)
-    optimizer = torch.optim.Adam(network.parameters(), rate, fused=True)
+    # At one rate for all layers, the Xavier network does not learn even the ring.
+    layers = [layer for layer in network.children() if isinstance(layer, nn.Linear)]
+    groups = [{"params": layer.parameters(), "lr": rate / layer.in_features} for layer in layers]
+    optimizer = torch.optim.Adam(groups, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
         batch = torch.randint(len(rows.points), (BATCH_SIZE,), generator=generator)

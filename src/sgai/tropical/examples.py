@@ -1,0 +1,65 @@
+"""Small ReLU networks for the command: trained on built-in data, or random."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from sklearn.datasets import make_circles, make_moons
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from sgai.tropical.layers import Layer, network_of
+
+STEPS, BATCH_SIZE, BIAS_SPREAD = 2000, 128, 0.3
+
+
+class Example(NamedTuple):
+    features: Tensor
+    labels: Tensor
+    test_features: Tensor
+    test_labels: Tensor
+
+
+def planar_example(name: str, seed: int) -> Example:
+    """Within the window [−1, 1]²."""
+    if name == "moons":
+        points, labels = make_moons(800, noise=0.1, random_state=seed)
+    else:
+        points, labels = make_circles(800, noise=0.08, factor=0.5, random_state=seed)
+    points -= points.mean(0)
+    x, y = torch.tensor(0.85 * points / np.abs(points).max(0)).float(), torch.tensor(labels)
+    return Example(x[:500], y[:500], x[500:], y[500:])
+
+
+def random_network(widths: Sequence[int], seed: int) -> nn.Sequential:
+    """He et al.'s weights. With biases of 0, all lines would meet in the origin."""
+    random = np.random.default_rng(seed)
+    layers = [
+        Layer(random.normal(0, (2 / m) ** 0.5, (n, m)), random.normal(0, BIAS_SPREAD, n), 0.0)
+        for m, n in pairwise(widths)
+    ]
+    return network_of([*layers[:-1], layers[-1]._replace(threshold=-np.inf)])
+
+
+def trained_network(
+    example: Example, hidden: Sequence[int], seed: int
+) -> tuple[nn.Sequential, float]:
+    """And its test accuracy. Two classes get one output, which is positive for the second."""
+    n_inputs, n_classes = example.features.shape[1], int(example.labels.max()) + 1
+    network = random_network([n_inputs, *hidden, 1 if n_classes == 2 else n_classes], seed).float()
+    optimizer = torch.optim.Adam(network.parameters(), 0.01 if n_inputs == 2 else 0.003)
+    generator = torch.Generator().manual_seed(seed)
+    for _ in range(STEPS):
+        batch = torch.randint(len(example.labels), (BATCH_SIZE,), generator=generator)
+        logits, labels = network(example.features[batch]), example.labels[batch]
+        optimizer.zero_grad()
+        if n_classes == 2:
+            binary_cross_entropy_with_logits(logits[:, 0], labels.float()).backward()
+        else:
+            cross_entropy(logits, labels).backward()
+        optimizer.step()
+    logits = network(example.test_features)
+    predicted = logits[:, 0] > 0 if n_classes == 2 else logits.argmax(1)
+    return network, float((predicted == example.test_labels).double().mean())

@@ -1,0 +1,105 @@
+"""Regions, the decision boundary, the tropical curve and its dual subdivision."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from sgai.tropical.analysis import Analysis
+from sgai.tropical.curves import Curve
+from sgai.tropical.examples import Example
+from sgai.tropical.growth import N_NETWORKS, Count
+from sgai.tropical.plane_regions import activation_regions
+from sgai.tropical.polynomials import Polynomial
+
+BOUNDARY = "crimson"
+
+
+def analysis_figure(analysis: Analysis, example: Example | None) -> Figure:
+    polynomial = analysis.polynomial
+    figure = Figure((9, 4.6 if polynomial is None else 9), layout="constrained")
+    panels = figure.subplots(1 if polynomial is None else 2, 2).ravel()
+    draw_regions(panels[0], analysis)
+    draw_decisions(panels[1], analysis, example)
+    if polynomial is not None:
+        draw_curve(panels[2], polynomial.curve(), analysis)
+        draw_subdivision(panels[3], polynomial)
+    for panel in panels[:3]:
+        panel.set(xlim=analysis.regions.bounds[0], ylim=analysis.regions.bounds[1])
+        sides = np.ptp(analysis.regions.bounds, axis=1)
+        panel.set_box_aspect(np.clip(sides[1] / sides[0], 1 / 3, 3))
+    return figure
+
+
+def draw_regions(panel: Axes, analysis: Analysis) -> None:
+    shades = np.random.default_rng(0).random(len(analysis.linear))[analysis.linear.labels]
+    colours = colormaps["Spectral"](0.15 + 0.75 * shades)
+    panel.add_collection(PolyCollection(list(analysis.regions), color=colours, linewidths=0.3))
+    width = min(0.6, 10 / len(analysis.linear) ** 0.5)
+    panel.add_collection(
+        LineCollection(list(analysis.linear.edges), colors="0.2", linewidths=width)
+    )
+    panel.set_title(f"Linear regions: {len(analysis.linear):,}")
+
+
+def draw_decisions(panel: Axes, analysis: Analysis, example: Example | None) -> None:
+    keys = []
+    for i, (output, polygons) in enumerate(analysis.territories.items()):
+        colour = colormaps["tab20"]((2 * i + 1) % 20)
+        panel.add_collection(PolyCollection(polygons, color=colour, linewidths=0.5))
+        label = f"output {output}" if analysis.widths[-1] > 1 else f"above {analysis.level:g}"
+        keys.append(Patch(color=colour, label=label))
+    panel.add_collection(LineCollection(list(analysis.boundary), colors=BOUNDARY))
+    if (samples := analysis.regions.samples) is not None:
+        panel.scatter(samples[:, 0], samples[:, 1], c="black", s=16, zorder=3)
+        for i, point in enumerate(samples):
+            panel.annotate(
+                f"sample {i + 1}", point, (0, 5), textcoords="offset points", ha="center"
+            )
+    elif example:
+        colours = np.where(example.labels, "navy", "darkorange")
+        panel.scatter(example.features[:, 0], example.features[:, 1], c=colours, s=4, zorder=3)
+    if 0 < len(keys) <= 10:
+        panel.legend(handles=keys, fontsize="small", loc="upper right")
+    panel.set_title("Decision boundary")
+
+
+def draw_curve(panel: Axes, curve: Curve, analysis: Analysis) -> None:
+    def beyond(point: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        return point + 2 * (np.abs(point).max() + np.abs(analysis.regions.bounds).max()) * direction
+
+    at = curve.vertices
+    segments = [[at[start], at[end]] for start, end, _ in curve.edges]
+    segments += [[at[start], beyond(at[start], direction)] for start, direction, _ in curve.rays]
+    segments += [[beyond(point, way), beyond(point, -way)] for point, way, _ in curve.lines]
+    ties = activation_regions(analysis.score, analysis.regions.bounds).decision_boundary(
+        analysis.level
+    )
+    panel.add_collection(LineCollection(list(ties), colors=BOUNDARY, linewidths=3, alpha=0.5))
+    panel.add_collection(LineCollection(segments, colors="black", linewidths=0.5))
+    panel.set_title(f"The curve of f ⊕ c⊗g, where {analysis.score_name} is f − g\nRed: f − g = c")
+
+
+def draw_subdivision(panel: Axes, polynomial: Polynomial) -> None:
+    cells = [polynomial.exponents[cell] for cell in polynomial.dual_subdivision()]
+    panel.add_collection(
+        PolyCollection(cells, facecolors="0.93", edgecolors="black", linewidths=0.4)
+    )
+    panel.scatter(polynomial.exponents[:, 0], polynomial.exponents[:, 1], c="black", s=3)
+    panel.set(xlabel="exponent of x", ylabel="exponent of y", box_aspect=1)
+    panel.set_title(f"Its dual subdivision\nA point for each of {len(polynomial):,} monomials")
+
+
+def growth_figure(growth: dict[str, list[Count]]) -> Figure:
+    figure = Figure((8, 3.2), layout="constrained")
+    for panel, (name, counts) in zip(figure.subplots(1, 2), growth.items(), strict=True):
+        size, mean, least, most, bound = np.array(counts, float).T
+        panel.plot(size, bound, "--", color="0.4", label="bound, for the whole plane")
+        panel.plot(size, mean, "o-", label=f"in [−1, 1]², {N_NETWORKS} random networks")
+        panel.fill_between(size, least, most, alpha=0.3)
+        panel.set(xlabel=name, ylabel="linear regions", yscale="log")
+        panel.yaxis.set_major_formatter("{x:g}")  # the usual powers need TeX, which is off
+        panel.legend()
+    return figure
