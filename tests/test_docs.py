@@ -32,7 +32,7 @@ def test_the_geometry_pages_run_and_name_all_that_is_public(page):
     package = f"sgai.{page.removesuffix('.md')}"
     names = [*import_module(package).__all__, *import_module(f"{package}.__main__").KEYS]
     text = (ROOT / "docs" / page).read_text()
-    assert not [name for name in names if not re.search(rf"[`.]{name}\b", text)]
+    assert not [name for name in names if not re.search(rf"[`.]{name}\b| {name}\(", text)]
 
 
 def test_the_walk_from_files_to_predictions_runs(tmp_path, monkeypatch):

@@ -85,6 +85,37 @@ def test_200_pieces_all_at_the_margin_of_one_point():
     assert scores(compile_union(pieces, 0.1), np.zeros((1, 2)))[0] == pytest.approx(-0.25, abs=1e-4)
 
 
+def test_the_sharpness_must_pass_the_known_limit():
+    for m in (2, 10, 100):
+        network = compile_polytope(Polytope(np.eye(m), np.ones(m)), 1, dtype=torch.float64)
+        kappa = network[0].bias[0].item()
+        depth = np.log(2 * m - 1) / kappa  # where κ · depth is just enough
+        assert depth < 1
+        assert scores(network, np.full((1, m), 1 - depth))[0] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(("n_pieces", "least"), [(2, 2.20), (10, 5.89), (100, 10.59)])
+def test_lambda_must_pass_the_known_limit(n_pieces, least):
+    network = compile_union([Polytope([[1]], [0])] * n_pieces, 0.1)
+    ours, far_outside = network[2].weight[0, 0].item(), np.array([[99.0]])
+
+    def score_at(lam):
+        layer = network[2]
+        layer.weight.data, layer.bias.data = (
+            lam * torch.eye(n_pieces),
+            torch.full([n_pieces], -lam / 2),
+        )
+        return scores(network, far_outside)[0]
+
+    assert score_at(least - 0.01) > 0 > score_at(least + 0.01)
+    assert ours > least
+
+
+def test_pieces_that_only_touch_leave_a_hole():
+    quadrants = [Polytope([[x, 0], [0, y]], [0, 0]) for x in (-1, 1) for y in (-1, 1)]
+    assert scores(compile_union(quadrants, 0.1), np.zeros((1, 2)))[0] < 0
+
+
 def test_the_margin_is_a_distance_beyond_a_needles_tip():
     network = compile_union([Polytope([[0.001, 1], [0.001, -1]], [0, 0])] * 200, 0.1)
     angles = np.linspace(-1.57, 1.57, 999)
@@ -164,7 +195,11 @@ def test_disks_and_tiles_that_only_just_meet_leave_no_hole():
     angles = np.arange(3) * 2 * np.pi / 3 + 0.1
     disks = compile_shape(np.c_[np.cos(angles), np.sin(angles)], 0.02, radius=1 + 1e-6)
     tiles = [shapely.box(x, y, x + 1, y + 1) for x in (-1, 0) for y in (-1, 0)]
-    for network in (disks, compile_shape(shapely.MultiPolygon(tiles), 0.02)):
+    for network in (
+        disks,
+        compile_shape(shapely.MultiPolygon(tiles), 0.02),
+        compile_shape(np.array(tiles), 0.02),
+    ):
         assert scores(network, np.zeros((1, 2)))[0] > 0
 
 
@@ -213,6 +248,12 @@ def test_files_of_shapes(tmp_path, encoding):
         (tmp_path / "a").write_text(text[:-9], encoding)
         with pytest.raises(ValueError, match="not a readable GeoJSON or WKT"):
             read_shape(str(tmp_path / "a"))
+
+
+def test_a_wkt_file_with_several_geometries(tmp_path):
+    text = f"SRID=4326;{shapely.box(0, 0, 1, 1)}\nPOLYGON (\n(2 0, 4 0, 4 2, 2 0)\n)"
+    (tmp_path / "a.wkt").write_text(text)
+    assert read_shape(str(tmp_path / "a.wkt")).area == 3
 
 
 def test_the_command_on_a_shape_far_from_the_origin(tmp_path):

@@ -103,6 +103,11 @@ def test_pruning_twins_and_near_ties():
         assert len(f.pruned()) == count
 
 
+def test_a_huge_number_in_place_of_minus_infinity_gets_a_warning():
+    with pytest.warns(UserWarning, match="write -inf"):
+        (CONIC + Polynomial([[3, 3]], [-1e30])).pruned()
+
+
 def test_the_known_conic():
     curve = CONIC.curve()
     assert len(CONIC.pruned()) == 6

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from sgai.tropical import __main__, activation_regions, growth
+from sgai.tropical.examples import random_network
 from sgai.tropical.weight_files import read_network
 
 
@@ -52,7 +53,10 @@ def test_three_digits(run):
 
 def test_growth(run, monkeypatch):
     monkeypatch.setattr(growth, "SERIES", {"depth": {2: [4, 4]}, "width": {20: [20]}})
-    assert re.findall(r"(\d+)\n\n", run("growth=true")) == ["121", "211"]
+    rows = re.findall(r"(\d+) +(\d+) +(\d+)\n\n", run("growth=true"))
+    assert [bound for _, _, bound in rows] == ["121", "211"]
+    counts = [len(activation_regions(random_network([2, 20, 1], seed))) for seed in range(5)]
+    assert rows[1][:2] == (str(min(counts)), str(max(counts)))
 
 
 SAVERS = {

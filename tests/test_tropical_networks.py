@@ -7,6 +7,7 @@ import pytest
 import torch
 from relu_networks import degenerate, generic, network, outputs
 from torch import nn
+from torch.nn.utils import prune
 
 from sgai.tropical import Polynomial, count_regions, from_network, to_network, with_integer_weights
 
@@ -50,7 +51,9 @@ class Own(nn.Module):
         super().__init__()
         self.last, self.first, self.ending = nn.Linear(5, 4), nn.Linear(4, 5, bias=False), ending
 
-    def forward(self, x):
+    def forward(self, x, is_bypassed=False):
+        if is_bypassed:
+            return x
         x = x.view(x.size(0), -1)
         return self.ending(x, self.last(nn.functional.relu(self.first(x))))
 
@@ -59,6 +62,9 @@ class Own(nn.Module):
     "make",
     [
         Own,
+        lambda: Own(lambda x, y: nn.functional.threshold(y.clamp(min=-0.2), -0.1, -0.1)),
+        lambda: Own(lambda x, y: nn.functional.dropout(y, 0.5, False).view(-1, 4)),
+        lambda: type("Dense", (nn.Linear,), {})(4, 2),
         lambda: nn.Linear(4, 2),
         lambda: nn.Sequential(nn.ReLU(), Own(), nn.Dropout(), nn.Linear(4, 2), nn.ReLU()),
         lambda: nn.Sequential(nn.Flatten(), nn.Linear(4, 4), nn.Threshold(-0.3, -0.3), Own()),
@@ -81,6 +87,9 @@ def test_other_ways_to_write_a_network(make):
         (Own(lambda x, y: x), "does not take just the step before"),
         (Own(lambda x, y: y if y.sum() > 0 else x), "cannot follow Own"),
         (network(([[np.nan]], [0])), "NaN"),
+        (Own(lambda x, y: y.view(-1, 2)), "'view_1' is not supported"),
+        (Own(lambda x, y: y.clamp(max=0)), "'clamp' is not supported"),
+        (nn.Sequential(prune.identity(nn.Linear(2, 2), "weight")), "layer 0 has a hook"),
         (nn.ReLU(), "no Linear layer"),
     ],
 )
@@ -93,6 +102,23 @@ def test_what_is_not_tropical_is_refused_by_name(net, message):
 def test_the_budget_stops_a_large_network(widths):
     with pytest.raises(ValueError, match="budget of 100,000 terms"):
         from_network(generic(widths), budget=100_000)
+
+
+def test_the_default_budget_stops_an_mnist_network():
+    with pytest.raises(ValueError, match="budget of 3,000,000 terms at layer 2"):
+        from_network(generic((784, 32, 32, 10)))
+
+
+@pytest.mark.parametrize("seed", range(12, 18))
+def test_units_that_are_nearly_dead_add_no_false_rays(seed):
+    net = generic((2, 6, 1), seed)
+    net[2].weight.data.abs_()[0, :2] *= 1e-11
+    f = from_network(net).numerator[0]
+    curve = f.curve()
+    assert len(curve.rays) >= 8
+    for start, direction, dual in curve.rays:
+        values = f.exponents @ (curve.vertices[start] + direction) + f.coefficients
+        assert values.max() - values[list(dual)].min() < 1e-4
 
 
 @pytest.mark.parametrize("sizes", [(1, 1), (2, 1), (1, 5), (7, 8), (33, 3)])

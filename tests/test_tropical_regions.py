@@ -12,11 +12,13 @@ from scipy.optimize import linprog
 from torch import nn
 
 from sgai.tropical import (
+    Polynomial,
     activation_regions,
     count_regions,
     from_network,
     linear_regions,
     region_bound,
+    to_network,
     zonotope_bound,
 )
 
@@ -115,6 +117,25 @@ def test_a_deep_network_has_the_patterns_that_a_linear_program_can_reach():
         )
         n_reached += -lead.fun > 1e-7
     assert count_regions(net).activation == n_reached < region_bound((3, 4, 4, 1))
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1e5, 1), (0, 1e-9), (0, 1e9)])
+def test_a_count_does_not_depend_on_the_inputs_units(shift, scale):
+    net = generic((2, 8, 8, 1))
+    expected = count_regions(net)
+    net[0].bias.data -= shift * net[0].weight.data.sum(1)
+    net[0].weight.data *= scale
+    assert count_regions(net) == expected == (111, 111)
+
+
+def test_positive_components_can_reach_the_number_of_monomials():
+    """Tangents to one parabola take turns at the top."""
+    f = Polynomial([[2 * k, 0] for k in range(-3, 4)], [-(k**2) for k in range(-3, 4)])
+    g = Polynomial(
+        [[2 * k + 1, 0] for k in range(-3, 3)], [-((k + 0.5) ** 2) for k in range(-3, 3)]
+    )
+    regions = activation_regions(to_network(f / g), ((-5, 5), (0, 1)))
+    assert regions.positive_components() == len(f) == 7
 
 
 def test_the_plane_through_three_samples():

@@ -14,6 +14,7 @@ from sgai.regions.gates import compile_union
 from sgai.regions.training import Sample
 
 N_TRAINING, N_VALIDATION, GRID_SIDE = 50_000, 10_000, 500
+LEAST_MARGIN = 2e-5  # that float32 resolves within ±1
 MARGIN_SHARE = 0.005  # of the diameter
 
 
@@ -39,6 +40,10 @@ class Comparison:
         if shape.buffer(-margin / 2).is_empty:
             raise InputError(
                 f"the shape is nowhere thicker than margin={margin:g}: give a smaller one"
+            )
+        if self.margin < LEAST_MARGIN:
+            raise InputError(
+                f"margin must be {LEAST_MARGIN * self.scale:.2g} or more for this shape"
             )
         self.cover: Cover = cover(self.shape, self.margin)
         self.network = training.with_gain(compile_union(*self.cover))

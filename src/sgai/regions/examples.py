@@ -1,6 +1,7 @@
 """The command's shapes: built in, or from a GeoJSON or WKT file."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def read_shape(name: str) -> shapely.Geometry:
         # Only names can hold other letters than ASCII, and those are not used.
         text = content.decode(json.detect_encoding(content), errors="replace").strip()
         if not text.startswith("{"):
-            return shapely.from_wkt(text)
+            # PostGIS puts SRID=…; first. Each geometry starts a line, and may take several.
+            parts = re.split(r"(?<=\))\s*[\r\n]\s*(?=[A-Za-z])", re.sub(r"SRID=\d+;", "", text))
+            return shapely.GeometryCollection(list(shapely.from_wkt(parts)))
         return geometry_of(json.loads(text))
 
 

@@ -1,5 +1,6 @@
 """Polygons, disks and point clouds as one shapely geometry."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def area_of(shape: Any, radius: Any, tolerance: float) -> shapely.Geometry:
 def polygons_and_points(shape: Any) -> tuple[list[shapely.Polygon], np.ndarray]:
     if isinstance(shape, shapely.Geometry):
         waiting = [shape]
-    elif isinstance(shape, list | tuple) and all(isinstance(s, shapely.Geometry) for s in shape):
+    elif isinstance(shape, Collection) and all(isinstance(s, shapely.Geometry) for s in shape):
         waiting = list(shape)
     else:
         return [], finite_array("a shape that is no shapely geometry", shape, "n", 2)

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-LEARNING_RATES = (0.01, 0.1, 0.3, 1.0)
+LEARNING_RATES = (0.01, 0.3, 1.0, 3.0)
 BATCH_SIZE = 256
 # F is a score, near ±½ away from the boundary. Times this, it serves as a logit.
 OUTPUT_GAIN = 16

@@ -25,7 +25,11 @@ from sgai.tropical.weight_files import read_network, read_samples
 from sgai.tropical.windows import checked_bounds
 
 DATA = one_of("moons", "circles", "digits", "mnist")
-WIDTHS = Rule("a list such as [8,8]", lambda v: all(map(POSITIVE_COUNT.accepts, listed(v))), listed)
+WIDTHS = Rule(
+    "a list such as [8,8]",
+    lambda v: v != [] and all(map(POSITIVE_COUNT.accepts, listed(v))),
+    listed,
+)
 BOUNDS = Rule(
     "[[left,right],[bottom,top]]", lambda v: isinstance(v, list), lambda v: checked_bounds(v, 2)
 )

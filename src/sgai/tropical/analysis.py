@@ -31,9 +31,10 @@ class Analysis:
         try:
             self.rational = from_network(self.score, budget=budget)[0]
             f, g = self.rational.numerator, self.rational.denominator
-            self.polynomial = (f + level * g).pruned()
+            polynomial = (f + level * g).pruned()
+            self.curve, self.polynomial = polynomial.curve(), polynomial
         except InputError as error:
-            self.refusal = str(error).partition(", or use")[0]
+            self.refusal = str(error)
 
     def score_network(self) -> tuple[nn.Module, str]:
         """ν on the plane: the only output, or the difference of the two that win most of it."""

@@ -45,7 +45,8 @@ def through_linear(maps: np.ndarray, layer: Layer) -> tuple[np.ndarray, np.ndarr
 
 def descend(polygons: Polygons, maps: np.ndarray, layers: Sequence[Layer]) -> Iterator[Cells]:
     """Depth first, so that the hidden layers' maps are held for a few cells at a time."""
-    (maps, tolerances), threshold, rest = through_linear(maps, layers[0]), layers[0][2], layers[1:]
+    threshold, rest = layers[0].threshold, layers[1:]
+    maps, tolerances = through_linear(maps, layers[0])
     if threshold == -np.inf:
         yield from descend(polygons, maps, rest) if rest else [Cells(polygons, maps, tolerances)]
         return

@@ -5,7 +5,7 @@ unbounded ones need no special care. It is empty just if its unit rows' hull hol
 """
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from sgai.tropical.layers import Layer, layers_of
 from sgai.tropical.windows import checked_bounds
 
 MAX_REGIONS = 20_000
+MAX_BOX_DIMENSION = 32  # each adds two walls to every test
 THINNEST = 1e-11
 
 
@@ -32,6 +33,7 @@ class Region(NamedTuple):
     walls: np.ndarray  # (n, d + 1) unit rows, in the order in which they cut
     map: np.ndarray  # (d + 1, units) of the latest layer
     tolerances: np.ndarray
+    states: tuple[bool, ...]  # of all units so far
 
 
 def count_regions(
@@ -48,12 +50,28 @@ def count_regions(
 def whole_domain(first: Layer, bounds: Any) -> Region:
     d = first.weight.shape[1]
     if bounds is None:
-        # Directions that the first layer ignores add nothing.
-        basis = np.linalg.qr(first.weight.T)[0].T if len(first.bias) < d else np.eye(d)
-        return Region(np.eye(len(basis) + 1)[-1:], np.r_[basis, np.zeros((1, d))], np.zeros(d))
+        inputs = natural_coordinates(first)
+        return Region(np.eye(len(inputs))[-1:], inputs, np.zeros(d), ())
+    if d > MAX_BOX_DIMENSION:
+        raise InputError(f"bounds work for up to {MAX_BOX_DIMENSION} inputs: leave them out")
     low, high = checked_bounds(bounds, d).T
     walls = np.c_[np.r_[np.eye(d), -np.eye(d)], np.ones(2 * d)] / np.sqrt(2)
-    return Region(walls, np.r_[np.diag(high - low), [high + low]] / 2, np.zeros(d))
+    return Region(walls, np.r_[np.diag(high - low), [high + low]] / 2, np.zeros(d), ())
+
+
+def natural_coordinates(first: Layer) -> np.ndarray:
+    """(k + 1, d), from (u, 1) to inputs, such that the first hyperplanes meet around |u| = 1.
+
+    Far from there, a region would be too thin a cone. Directions that no unit sees are left out.
+    """
+    bias = first.bias - (first.threshold if first.threshold > -np.inf else 0)
+    left, sizes, right = np.linalg.svd(first.weight, full_matrices=False)
+    is_seen = sizes > 1e-14 * sizes[0]
+    axes = right[is_seen] / sizes[is_seen, None]
+    centre = -(bias @ left[:, is_seen]) @ axes
+    spread = np.linalg.norm(first.weight @ centre + bias)
+    are_concurrent = spread <= 1e-6 * min(float(np.linalg.norm(bias)), 1)
+    return np.r_[axes * (1 if are_concurrent else spread), [centre]]
 
 
 def has_room(walls: np.ndarray) -> bool:
@@ -65,7 +83,7 @@ def through_layer(regions: Sequence[Region], layer: Layer, most: float) -> list[
     for region in regions:
         (affine,), (tolerances,) = through_linear(region.map[None], layer)
         if layer.threshold == -np.inf:
-            found.append(Region(region.walls, affine, tolerances))
+            found.append(Region(region.walls, affine, tolerances, region.states))
             continue
         affine[-1] -= layer.threshold
         waiting: list[tuple[np.ndarray, list[bool]]] = [(region.walls, [])]
@@ -77,7 +95,7 @@ def through_layer(regions: Sequence[Region], layer: Layer, most: float) -> list[
                 continue
             activated = affine * states
             activated[-1] += layer.threshold
-            found.append(Region(walls, activated, tolerances))
+            found.append(Region(walls, activated, tolerances, (*region.states, *states)))
             if len(found) > most:
                 raise InputError(
                     f"the network has over {most:,.0f} regions: raise max_regions, or look at a "
@@ -99,10 +117,22 @@ def split(walls: np.ndarray, unit: np.ndarray, tolerance: float) -> list[tuple[n
 
 def n_linear_regions(regions: Sequence[Region]) -> int:
     merged = DisjointSet(range(len(regions)))
-    for group in groups_of_like_maps(regions):
-        for i, j in combinations(group, 2):
-            if not merged.connected(i, j) and continue_each_other(regions[i], regions[j]):
-                merged.merge(i, j)
+
+    def join_if_continued(i: int, j: int) -> bool:
+        if not merged.connected(i, j) and continue_each_other(regions[i], regions[j]):
+            merged.merge(i, j)
+        return merged.connected(i, j)
+
+    for group in filter(lambda group: len(group) > 1, groups_of_like_maps(regions)):
+        # Most neighbours differ in one unit. Joining those first leaves few pairs to try.
+        by_states = {regions[i].states: i for i in group}
+        for states, i in by_states.items():
+            for unit in np.flatnonzero(states):
+                if (j := by_states.get((*states[:unit], False, *states[unit + 1 :]))) is not None:
+                    join_if_continued(i, j)
+        parts = [merged.subset(root) for root in {merged[i] for i in group}]
+        for some, others in combinations(parts, 2):
+            any(join_if_continued(i, j) for i, j in product(some, others))
     return merged.n_subsets
 
 

@@ -1,12 +1,17 @@
 """The dual subdivision of a polynomial, and from it the tropical curve in the plane."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from sgai.errors import InputError
 from sgai.tropical import hulls
+
+TOLERANCES = (hulls.TOLERANCE, 1e-11, 1e-13, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6)
+SLACK = 1e-5  # of the monomials' size, by which a dual pair may trail the maximum
 
 Dual = tuple[int, int]  # the two monomials that tie: an edge of the subdivision
 
@@ -38,19 +43,49 @@ class Curve:
 
 
 def subdivision_of(lifted: np.ndarray) -> list[np.ndarray]:
-    cells = hulls.upper_faces(lifted)
-    if lifted.shape[1] != 3:
-        return cells
-    offsets = (lifted[cell, :2] - lifted[cell, :2].mean(0) for cell in cells)
-    return [c[np.arctan2(*o.T[::-1]).argsort()] for c, o in zip(cells, offsets, strict=True)]
+    return cells_and_curve(lifted)[0] if lifted.shape[1] == 3 else hulls.upper_faces(lifted)
 
 
-def curve_of(lifted: np.ndarray) -> Curve:
+def cells_and_curve(lifted: np.ndarray) -> tuple[list[np.ndarray], Curve]:
+    """Cells about as thin as the tolerance may not fit together. Then another one is tried."""
+    for tolerance in TOLERANCES:
+        with suppress(InputError):
+            cells = [anticlockwise(lifted, face) for face in hulls.upper_faces(lifted, tolerance)]
+            curve = dual_curve(lifted, [cell.tolist() for cell in cells if len(cell) > 1])
+            if holds(curve, lifted):
+                return cells, curve
+    raise InputError("some monomials are too nearly equal to draw the curve: round them")
+
+
+def anticlockwise(lifted: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    across, up = (lifted[cell, :2] - lifted[cell, :2].mean(0)).T
+    return cell[np.arctan2(up, across).argsort()]
+
+
+def holds(curve: Curve, lifted: np.ndarray) -> bool:
+    """Whether it leaves a region for each monomial, and each pair wins where it says."""
+    if not len(curve.vertices):
+        return True
+    at = np.c_[curve.vertices, np.ones(len(curve.vertices))]
+    claims = [(at[end], edge.dual) for edge in curve.edges for end in (edge.start, edge.end)]
+    claims += [
+        (end, ray.dual) for ray in curve.rays for end in (at[ray.start], [*ray.direction, 0])
+    ]
+    n_regions = len({monomial for _, dual in claims for monomial in dual})
+    if len(at) - len(curve.edges) - len(curve.rays) + n_regions != 1:  # Euler's formula
+        return False
+    sizes = np.abs(lifted).max(0)
+    return all(
+        (lifted @ end).max() - (lifted[list(dual)] @ end).min() <= SLACK * (sizes @ np.abs(end))
+        for end, dual in claims
+    )
+
+
+def dual_curve(lifted: np.ndarray, cells: list[list[int]]) -> Curve:
     def outwards(dual: Dual) -> np.ndarray:
         across, up = lifted[dual[1], :2] - lifted[dual[0], :2]
         return np.array([up, -across]) / np.hypot(across, up)
 
-    cells = [cell.tolist() for cell in subdivision_of(lifted) if len(cell) > 1]
     ties = np.array([tie_point(lifted[cell]) for cell in cells]).reshape(-1, 2)
     if all(len(cell) == 2 for cell in cells):
         lines = [Line(p, outwards((i, j)), (i, j)) for p, (i, j) in zip(ties, cells, strict=True)]

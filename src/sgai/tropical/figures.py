@@ -24,7 +24,7 @@ def analysis_figure(analysis: Analysis, example: Example | None) -> Figure:
     draw_regions(panels[0], analysis)
     draw_decisions(panels[1], analysis, example)
     if polynomial is not None:
-        draw_curve(panels[2], polynomial.curve(), analysis)
+        draw_curve(panels[2], analysis.curve, analysis)
         draw_subdivision(panels[3], polynomial)
     for panel in panels[:3]:
         panel.set(xlim=analysis.regions.bounds[0], ylim=analysis.regions.bounds[1])
@@ -55,9 +55,7 @@ def draw_decisions(panel: Axes, analysis: Analysis, example: Example | None) -> 
     if (samples := analysis.regions.samples) is not None:
         panel.scatter(samples[:, 0], samples[:, 1], c="black", s=16, zorder=3)
         for i, point in enumerate(samples):
-            panel.annotate(
-                f"sample {i + 1}", point, (0, 5), textcoords="offset points", ha="center"
-            )
+            panel.annotate(f"sample {i}", point, (0, 5), textcoords="offset points", ha="center")
     elif example:
         colours = np.where(example.labels, "navy", "darkorange")
         panel.scatter(example.features[:, 0], example.features[:, 1], c=colours, s=4, zorder=3)

@@ -43,20 +43,20 @@ def vertices(points: np.ndarray) -> np.ndarray:
     return extreme_points(spread_out(points)) if len(points) > 1 else np.arange(len(points))
 
 
-def upper_vertices(lifted: np.ndarray) -> np.ndarray:
+def upper_vertices(lifted: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
     """Indices of the rows (α, c) for which c + αᵀx is the only greatest at some x."""
     if len(lifted) < 2:
         return np.arange(len(lifted))
-    return extreme_points(seen_from_below(lifted))[:-1]
+    return extreme_points(seen_from_below(lifted), tolerance)[:-1]
 
 
-def upper_faces(lifted: np.ndarray) -> list[np.ndarray]:
+def upper_faces(lifted: np.ndarray, tolerance: float = TOLERANCE) -> list[np.ndarray]:
     """The vertices of each upper face of the highest dimension, as indices."""
-    kept = upper_vertices(lifted)
+    kept = upper_vertices(lifted, tolerance)
     if len(kept) < 3:
         return [kept] if len(kept) else []
     try:
-        hull = qhull(seen_from_below(lifted[kept]))
+        hull = qhull(seen_from_below(lifted[kept]), tolerance)
     except QhullError as error:
         raise InputError(f"the faces are too close to tell apart: {first_line(error)}") from error
     # Qhull cuts a face into simplices, and gives them all its very equation.
@@ -66,11 +66,11 @@ def upper_faces(lifted: np.ndarray) -> list[np.ndarray]:
     return [kept[face] for face in faces if face[-1] < len(kept)]
 
 
-def qhull(points: np.ndarray) -> ConvexHull:
-    return ConvexHull(points, qhull_options=f"C-{TOLERANCE}")
+def qhull(points: np.ndarray, tolerance: float) -> ConvexHull:
+    return ConvexHull(points, qhull_options=f"C-{tolerance}")
 
 
-def extreme_points(points: np.ndarray) -> np.ndarray:
+def extreme_points(points: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
     """For points of about unit size that span their space."""
     dimension = points.shape[1]
     if dimension == 0:
@@ -79,11 +79,11 @@ def extreme_points(points: np.ndarray) -> np.ndarray:
         return np.sort([points.argmin(), points.argmax()])
     if dimension <= MAX_QHULL_DIMENSION:
         with suppress(QhullError):
-            return np.sort(qhull(points).vertices)
+            return np.sort(qhull(points, tolerance).vertices)
     is_kept = np.ones(len(points), bool)
     for i in reversed(range(len(points))):  # one at a time, so that one of two twins stays
         is_kept[i] = False
-        is_kept[i] = distance_to_hull(points[is_kept] - points[i]) > TOLERANCE
+        is_kept[i] = distance_to_hull(points[is_kept] - points[i]) > tolerance
     return np.flatnonzero(is_kept)
 
 

@@ -1,19 +1,15 @@
 """A torch network as layers max(Ax + b, t), in float64, and back."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import fx, nn
+from torch import nn
 
-from sgai.errors import InputError, first_line
+from sgai.errors import InputError
 from sgai.matrices import finite_array, linear_layer
-
-RELUS = (torch.relu, torch.relu_, nn.functional.relu, "relu", "relu_")
-# These do nothing to flat rows, in eval mode.
-IDLE_MODULES = (nn.Identity, nn.Flatten, nn.Dropout)
-SUPPORTED = "only a chain of Linear, ReLU and Threshold(t, t) layers is tropical here"
+from sgai.tropical.tracing import steps_of
 
 
 class Layer(NamedTuple):
@@ -41,49 +37,6 @@ def layers_of(network: nn.Module) -> list[Layer]:
         d = layers[0].weight.shape[1]
         layers.insert(0, Layer(np.eye(d), np.zeros(d), floor))
     return layers
-
-
-def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | float]]:
-    """Linear layers and thresholds, in the order of `forward`, which may be the user's own."""
-    if not isinstance(network, nn.Module):
-        raise InputError(f"expected a torch.nn.Module; got {type(network).__name__}")
-    root = nn.Sequential(network) if fx.Tracer().is_leaf_module(network, "") else network
-    try:
-        nodes = list(fx.Tracer().trace(root).nodes)
-    except Exception as error:  # the user's `forward` may raise anything
-        raise InputError(f"cannot follow {type(network).__name__}: {first_line(error)}") from error
-    last = nodes[0]
-    for node in nodes[1:]:
-        if is_about_shape(node):
-            continue
-        step: Any = root.get_submodule(node.target) if node.op == "call_module" else node.target
-        name = f"layer {node.target} ({step})" if node.op == "call_module" else repr(node.name)
-        name = " ".join(name.split())
-        if node.args[:1] != (last,):
-            raise InputError(f"{name} does not take just the step before it: {SUPPORTED}")
-        last = node
-        if isinstance(step, nn.Linear):
-            yield name, step
-        elif isinstance(step, nn.ReLU) or step in RELUS:
-            yield name, 0.0
-        elif isinstance(step, nn.Threshold) and step.threshold == step.value:
-            yield name, float(step.threshold)
-        elif not (node.op == "output" or isinstance(step, IDLE_MODULES) or is_flattening(node)):
-            raise InputError(f"{name} is not supported: {SUPPORTED}")
-
-
-def is_about_shape(node: fx.Node) -> bool:
-    """As in x.size(0) or x.shape[0]."""
-    if node.op == "call_method":
-        return node.target == "size"
-    if node.target is getattr:
-        return str(node.args[1]) == "shape"
-    source = node.args[0] if node.args else None
-    return node.op == "call_function" and isinstance(source, fx.Node) and is_about_shape(source)
-
-
-def is_flattening(node: fx.Node) -> bool:
-    return node.target in (torch.flatten, "flatten", "view", "reshape", "squeeze")
 
 
 def widths_of(layers: Sequence[Layer]) -> list[int]:

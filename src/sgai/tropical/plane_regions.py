@@ -1,5 +1,6 @@
 """Activation regions, linear regions and the decision boundary in a window of the plane."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ LEVEL = number("that is finite", lambda value: True)
 
 
 class ActivationRegions:
-    """A sequence of convex polygons, each as its (corners, 2) array, anticlockwise."""
+    """Index or iterate for convex polygons, each as its (corners, 2) array, anticlockwise."""
 
     def __init__(self, cells: Cells, window: Window) -> None:
         self._cells, self._window = cells, window
@@ -30,7 +31,9 @@ class ActivationRegions:
         return len(self._cells.polygons)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self._window.placed(self._cells.polygons.take(np.array([index])).corners)
+        return self._window.placed(
+            self._cells.polygons.take(np.array([operator.index(index)])).corners
+        )
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter(self._listed(self._cells.polygons))
@@ -85,7 +88,7 @@ class ActivationRegions:
 
 
 class LinearRegions:
-    """A sequence of regions, each as the list of its activation regions' polygons."""
+    """Index or iterate for regions, each as the list of its activation regions' polygons."""
 
     def __init__(self, parts: ActivationRegions, labels: np.ndarray, edges: np.ndarray) -> None:
         self.labels = labels  # each activation region's linear region
@@ -97,7 +100,7 @@ class LinearRegions:
         return len(self._members)
 
     def __getitem__(self, index: int) -> list[np.ndarray]:
-        return [self._parts[part] for part in self._members[index]]
+        return [self._parts[part] for part in self._members[operator.index(index)]]
 
     def __repr__(self) -> str:
         return f"<{len(self):,} linear regions in {self._parts.bounds.tolist()}>"

@@ -1,5 +1,6 @@
 """Max-plus polynomials and their quotients. + is ⊕, the maximum, and * is ⊗, the sum."""
 
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from sgai.errors import InputError
 from sgai.matrices import finite_array, float_array
 from sgai.tropical import hulls
-from sgai.tropical.curves import Curve, curve_of, subdivision_of
+from sgai.tropical.curves import Curve, cells_and_curve, subdivision_of
 from sgai.tropical.polytopes import Polytope, pairwise_sums
 from sgai.tropical.printing import maximum_text
 
@@ -51,7 +52,7 @@ class Polynomial:
 
     def pruned(self) -> "Polynomial":
         """The same function, with one monomial for each linear region."""
-        return of_lifted(lifted(self)[hulls.upper_vertices(lifted(self))])
+        return of_lifted(lifted(self)[hulls.upper_vertices(comparable(self))])
 
     def newton_polytope(self) -> Polytope:
         return Polytope(self.exponents)
@@ -61,13 +62,13 @@ class Polynomial:
 
     def dual_subdivision(self) -> list[np.ndarray]:
         """The corners of each cell, as rows of `exponents`; anticlockwise in the plane."""
-        return subdivision_of(lifted(self))
+        return subdivision_of(comparable(self))
 
     def curve(self) -> Curve:
         """Where two or more monomials tie for the maximum, in the plane."""
         if self.dimension != 2:
             raise InputError(f"a curve needs 2 variables; this polynomial has {self.dimension}")
-        return curve_of(lifted(self))
+        return cells_and_curve(comparable(self))[1]
 
     def __add__(self, other: "Polynomial | float") -> "Polynomial":
         if not isinstance(other, Polynomial | Real):
@@ -153,6 +154,18 @@ class Rational:
 def lifted(f: Polynomial) -> np.ndarray:
     """A row (α, c) for each term."""
     return np.c_[f.exponents, f.coefficients]
+
+
+def comparable(f: Polynomial) -> np.ndarray:
+    """`lifted`, for a hull: that resolves a fixed share of the largest coefficient."""
+    sizes = np.abs(f.coefficients[f.coefficients != 0])
+    if len(sizes) and sizes.max() > 1e9 * max(sizes.min(), 1):
+        warnings.warn(
+            f"beside a coefficient of size {sizes.max():.3g}, monomials that win by less than "
+            f"{sizes.max() * hulls.TOLERANCE:.1g} may be lost; write -inf for an absent term",
+            stacklevel=3,
+        )
+    return lifted(f)
 
 
 def of_lifted(rows: np.ndarray) -> Polynomial:

@@ -17,6 +17,7 @@ from sgai.tropical.polynomials import Polynomial, Rational, like, of_lifted, val
 from sgai.tropical.polytopes import pairwise_sums
 
 BUDGET = 3_000_000
+ENTRIES_PER_TERM = 50  # copying so many numbers costs as much as pruning a term
 Terms = np.ndarray  # a row (α, c) for each monomial
 
 
@@ -64,7 +65,7 @@ def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwo
     """`budget` limits the terms that are formed on the way, weighted by `pruning_cost`."""
     layers, pruner = layers_of(network), Pruner(checked("budget", budget, POSITIVE))
     d = layers[0].weight.shape[1]
-    pruner.spend(d * d / 50)  # for the inputs' own terms
+    pruner.spend(d * d / ENTRIES_PER_TERM)  # F⁰ = x is a matrix of that size
     F, G = list(np.eye(d, d + 1)[:, None]), [np.zeros((1, d + 1))] * d
     done: tuple[TropicalNetwork, ...] = ()
     for weight, bias, threshold in layers:
@@ -77,8 +78,8 @@ def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwo
                 H = pruner.pruned(np.r_[H, raised(new_G, threshold)])
             units.append((H, new_G))
         F, G = (list(side) for side in zip(*units, strict=True))
-        sides = (Polynomials(map(of_lifted, side)) for side in (F, G))
-        done = TropicalNetwork(next(sides), next(sides), done).layers
+        numerator, denominator = Polynomials(map(of_lifted, F)), Polynomials(map(of_lifted, G))
+        done = TropicalNetwork(numerator, denominator, done).layers
     return done[-1]
 
 
@@ -104,7 +105,7 @@ class Pruner:
         if self.spent > self.budget:
             raise InputError(
                 f"the tropical form passes its budget of {self.budget:,.0f} terms at layer "
-                f"{max(self.layer, 1)}: raise budget, or use activation_regions, which needs none"
+                f"{max(self.layer, 1)}: raise budget; regions and boundaries need none"
             )
 
     def pruned(self, terms: Terms) -> Terms:

@@ -61,7 +61,9 @@ def read_tensors(path: Path) -> dict[str, Any]:
 def read_state_dict(path: Path) -> dict[str, Any]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "TorchScript" not in str(error):
+            raise
         raise InputError(
             f"{path} holds more than tensors, and loading it could run code: save it with "
             "torch.save(network.state_dict(), path)"

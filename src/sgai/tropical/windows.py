@@ -27,6 +27,8 @@ class Window:
 
 
 def window_of(n_inputs: int, bounds: Any, through: Any) -> Window:
+    if n_inputs < 2:
+        raise InputError("a network with one input has no plane; count_regions counts its regions")
     if through is None:
         if n_inputs != 2:
             raise InputError(
@@ -36,10 +38,10 @@ def window_of(n_inputs: int, bounds: Any, through: Any) -> Window:
     if isinstance(through, list | tuple):
         through = [finite_array("through", sample) for sample in through]
     samples = np.atleast_2d(finite_array("through", through))
-    samples = finite_array("through", samples.reshape(len(samples), -1), 3, n_inputs)
+    samples = finite_array("the three samples", samples.reshape(len(samples), -1), 3, n_inputs)
     # Orthonormal axes, so that distances in the plane are those between inputs.
     axes, triangle = np.linalg.qr((samples[1:] - samples[0]).T)
-    if n_inputs < 2 or np.linalg.matrix_rank(triangle, tol=1e-7 * np.abs(triangle).max()) < 2:
+    if np.linalg.matrix_rank(triangle, tol=1e-7 * np.abs(triangle).max()) < 2:
         raise InputError("the three samples lie on one line, and so span no plane")
     axes *= np.sign(triangle.diagonal())
     placed = (samples - samples.mean(0)) @ axes

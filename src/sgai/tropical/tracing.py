@@ -1,0 +1,101 @@
+"""Follows a network's `forward`, which may be the user's own, and refuses what is not tropical."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.nn import functional
+
+from sgai.errors import InputError, first_line
+
+RELUS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
+CLAMPS = (torch.clamp, torch.clamp_min, "clamp", "clamp_min")
+# These do nothing to flat rows, in eval mode.
+IDLE_MODULES = (nn.Identity, nn.Flatten, nn.Dropout)
+IDLE_CALLS = (functional.dropout, torch.flatten, "flatten", "squeeze", "contiguous")
+SUPPORTED = "only a chain of Linear, ReLU and Threshold(t, t) layers is tropical here"
+
+
+class Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return type(module).forward is nn.Linear.forward or super().is_leaf_module(module, name)
+
+
+def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | float]]:
+    """Linear layers and thresholds, in their order and with their names."""
+    root = checked_root(network)
+    try:
+        last, *nodes = Tracer().trace(root).nodes
+    except Exception as error:  # the user's `forward` may raise anything
+        raise InputError(f"cannot follow {type(network).__name__}: {first_line(error)}") from error
+    width = None
+    for node in nodes:
+        if is_about_shape(node):
+            continue
+        step: Any = root.get_submodule(node.target) if node.op == "call_module" else node.target
+        name = name_of(node, step)
+        if node.args[:1] != (last,):
+            raise InputError(f"{name} does not take just the step before it: {SUPPORTED}")
+        last = node
+        if isinstance(step, nn.Linear):
+            width = step.out_features
+            yield name, step
+        elif (threshold := threshold_of(node, step)) is not None:
+            yield name, threshold
+        elif not (node.op == "output" or is_idle(node, step, width)):
+            raise InputError(f"{name} is not supported: {SUPPORTED}")
+
+
+def checked_root(network: nn.Module) -> nn.Module:
+    """Wrapped, so that a lone layer is a step too, and further arguments keep their defaults."""
+    if not isinstance(network, nn.Module):
+        raise InputError(f"expected a torch.nn.Module; got {type(network).__name__}")
+    for name, module in network.named_modules():
+        if module._forward_hooks or module._forward_pre_hooks:
+            raise InputError(
+                f"{f'layer {name}' if name else 'the network'} has a hook, which may change what "
+                "it computes: remove it first, as prune.remove and remove_weight_norm do"
+            )
+    return nn.Sequential(network)
+
+
+def name_of(node: fx.Node, step: Any) -> str:
+    if not isinstance(step, nn.Module):
+        return repr(node.name)
+    path = str(node.target).partition(".")[2] or "0"
+    return f"layer {path} ({type(step).__name__}({step.extra_repr()}))"
+
+
+def threshold_of(node: fx.Node, step: Any) -> float | None:
+    """t, if the step is max(x, t)."""
+    if isinstance(step, nn.ReLU) or step in RELUS:
+        return 0.0
+    others: list[Any] = [*node.args[1:], *(v for k, v in node.kwargs.items() if k != "inplace")]
+    if isinstance(step, nn.Threshold):
+        ends = [step.threshold, step.value]
+    elif step is functional.threshold:
+        ends = others[:2]
+    elif step in CLAMPS and len(others) == 1 and "max" not in node.kwargs:
+        ends = others * 2
+    else:
+        return None
+    return float(ends[0]) if isinstance(ends[0], int | float) and ends[0] == ends[1] else None
+
+
+def is_idle(node: fx.Node, step: Any, width: int | None) -> bool:
+    if step not in ("view", "reshape"):
+        return isinstance(step, IDLE_MODULES) or step in IDLE_CALLS
+    shape = node.args[1] if isinstance(node.args[-1], tuple | list) else node.args[1:]
+    assert isinstance(shape, tuple | list)
+    return width is None or (len(shape) <= 2 and shape[-1] in (-1, width))
+
+
+def is_about_shape(node: fx.Node) -> bool:
+    """As in x.size(0) or x.shape[0]."""
+    if node.op == "call_method":
+        return node.target == "size"
+    if node.target is getattr:
+        return str(node.args[1]) == "shape"
+    source = node.args[0] if node.args else None
+    return node.op == "call_function" and isinstance(source, fx.Node) and is_about_shape(source)
