@@ -1,15 +1,24 @@
 """Networks to rational functions and back."""
 
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from relu_networks import degenerate, generic, network, outputs
+from scipy.spatial import QhullError
 from torch import nn
 from torch.nn.utils import prune
 
-from sgai.tropical import Polynomial, count_regions, from_network, to_network, with_integer_weights
+from sgai.tropical import (
+    Polynomial,
+    count_regions,
+    from_network,
+    hulls,
+    to_network,
+    with_integer_weights,
+)
 
 
 def points(d):
@@ -26,6 +35,15 @@ def test_the_tropical_form_equals_the_network(widths, make, seed):
     np.testing.assert_allclose(form.numerator(x) - form.denominator(x), outputs(net, x), atol=1e-9)
     np.testing.assert_allclose(form[-1](x), outputs(net, x)[:, -1], atol=1e-9)
     np.testing.assert_allclose(form.layers[1](x), outputs(net[:4], x), atol=1e-9)
+
+
+def test_points_on_which_qhull_fails_are_still_pruned(monkeypatch):
+    net = generic((3, 4, 4, 1))
+    expected = from_network(net)
+    monkeypatch.setattr(hulls, "qhull", Mock(side_effect=QhullError))
+    form = from_network(net)
+    assert repr(form) == repr(expected)  # which gives the numbers of terms
+    np.testing.assert_allclose(form(points(3)), outputs(net, points(3)), atol=1e-9)
 
 
 def test_first_layers_give_segments_and_second_ones_zonotopes():

@@ -67,7 +67,11 @@ def upper_faces(lifted: np.ndarray, tolerance: float = TOLERANCE) -> list[np.nda
 
 
 def qhull(points: np.ndarray, tolerance: float) -> ConvexHull:
-    return ConvexHull(points, qhull_options=f"C-{tolerance}")
+    """Its merging of coplanar facets fails now and then, and seldom at two tolerances."""
+    for factor in (1, 0.1):
+        with suppress(QhullError):
+            return ConvexHull(points, qhull_options=f"C-{factor * tolerance}")
+    return ConvexHull(points, qhull_options=f"C-{10 * tolerance}")
 
 
 def extreme_points(points: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
@@ -77,11 +81,14 @@ def extreme_points(points: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarr
         return np.array([0])
     if dimension == 1:
         return np.sort([points.argmin(), points.argmax()])
-    if dimension <= MAX_QHULL_DIMENSION:
-        with suppress(QhullError):
-            return np.sort(qhull(points, tolerance).vertices)
     is_kept = np.ones(len(points), bool)
-    for i in reversed(range(len(points))):  # one at a time, so that one of two twins stays
+    if dimension <= MAX_QHULL_DIMENSION:
+        try:
+            return np.sort(qhull(points, tolerance).vertices)
+        except QhullError:  # jiggled points need no merging, but some within faces get through
+            jiggled = ConvexHull(points, qhull_options="QJ")
+            is_kept = np.isin(np.arange(len(points)), jiggled.vertices)
+    for i in np.flatnonzero(is_kept)[::-1]:  # one at a time, so that one of two twins stays
         is_kept[i] = False
         is_kept[i] = distance_to_hull(points[is_kept] - points[i]) > tolerance
     return np.flatnonzero(is_kept)
