@@ -52,6 +52,6 @@ if __name__ == "__main__":
     print(f"{hardware()}; regioncam {version('regioncam')}\n")
     headers = ["mean of 5", "regions", "regioncam's", "seconds", "regioncam's", "worst ratio"]
     print(tabulate(map(beside_regioncam, (32, 64, 128)), headers, floatfmt=",.3f"), end="\n\n")
-    shapes = [[2, 8, 8, 3], [3, 6, 6, 1], [2, 16, 16, 1], [4, 8, 8, 1]]
+    shapes = [[2, 8, 8, 3], [3, 6, 6, 1], [2, 16, 16, 1]]
     headers = ["worst of 5", "error", "from_network, s", "count_regions, s"]
     print(tabulate(map(conversion, shapes), headers, floatfmt=".2g"))
