@@ -8,6 +8,7 @@ REAL_DATA = ("MNIST/raw", "FashionMNIST/raw", "cifar10-jpeg/train")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the longest real-data tests")
     parser.addoption(
         "--require-real-data", action="store_true", help="fail real-data tests that would skip"
     )
@@ -24,6 +25,8 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes long: pass --slow")
     stop = pytest.fail if item.config.getoption("--require-programs") else pytest.skip
     for marker in item.iter_markers("program"):
         if not shutil.which(*marker.args):

@@ -22,13 +22,22 @@ pytestmark = pytest.mark.real_data
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def within_a_tenth_of_a_point(expected):
     return pytest.approx(expected, abs=0.001)
 
 
 @pytest.mark.parametrize(
     ("name", "solver"),
-    [("mnist", "svd"), ("mnist", "auto"), ("fashion_mnist", "auto"), ("cifar10_jpeg", "auto")],
+    [
+        ("mnist", "auto"),
+        ("fashion_mnist", "auto"),
+        slow("mnist", "svd"),
+        slow("cifar10_jpeg", "auto"),
+    ],
 )
 def test_ranks_and_accuracies_equal_the_reference(name, solver):
     data = make_datamodule(config_of(*real_data_overrides(name), "val_fraction=0"))
@@ -68,6 +77,7 @@ def test_frozen_sgai_leads_frozen_xavier_on_mnist(tmp_path):
     assert ours["test_accuracy"] - xavier["test_accuracy"] >= 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("init", ["sgai", "xavier"])
 def test_full_training_passes_97_percent_on_mnist(tmp_path, init):
     assert job(tmp_path, "data=mnist", f"init={init}")["test_accuracy"] > 0.97
@@ -75,7 +85,7 @@ def test_full_training_passes_97_percent_on_mnist(tmp_path, init):
 
 @pytest.mark.parametrize(
     ("name", "gaussian", "no_gradient"),
-    [("mnist", 0.96, 0.98), ("fashion_mnist", 0.845, 0.887), ("cifar10_jpeg", 0.51, 0.535)],
+    [("mnist", 0.96, 0.98), slow("fashion_mnist", 0.845, 0.887), slow("cifar10_jpeg", 0.51, 0.535)],
 )
 def test_accuracy_with_no_gradient_step(tmp_path, name, gaussian, no_gradient):
     data = [*real_data_overrides(name), "val_fraction=0", "protocol=zero_epoch"]
@@ -86,6 +96,7 @@ def test_accuracy_with_no_gradient_step(tmp_path, name, gaussian, no_gradient):
     assert result["test_calibration_error"] < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("readout", ["gaussian", "ridge"])
 def test_training_from_a_fitted_readout_helps(tmp_path, readout):
     result = job(tmp_path, "data=mnist", f"readout={readout}", "epochs=3")
