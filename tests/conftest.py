@@ -3,12 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 REAL_DATA = ("MNIST/raw", "FashionMNIST/raw", "cifar10-jpeg/train")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the longest real-data tests")
+    parser.addoption("--slow", action="store_true", help="also run the longest tests")
     parser.addoption(
         "--require-real-data", action="store_true", help="fail real-data tests that would skip"
     )
@@ -22,6 +23,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SGAI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def blank_pictures(monkeypatch):
+    """Rendering TensorBoard's pictures takes over half of a small job's time."""
+    monkeypatch.setattr("sgai.training.job.render", lambda figure: Summary.Image())
 
 
 def pytest_runtest_setup(item):

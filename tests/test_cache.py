@@ -14,6 +14,8 @@ from sgai.geometry import solvers
 from sgai.memo import Memo
 from sgai.training.run import run_job
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 def entry(value):
     return {"values": torch.full((250,), float(value))}

@@ -27,7 +27,9 @@ CASES = {
 
 @pytest.mark.parametrize("readout", ["mean", "gaussian", "ridge"])
 @pytest.mark.parametrize("name", CASES)
-def test_weights_are_finite(tmp_path, name, readout):
+def test_weights_are_finite(tmp_path, request, name, readout):
+    if readout != "mean":  # once for each case shows that its pictures can be drawn
+        request.getfixturevalue("blank_pictures")
     table_job(tmp_path, *CASES[name], f"readout={readout}")
     assert all(weights.isfinite().all() for weights in sgai.load(tmp_path).parameters())
 

@@ -116,6 +116,7 @@ def test_xavier_sees_the_same_batches_and_each_epoch_a_new_order():
     assert sorted(first) == sorted(second) == list(range(len(first)))
 
 
+@pytest.mark.slow
 def test_two_processes_hold_the_same_network(tmp_path):
     script = Path(__file__).with_name("two_processes.py")
     subprocess.run([sys.executable, script], cwd=tmp_path, check=True, timeout=200)

@@ -27,6 +27,8 @@ from sgai.prediction.run import predict_file
 RIDGE = ("readout=ridge", "protocol=zero_epoch")
 ROWS = sample(6000)
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 def lines(path):
     with path.open(encoding="utf-8", newline="") as file:

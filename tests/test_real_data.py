@@ -68,6 +68,7 @@ def test_a_whole_job_gives_the_reference(tmp_path):
     assert result["test_accuracy"] == within_a_tenth_of_a_point(untrained)
 
 
+@pytest.mark.slow
 def test_frozen_sgai_leads_frozen_xavier_on_mnist(tmp_path):
     ours, xavier = (
         job(tmp_path / init, "data=mnist", "protocol=frozen", f"init={init}")

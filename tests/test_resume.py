@@ -14,6 +14,8 @@ from sgai.errors import InputError
 from sgai.status import read_status
 from sgai.training.callbacks import History
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 class Killed(BaseException):
     pass
