@@ -45,10 +45,9 @@ def checked_config(composed: DictConfig) -> Config:
         Config, OmegaConf.to_container(OmegaConf.masked_copy(composed, job_keys), resolve=True)
     )
     method = Method.from_keys(given)
-    folders = {"data_dir": user_cache_path("sgai"), "cache_dir": user_cache_path("sgai") / "cache"}
     config = {
         "data": checked_data(given.get("data"), given.pop("cifar10_folder", None)),
-        **{key: checked(key, given.get(key) or str(usual), PATH) for key, usual in folders.items()},
+        **{key: checked_folder(key, given.get(key)) for key in ("data_dir", "cache_dir")},
         **asdict(method),
         **{key: checked(key, given.get(key)) for key in JOB_KEYS},
         "optimizer": checked_optimizer(given.get("optimizer", "adam")),
@@ -58,6 +57,11 @@ def checked_config(composed: DictConfig) -> Config:
         raise InputError(f"{min(unknown)} is not a key; --help lists them")
     method.check_precision(config["trainer"].get("precision"))
     return config
+
+
+def checked_folder(key: str, given: object) -> str:
+    usual = {"data_dir": user_cache_path("sgai"), "cache_dir": user_cache_path("sgai") / "cache"}
+    return checked(key, given or str(usual[key]), PATH)
 
 
 def checked_trainer(trainer: Mapping[str, Any]) -> Config:

@@ -6,9 +6,9 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from platformdirs import user_cache_path
 from tabulate import tabulate
 
+from sgai.cli.config import checked_folder
 from sgai.cli.data_keys import listed
 from sgai.cli.keys import FILE, Key, read_keys
 from sgai.cli.mistakes import exit_on_mistake
@@ -58,9 +58,7 @@ def example_of(name: str, seed: int) -> Example:
         return planar_example(name, seed)
     from sgai.data.modules import DATAMODULES  # Lightning takes seconds to import
 
-    module = DATAMODULES[name](os.environ.get("SGAI_DATA_DIR") or user_cache_path("sgai"))
-    module.fetch()
-    data = module.read()
+    data = DATAMODULES[name](checked_folder("data_dir", os.environ.get("SGAI_DATA_DIR"))).read()
     return Example(data.train.features, data.train.labels, data.test.features, data.test.labels)
 
 

@@ -51,6 +51,10 @@ class Analysis:
         layers.append(Layer(weight[[high]] - weight[[low]], bias[[high]] - bias[[low]]))
         return network_of(layers), f"output {high} − output {low}"
 
+    def score_boundary(self) -> np.ndarray:
+        """Where ν equals the level, also where a third output leads."""
+        return activation_regions(self.score, self.regions.bounds).decision_boundary(self.level)
+
     def summary(self) -> dict[str, str]:
         bound = region_bound([2, *self.widths[1:]])
         components = {

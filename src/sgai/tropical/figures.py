@@ -11,7 +11,6 @@ from sgai.tropical.analysis import Analysis
 from sgai.tropical.curves import Curve
 from sgai.tropical.examples import Example
 from sgai.tropical.growth import N_NETWORKS, Count
-from sgai.tropical.plane_regions import activation_regions
 from sgai.tropical.polynomials import Polynomial
 
 BOUNDARY = "crimson"
@@ -72,9 +71,7 @@ def draw_curve(panel: Axes, curve: Curve, analysis: Analysis) -> None:
     segments = [[at[start], at[end]] for start, end, _ in curve.edges]
     segments += [[at[start], beyond(at[start], direction)] for start, direction, _ in curve.rays]
     segments += [[beyond(point, way), beyond(point, -way)] for point, way, _ in curve.lines]
-    ties = activation_regions(analysis.score, analysis.regions.bounds).decision_boundary(
-        analysis.level
-    )
+    ties = analysis.score_boundary()
     panel.add_collection(LineCollection(list(ties), colors=BOUNDARY, linewidths=3, alpha=0.5))
     panel.add_collection(LineCollection(segments, colors="black", linewidths=0.5))
     panel.set_title(f"The curve of f ⊕ c⊗g, where {analysis.score_name} is f − g\nRed: f − g = c")
