@@ -1,1 +1,5 @@
-"""The Hydra configs, installed as the package sgai.conf."""
+"""The Hydra configs, installed as the package sgai.conf. Importing it adds the declared keys."""
+
+from sgai.experiments.keys import register_defaults
+
+register_defaults()

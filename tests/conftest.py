@@ -28,7 +28,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture
 def blank_pictures(monkeypatch):
     """Rendering TensorBoard's pictures takes over half of a small job's time."""
-    monkeypatch.setattr("sgai.training.job.render", lambda figure: Summary.Image())
+    monkeypatch.setattr("sgai.experiments.job.render", lambda figure: Summary.Image())
 
 
 def pytest_runtest_setup(item):

@@ -1,10 +1,12 @@
 """Small data sets, and ways to run a job, that several test files share."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,13 @@ from lightning.pytorch import Trainer
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
-from sgai.cli.config import checked_config
+from sgai.data.builtin.digits import read_digits
+from sgai.data.datamodule import TensorDataModule
+from sgai.experiments.config import checked_config
+from sgai.experiments.run import run_job
 from sgai.geometry.source import RowSource
-from sgai.networks.build import build_network
+from sgai.models.build import build_network
 from sgai.options import Method
-from sgai.training.run import run_job
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,6 +51,10 @@ def logits(network, X):
 def loader(X, y, **options):
     rows = TensorDataset(torch.tensor(X, dtype=torch.float32), torch.tensor(y))
     return DataLoader(rows, **{"batch_size": 32} | options)
+
+
+def digits_datamodule():
+    return TensorDataModule(read_digits(), val_fraction=0.1, batch_size=128, seed=0)
 
 
 def quiet_trainer(**options):
@@ -80,7 +88,10 @@ def command(cwd, *arguments, module="sgai.train", python=sys.executable):
 def running(cwd, *arguments):
     """python -m sgai.train in the background. Leaving the block kills it, if it still runs."""
     line = [sys.executable, "-m", "sgai.train", *arguments]
-    with subprocess.Popen(line, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+    # Under `scripts/test &` the shell ignores SIGINT, and the child would inherit that.
+    reset = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"stdout": subprocess.PIPE, "text": True, "preexec_fn": reset}
+    with subprocess.Popen(line, cwd=cwd, **options) as process:
         try:
             yield process
         finally:

@@ -1,4 +1,4 @@
-"""What tests/stored/format-1/pins/ holds of a job: see the README in tests/stored/."""
+"""What tests/stored/format-1-pins/ holds of a job: see the README in tests/stored/."""
 
 import numpy as np
 import torch
@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits, load_wine
 
 import sgai
 
-PINS = ROOT / "tests/stored/format-1/pins"
+PINS = ROOT / "tests/stored/format-1-pins"
 SCORES = (
     "initial_test_accuracy",
     "test_accuracy",

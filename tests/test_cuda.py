@@ -1,10 +1,9 @@
 import pytest
 import torch
-from helpers import blobs, job, quiet_trainer
+from helpers import blobs, digits_datamodule, job, quiet_trainer
 from lightning.pytorch import Callback
 
 import sgai
-from sgai.data.modules import DigitsDataModule
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -29,7 +28,7 @@ def test_the_geometry_is_the_same_as_on_the_cpu(solver):
     ["protocol=full", "protocol=frozen", "readout=gaussian", "init=lsuv", "experiment=no_gradient"],
 )
 def test_a_job_scores_as_on_the_cpu(tmp_path, monkeypatch, setting, data_fits):
-    monkeypatch.setattr("sgai.data.base.fits", lambda *_: data_fits)
+    monkeypatch.setattr("sgai.data.datamodule.fits", lambda *_: data_fits)
     on_cpu, on_gpu = (
         job(tmp_path / device, setting, f"trainer.accelerator={device}")
         for device in ("cpu", "cuda")
@@ -47,7 +46,7 @@ def test_a_training_step_never_waits_for_the_gpu(protocol):
 
     trainer = quiet_trainer(accelerator="cuda", devices=1, callbacks=[ForbidWaiting()])
     try:
-        trainer.fit(sgai.SlabMLP(protocol=protocol, readout="ridge"), DigitsDataModule())
+        trainer.fit(sgai.SlabMLP(protocol=protocol, readout="ridge"), digits_datamodule())
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert trainer.global_step == 2 * trainer.num_training_batches

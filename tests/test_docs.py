@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, config_of
 
-from sgai.cli.data_keys import DATA_KEYS
+from sgai.experiments.data_keys import DATA_KEYS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -30,7 +30,10 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 def test_the_geometry_pages_run_and_name_all_that_is_public(page):
     exec(code_of(page, "python"), {})
     package = f"sgai.{page.removesuffix('.md')}"
-    names = [*import_module(package).__all__, *import_module(f"{package}.__main__").KEYS]
+    names = [
+        *import_module(package).__all__,
+        *import_module(package.replace("sgai", "sgai.cli")).KEYS,
+    ]
     text = (ROOT / "docs" / page).read_text()
     assert not [name for name in names if not re.search(rf"[`.]{name}\b| {name}\(", text)]
 

@@ -1,6 +1,5 @@
-"""Data flows one way, and heavy libraries load only where they are needed."""
+"""Heavy libraries load only where they are needed. `lint-imports` holds the packages' order."""
 
-import ast
 import doctest
 import subprocess
 import sys
@@ -10,26 +9,6 @@ import pytest
 from helpers import ROOT
 
 SOURCE = ROOT / "src/sgai"
-ORDER = (
-    "tropical",
-    "regions",
-    "geometry",
-    "networks",
-    "data",
-    "prediction",
-    "training",
-    "reporting",
-)
-
-
-@pytest.mark.parametrize("package", ORDER)
-def test_a_package_imports_none_that_comes_after_it(package):
-    later = tuple(f"sgai.{name}" for name in ORDER[ORDER.index(package) + 1 :])
-    files = [path for path in (SOURCE / package).rglob("*.py") if path.stem != "__main__"]
-    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
-    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    assert imported
-    assert not {module for module in imported if module.startswith(later)}
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import config_of, job, quiet_trainer
+from helpers import config_of, digits_datamodule, job, quiet_trainer
 from pins import PINS, outcome
 from sklearn.base import clone
 from sklearn.datasets import load_wine
 
 import sgai
-from sgai.cli.job_name import job_name
-from sgai.data.modules import DigitsDataModule
+from sgai.experiments.job_name import job_name
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -64,7 +63,7 @@ def test_an_unfinished_job_goes_on_to_the_same_weights(tmp_path, caplog, name):
 def test_a_checkpoint_resumes_in_a_users_trainer_and_keeps_the_geometry():
     model, checkpoint = sgai.SlabMLP(tau=0.5), PINS / "unfinished-mean/checkpoints/last.ckpt"
     with pytest.warns(UserWarning, match="callbacks used to create the checkpoint"):
-        quiet_trainer(max_epochs=4).fit(model, DigitsDataModule(), ckpt_path=checkpoint)
+        quiet_trainer(max_epochs=4).fit(model, digits_datamodule(), ckpt_path=checkpoint)
     expected = sgai.load(PINS / "finished-mean.safetensors")
     assert_equal_up_to_rounding(model.export()[0].weight.detach(), expected[0].weight.detach())
     assert 2 * sum(model.geometry.ranks) == expected[0].out_features

@@ -2,18 +2,16 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from helpers import config_of, job, real_data_overrides
 
-from sgai.data.modules import make_datamodule
-from sgai.geometry.fit import decompose_classes
+from sgai.experiments.job_data import load_data
 from sgai.geometry.source import RowSource
 from sgai.geometry.subspace import subspace_distances
-from sgai.networks.gates import slab_gates
-from sgai.networks.layers import sigmoid_network
-from sgai.networks.mean_readout import mean_readout
+from sgai.models.build import build_network
 from sgai.options import Method
 from sgai.training.scores import accuracy, evaluate
 
@@ -40,13 +38,12 @@ def within_a_tenth_of_a_point(expected):
     ],
 )
 def test_ranks_and_accuracies_equal_the_reference(name, solver):
-    data = make_datamodule(config_of(*real_data_overrides(name), "val_fraction=0"))
-    data.setup()
+    data = load_data(config_of(*real_data_overrides(name), "val_fraction=0"))
     train, test = data.splits["train"], data.splits["test"]
-    source = RowSource(train.features, train.features.device)
+    source = RowSource(train.features, train.features.device, data.training_cache)
     for tau, expected in REFERENCE[name]["tau"].items():
-        method = Method(tau=float(tau), solver=solver)
-        geometry = decompose_classes(source, train.labels, range(10), method, data.training_cache)
+        method = Method(tau=float(tau), solver=solver, standardize=False)
+        geometry, _ = build_network(source, train.labels, range(10), method)
         leading = [float(spectrum.scales[0]) for spectrum in geometry.spectra]
         assert leading == pytest.approx(REFERENCE[name]["leading_sigma"], rel=1e-4)
         assert geometry.ranks == expected["ranks"]
@@ -56,7 +53,8 @@ def test_ranks_and_accuracies_equal_the_reference(name, solver):
             assert accuracy(predicted, test.labels) == within_a_tenth_of_a_point(value)
         for key, value in expected["zero_epoch_accuracy_mean_readout"].items():
             rho, beta = map(float, re.findall(r"=([\d.]+)", key))
-            network = sigmoid_network(slab_gates(geometry, rho, beta), mean_readout(geometry))
+            gates = replace(method, rho=rho, beta=beta)
+            network = build_network(source, train.labels, range(10), gates).network.export()
             assert evaluate(network, test).accuracy == within_a_tenth_of_a_point(value)
 
 

@@ -10,9 +10,10 @@ import torch
 from helpers import ROOT, config_of
 
 import sgai
+from sgai.experiments.job_name import config_hash
+from sgai.experiments.results import read_result
 from sgai.prediction.run import predict_file
 from sgai.reporting.write import write_report
-from sgai.results import config_hash, read_result
 
 JOB = ROOT / "tests/stored/format-1"
 

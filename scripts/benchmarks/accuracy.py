@@ -18,9 +18,9 @@ from accuracy_report import plot, table
 from contenders import CONTENDERS, Contender, Predict
 from measuring import OUTPUT, TITLES, hardware, measured, read
 
+from sgai._utils.files import write_atomically
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.split import hold_out
-from sgai.files import write_atomically
 
 SEEDS = (0, 1, 2)
 Setting = dict[str, Any]

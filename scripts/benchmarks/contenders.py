@@ -17,15 +17,14 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from swimnetworks import Dense
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
 from sgai import SlabClassifier
+from sgai._utils.layers import zero_linear
 from sgai.data.dataset import Rows
 from sgai.geometry.source import RowSource
-from sgai.networks.baselines import xavier_layer
-from sgai.networks.layers import Layer, sigmoid_network
-from sgai.networks.ridge_readout import ridge_readout
+from sgai.readouts.ridge import fit_ridge
 from sgai.training.optimizers import warm_up_and_decay
 
 Predict = Callable[[Tensor], Any]
@@ -68,7 +67,7 @@ def elm(rows: Rows, seed: int, width: int, activation: str, gain: float, shift: 
 
 class RandomLayer:
     def __init__(self, weight: Tensor, bias: Tensor, activation: str) -> None:
-        self.weight, self.bias, self.width = weight, bias, len(weight)
+        self.weight, self.bias = weight, bias
         self.activation = getattr(torch, f"{activation}_")
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -76,8 +75,8 @@ class RandomLayer:
 
 
 def with_ridge(rows: Rows, seed: int, hidden: RandomLayer) -> Predict:
-    source = RowSource(rows.features, rows.features.device)
-    output = ridge_readout(source, rows.labels, N_CLASSES, hidden, REFITS, seed)
+    source = RowSource(rows.features, rows.features.device).through(hidden)
+    output = fit_ridge(source, rows.labels, N_CLASSES, REFITS, seed)
     return lambda features: linear(hidden(features).double(), *output).argmax(1)
 
 
@@ -109,15 +108,17 @@ def xavier(rows: Rows, seed: int, width: int, epochs: int, lr: float, gain: floa
     """
     generator = torch.Generator().manual_seed(seed)
     mean, batch_size = rows.features.mean(0), 256
-    network = sigmoid_network(
-        xavier_layer(len(mean), width, generator), xavier_layer(width, N_CLASSES, generator)
+    network = nn.Sequential(
+        zero_linear(len(mean), width), nn.Sigmoid(), zero_linear(width, N_CLASSES)
     )
+    for layer in network[::2]:
+        nn.init.xavier_uniform_(layer.weight, generator=generator)
     optimizer = torch.optim.Adam(network.parameters(), lr, fused=True)
     schedule = warm_up_and_decay(optimizer, epochs * math.ceil(len(rows) / batch_size))
 
     def logits(features: Tensor) -> Tensor:
         # Sigmoids all lie near ½, and Adam bears far larger steps with that taken off.
-        return linear(network[:2](gain * (features - mean)) - 0.5, *Layer.of(network[2]))
+        return network[2](network[:2](gain * (features - mean)) - 0.5)
 
     with torch.enable_grad():
         for _ in range(epochs):

@@ -15,10 +15,10 @@ import psutil
 import torch
 from threadpoolctl import threadpool_info
 
-from sgai.cache import Cache
+from sgai._utils.cache import Cache
+from sgai.data.builtin.mnist import read_fashion_mnist, read_mnist
 from sgai.data.dataset import Dataset
-from sgai.data.folder import read_folder
-from sgai.data.mnist import read_fashion_mnist, read_mnist
+from sgai.data.files.folder import read_folder
 
 OUTPUT = Path(__file__).parents[2] / "outputs" / "benchmarks"
 TITLES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10 (JPEG copy)"}

@@ -25,13 +25,13 @@ from measuring import TITLES, data_dir, hardware, measured, read, seconds_of
 from tabulate import tabulate
 
 import sgai
-from sgai.cli.config import checked_config
 from sgai.data.dataset import Rows
+from sgai.experiments.config import checked_config
+from sgai.experiments.results import Result
+from sgai.experiments.run import run_job
 from sgai.geometry.source import RowSource
-from sgai.networks.build import build_network
+from sgai.models.build import build_network
 from sgai.options import Method
-from sgai.results import Result
-from sgai.training.run import run_job
 
 TAU = 0.9
 EPOCHS = 5

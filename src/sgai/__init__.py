@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sgai.estimators import SlabClassifier, SubspaceClassifier
     from sgai.geometry.fit import fit_geometry
-    from sgai.networks.storage import load
+    from sgai.models.storage import load
     from sgai.training.module import SlabMLP
 
 __all__ = ["SlabClassifier", "SlabMLP", "SubspaceClassifier", "fit_geometry", "load"]
@@ -20,7 +20,7 @@ _MODULE_OF = {
     "SlabMLP": "sgai.training.module",
     "SubspaceClassifier": "sgai.estimators",
     "fit_geometry": "sgai.geometry.fit",
-    "load": "sgai.networks.storage",
+    "load": "sgai.models.storage",
 }
 
 

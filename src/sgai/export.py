@@ -1,25 +1,6 @@
-"""python -m sgai.export model=JOB: writes the network as an ONNX file."""
+"""python -m sgai.export"""
 
-from pathlib import Path
-
-from sgai.cli.keys import FILE, REQUIRED, Key, read_keys
-from sgai.cli.mistakes import exit_on_mistake
-
-KEYS = {
-    "model": Key(REQUIRED, FILE, "a job's folder, or its model.safetensors"),
-    "output": Key(Path("model.onnx"), FILE, "an .onnx file, which is replaced"),
-}
-
-
-def main() -> None:
-    with exit_on_mistake():
-        keys = read_keys(__doc__, KEYS)
-        from sgai.networks.storage import load  # torch takes seconds to import
-        from sgai.prediction.onnx_file import write_onnx
-
-        write_onnx(load(keys["model"]), keys["output"])
-        print(f"wrote {keys['output']}")
-
+from sgai.cli.export import main
 
 if __name__ == "__main__":
     main()

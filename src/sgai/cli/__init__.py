@@ -1,1 +1,1 @@
-"""What the commands need around Hydra. Nothing here imports torch."""
+"""The commands: their arguments, help texts and error messages."""

@@ -16,30 +16,29 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from sgai import status
-from sgai.cli.config import checked_config
-from sgai.cli.job_name import job_name
-from sgai.cli.mistakes import exit_on_mistake
-from sgai.errors import InputError
-from sgai.launchers.slurm import check_slurm_settings
-from sgai.options import POSITIVE_COUNT, RULES, checked, or_null
-from sgai.results import data_label
-
-PLAIN_KEYS = {key for key in RULES if "." not in key}
+from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
+from sgai._utils.errors import InputError
+from sgai.cli.hydra_errors import exit_on_config_error
+from sgai.experiments import status
+from sgai.experiments.config import check_import_paths, checked_config
+from sgai.experiments.job_name import data_label, job_name
+from sgai.experiments.keys import PLAIN_KEYS
+from sgai.experiments.launchers.slurm import check_slurm_settings
 
 
 class Plan(Callback):
-    """Hydra makes a warning of a callback's exception, so on a mistake these hooks exit."""
+    """Hydra turns a callback's exception into a warning, so these hooks exit on an error."""
 
     def __init__(self) -> None:
         self.sweep: dict[Path, dict[str, str]] = {}  # each job's folder and swept values
         self.sweep_dir = Path()
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        with exit_on_mistake():
+        with exit_on_config_error():
             job = checked_config(config)  # first, as the folder's name is made from it
             if (launcher := config.hydra.runtime.choices["hydra/launcher"]) != "basic":
                 raise InputError(f"hydra/launcher={launcher} needs -m, even for one job")
+            check_import_paths(job)
             # Before Hydra writes its own files there.
             status.require_own_folder(Path(config.hydra.run.dir), job)
 
@@ -49,7 +48,7 @@ class Plan(Callback):
             sys.exit(1)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        with exit_on_mistake():
+        with exit_on_config_error():
             check_launch(config.hydra)
             if not is_planned(config.hydra):
                 return
@@ -58,6 +57,7 @@ class Plan(Callback):
             for overrides, swept in combinations(config):
                 keys = composed(kwargs["config_name"], overrides)
                 job = checked_config(keys)
+                check_import_paths(job)
                 folder = sweep_dir(config, keys) / job_name(job)
                 if "data" in swept and "data.path" not in swept:  # cifar10_folder may stand in
                     swept["data"] = data_label(job)
@@ -98,7 +98,7 @@ def current_plan() -> Plan:
 
 
 def composed(name: str, overrides: list[str]) -> DictConfig:
-    """As Hydra's `compose`, which is slow, and so is not repeated for a change of plain values."""
+    """Like Hydra's `compose`, but faster: jobs that differ in plain keys share one call of it."""
     plain = [text for text in overrides if text.partition("=")[0] in PLAIN_KEYS]
     config = deepcopy(compose_once(name, tuple(text for text in overrides if text not in plain)))
     for override in OverridesParser.create().parse_overrides(plain):

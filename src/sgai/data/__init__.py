@@ -1,1 +1,1 @@
-"""Readers, as plain functions, and the DataModules over them."""
+"""Data sets: readers as plain functions, and one DataModule over what they return."""

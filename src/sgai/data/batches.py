@@ -1,8 +1,8 @@
 """Batches taken by indexing tensors that are already on the device."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,18 +15,19 @@ class Batch(NamedTuple):
     features: Tensor
     labels: Tensor
     # Where the rows came from, so that a frozen hidden layer's activations can be looked up.
-    # The loader, and not its rows: Lightning would copy those dataclasses along with each batch.
+    # It is the loader, as Lightning would copy a `Rows` dataclass along with each batch.
     source: "Batches"
     indices: Tensor
-    # The whole batch's rows per rank. DDP averages the ranks' gradients, so a sum of losses over
-    # this gives the whole batch's mean, however unevenly its rows divide.
-    even_share: float
+    # The batch size divided by the number of ranks. DDP averages the ranks' gradients, so dividing
+    # the summed loss by this gives the whole batch's mean, even if the ranks' shares differ.
+    rows_per_rank: float
 
 
 class Batches:
-    """Stands in for a DataLoader, which would fetch and collate the rows one by one."""
+    """Replaces a DataLoader, which would fetch and collate the rows one by one."""
 
     batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
+    has_fixed_rows = True
 
     def __init__(
         self, rows: Rows, batch_size: int, seed: int | None = None, rank: int = 0, n_ranks: int = 1
@@ -60,3 +61,18 @@ class Batches:
         for whole in torch.from_numpy(order).to(labels.device).split(self.batch_size):
             own, share = whole[self.rank :: self.n_ranks], len(whole) / self.n_ranks
             yield Batch(features.index_select(0, own), labels[own], self, own, share)
+
+
+class AugmentedBatches(Batches):
+    """Reads the rows again for each epoch, under a seed set by the job's seed and the epoch."""
+
+    has_fixed_rows = False
+
+    def __init__(self, reread: Callable[[int], Rows], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.reread = reread
+
+    def __iter__(self) -> Iterator[Batch]:
+        seed = np.random.SeedSequence([self.seed or 0, self.epoch]).generate_state(1)[0]
+        self.rows = self.reread(int(seed))
+        yield from super().__iter__()

@@ -1,5 +1,6 @@
 """What every reader returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgai.cache import digest
-from sgai.networks.storage import PIXELS
+from sgai._utils.cache import digest
+from sgai.models.storage import PIXELS
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +45,15 @@ class Dataset:
     # How prediction makes the same features from a file. docs/outputs.md gives the fields.
     preprocessing: dict[str, Any] = field(default_factory=PIXELS.copy)
     feature_names: list[str] | None = None
-    # Where the test rows lie in the user's files, if the split is ours.
+    # Where the test rows lie in the user's files, if sgai made the split.
     held_out: dict[str, list[Any]] | None = None
+    val: Rows | None = None  # the user's own validation set
+    # For training rows that are augmented: from a seed to another pass over them.
+    reread: Callable[[int], Rows] | None = None
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the content, wherever it was read from."""
         content = self.class_names, self.input_shape, self.train.digest, self.test.digest
-        return digest(*content, *([self.preprocessing] if self.feature_names else []))
+        table = [self.preprocessing] if self.feature_names else []
+        return digest(*content, *table, *([self.val.digest] if self.val else []))

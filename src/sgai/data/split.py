@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgai._utils.errors import InputError
 from sgai.data.dataset import Rows
-from sgai.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +28,7 @@ def choose_test_rows(labels: Tensor, fraction: float) -> Tensor:
     """Ignores the key `seed`, so that all jobs share a test set."""
     is_held = choose_rows(labels, fraction, seed=0)
     if not is_held.any():
-        raise InputError(
-            "no class can spare a row for the test set: add rows, or set data.test_path"
-        )
+        raise InputError("no class can spare a row for the test set: add rows, or give a test set")
     log.warning(
         "no test set is given, so %d of %d rows are held out: a seeded %g%% of each class",
         is_held.sum(),

@@ -1,1 +1,1 @@
-"""Class spectra: from labelled rows to means, directions and scales."""
+"""From labelled rows to each class's mean, directions and scales; and the subspace score."""

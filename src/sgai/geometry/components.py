@@ -19,7 +19,7 @@ def split_class(
     source: RowSource, members: Tensor, spectrum: Spectrum, components: int, seed: int
 ) -> list[Tensor]:
     """The row numbers of at most `components` clusters, which together hold all of `members`."""
-    from sklearn.cluster import KMeans  # a second to import, which one component is spared
+    from sklearn.cluster import KMeans  # takes a second to import
     from sklearn.exceptions import ConvergenceWarning
 
     count = min(components, len(members) // MIN_ROWS)
@@ -31,7 +31,7 @@ def split_class(
         clustering = KMeans(count, n_init=1, max_iter=30, random_state=seed)
         distances = clustering.fit_transform((points * spectrum.scales).numpy())
 
-    # The smallest unusable cluster gives its rows to their next nearest, until none is left.
+    # The smallest unusable cluster is merged into its neighbours, until all are usable.
     while True:
         nearest = torch.from_numpy(distances.argmin(1))
         clusters = {int(c): members[nearest == c] for c in nearest.unique()}

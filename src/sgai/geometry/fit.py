@@ -1,103 +1,141 @@
 """The geometry of a labelled data set: one spectrum for each component of each class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from sgai.cache import NO_CACHE, Cache
+from sgai._utils.progress import progress_bar
 from sgai.geometry.components import CLUSTERING_RANK, split_class
-from sgai.geometry.offsets import unseen_offsets
+from sgai.geometry.offsets import offset_spectra
 from sgai.geometry.patches import patch_spectra
 from sgai.geometry.products import full_precision
 from sgai.geometry.rows import as_features, class_members, encode_labels
-from sgai.geometry.solvers import solve
+from sgai.geometry.solvers.selection import solve
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Cut, Spectrum
-from sgai.options import Method
-from sgai.progress import progress_bar
+from sgai.geometry.width import Unpaired, share_gates
+from sgai.options import GeometryOptions, Method
+from sgai.options.docstrings import document_options
 
-# With fewer numbers than this, the work is over before a bar could be read.
+# With fewer numbers than this, the work ends before a progress bar could be read.
 LONG_WORK = 5_000_000
 
 
 @dataclass(frozen=True)
 class Geometry:
+    """The class spectra of a data set.
+
+    Attributes
+    ----------
+    classes : list of length n_classes
+        The distinct labels, sorted.
+    spectra : list of Spectrum
+        One for each component, class by class; with one component, one for each class. Each has a
+        `mean` (n_features,), `directions` (rank, n_features) and `scales` (rank,), on the CPU.
+    ranks : list of int, of length n_classes
+        The number of directions of each class, summed over its components.
+    """
+
     classes: list[Any]
-    spectra: list[Spectrum]  # class by class; with one component, one for each class
+    spectra: list[Spectrum]
     owners: list[int]  # each spectrum's class, as an index
-    offsets: list[Spectrum]
-    patches: list[Spectrum]
+    offsets: list[Spectrum] = field(default_factory=list)
+    patches: list[Spectrum] = field(default_factory=list)
+    unpaired: Unpaired | None = None  # the last gate of an odd width
 
     def components_of(self, k: int) -> list[Spectrum]:
         return [s for s, owner in zip(self.spectra, self.owners, strict=True) if owner == k]
 
     @property
     def ranks(self) -> list[int]:
-        """Kept directions per class, summed over its components, in the order of `classes`."""
         return [sum(s.rank for s in self.components_of(k)) for k in range(len(self.classes))]
 
     @property
     def n_gates(self) -> int:
-        return 2 * sum(spectrum.rank for spectrum in self.spectra + self.offsets + self.patches)
+        return count_gates(self.spectra + self.offsets + self.patches) + bool(self.unpaired)
 
     def __repr__(self) -> str:
         return f"Geometry(classes={self.classes}, ranks={self.ranks})"
 
 
-def fit_geometry(X: Any, y: Any, tau: float = 0.9, solver: str = "auto") -> Geometry:
-    """Decomposes each class, keeping the directions that hold a share `tau` of its variance.
+def count_gates(spectra: Sequence[Spectrum]) -> int:
+    return 2 * sum(spectrum.rank for spectrum in spectra)
 
-    X is an (n, d) array or tensor, taken as it is (never standardised) and decomposed on its
-    own device. y holds n labels of any sortable type.
 
+@document_options
+def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.solver) -> Geometry:
+    """Decomposes each class into a mean, directions and scales (equations 6 to 8).
+
+    Parameters
+    ----------
+    X : array or tensor of shape (n_rows, n_features)
+        It is decomposed on its own device, and never standardised. Further axes are flattened.
+    y : array or tensor of shape (n_rows,)
+        Labels of any sortable type.
+    {options}
+
+    Returns
+    -------
+    Geometry
+        With `classes`, their `ranks`, and `spectra`: for each class a `mean` (n_features,),
+        `directions` (rank, n_features) and `scales` (rank,).
+
+    Examples
+    --------
     >>> fit_geometry([[0, 0], [2, 0], [5, 5], [5, 7], [7, 6]], ["a", "a", "b", "b", "b"])
     Geometry(classes=['a', 'b'], ranks=[1, 2])
     """
     method = Method(tau=tau, solver=solver)
     features = as_features(X)
     classes, labels = encode_labels(y, len(features))
-    return decompose_classes(RowSource(features, features.device), labels, classes, method)
+    options = method.geometry_options(len(classes))
+    return decompose_classes(RowSource(features, features.device), labels, classes, options)
 
 
 def decompose_classes(
-    source: RowSource,
-    labels: Tensor,
-    classes: Sequence[Any],
-    method: Method,
-    cache: Cache = NO_CACHE,
+    source: RowSource, labels: Tensor, classes: Sequence[Any], options: GeometryOptions
 ) -> Geometry:
-    """`labels` index `classes`, and `cache` is keyed by the content of `source`."""
+    """`labels` index `classes`. If the data cannot give `options.n_gates`, it gets the nearest."""
     is_long = source.features.numel() > LONG_WORK
 
-    def spectra_of(pieces: list[Tensor], cut: Cut, description: str) -> list[Spectrum]:
+    def decompose(groups: list[Tensor], rank: int | None, task: str = "Geometry") -> list[Spectrum]:
         found = {}
-        with progress_bar(description, len(pieces), "piece", show=is_long) as bar:
-            for i, spectrum in solve(source, pieces, cut, method.solver, cache):
+        with progress_bar(task, len(groups), "spectrum", show=is_long) as bar:
+            for i, spectrum in solve(source, groups, Cut(options.tau, rank), options.solver):
                 found[i] = spectrum
                 bar.update()
-        return [found[i] for i in range(len(pieces))]
+        return [found[i] for i in range(len(groups))]
 
     with full_precision(source.device):
         members = class_members(source, labels, classes)
         by_class = [[rows] for rows in members]
-        if method.components > 1:
-            outlines = spectra_of(members, Cut(method.tau, CLUSTERING_RANK), "Clustering")
+        if options.components > 1:
+            coarse = decompose(members, CLUSTERING_RANK, "Clustering")
             by_class = [
-                split_class(source, rows, outline, method.components, method.seed)
-                for rows, outline in zip(members, outlines, strict=True)
+                split_class(source, rows, spectrum, options.components, options.seed)
+                for rows, spectrum in zip(members, coarse, strict=True)
             ]
-        pieces = [rows for clusters in by_class for rows in clusters]
+        components = [rows for clusters in by_class for rows in clusters]
         owners = [k for k, clusters in enumerate(by_class) for _ in clusters]
-        spectra = spectra_of(pieces, Cut(method.tau, method.rank), "Geometry")
-        # The Gaussian readout has units of its own for the means, and the paper's has none.
-        offsets = unseen_offsets(spectra, owners) if method.readout == "ridge" else []
 
         patches = []
-        if method.patches:
-            with progress_bar("Patches", method.patches, "patch", show=is_long) as bar:
-                for per_class in patch_spectra(source, members, method.patches, method.seed):
+        if options.patches:
+            with progress_bar("Patches", options.patches, "patch", show=is_long) as bar:
+                for per_class in patch_spectra(source, members, options.patches, options.seed):
                     patches += per_class
                     bar.update()
-    return Geometry(list(classes), spectra, owners, offsets, patches)
+
+        if options.n_gates is None:
+            spectra, unpaired = decompose(components, options.rank), None
+            offsets = offset_spectra(spectra, owners) if options.with_offsets else []
+        else:
+            spectra, offsets, unpaired = share_gates(
+                options.n_gates - count_gates(patches),
+                lambda chosen, rank: decompose([components[i] for i in chosen], rank),
+                owners,
+                options.rank or source.n_features,
+                options.with_offsets,
+            )
+    return Geometry(list(classes), spectra, owners, offsets, patches, unpaired)

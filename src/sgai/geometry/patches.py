@@ -1,8 +1,8 @@
 """Patches: on a few related features, the directions that tell one class from a rival.
 
-A class's own leading directions are mostly those of every class. These are the ones along which it
-varies most for each unit that the rival varies: generalised eigenvectors, as Karampatziakis and
-Mineiro use them on whole inputs.
+Most of a class's leading directions are shared by all classes. A patch's directions maximise the
+ratio of the class's variance to the rival's. They are generalised eigenvectors, which
+Karampatziakis and Mineiro use on whole inputs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ DIRECTIONS_PER_PATCH = 2
 SAMPLED_ROWS = 25_000  # over all classes
 # Added to the rival's covariance, as a share of the patch's mean variance.
 SHRINKAGE = 0.1
-# Where a class is constant on a patch, this stands in for its variance over the rival's.
+# Where a class is constant on a patch, this replaces the ratio of its variance to the rival's.
 MIN_VARIANCE_RATIO = 0.0025
 
 
@@ -27,7 +27,7 @@ def patch_spectra(
 ) -> Iterator[list[Spectrum]]:
     """For each of `count` patches, a spectrum per class. Its directions need not be orthogonal."""
     per_class = max(SAMPLED_ROWS // len(members), 2)
-    # Features by rows, so that taking a patch copies whole lines.
+    # Transposed to (features, rows), so that a patch is read from contiguous memory.
     classes = [centre(source.take(sample(rows, per_class, seed)).cpu()) for rows in members]
     classes = [(rows.T.contiguous(), mean) for rows, mean in classes]
     n_rows = sum(columns.shape[1] for columns, _ in classes)
@@ -60,14 +60,14 @@ def choose_patches(
 
     In an image these are its neighbours, yet no image shape is needed.
     """
-    lively = (variances > 0.02 * variances.mean()).nonzero().squeeze(1)
-    size = min(max(len(variances) // 12, 4), 192, len(lively))
-    order = torch.randperm(len(lively), generator=generator)
-    centres = lively[order[torch.arange(count) % len(lively)]]
+    varying = (variances > 0.02 * variances.mean()).nonzero().squeeze(1)
+    size = min(max(len(variances) // 12, 4), 192, len(varying))
+    order = torch.randperm(len(varying), generator=generator)
+    centres = varying[order[torch.arange(count) % len(varying)]]
     covariances = torch.zeros(count, len(variances), dtype=variances.dtype)
     for columns in classes:
         covariances.addmm_(columns[centres], columns.T)
-    return lively[(covariances[:, lively] / variances[lively].sqrt()).topk(size).indices]
+    return varying[(covariances[:, varying] / variances[varying].sqrt()).topk(size).indices]
 
 
 def generalised_eigenpairs(own: Tensor, rival: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def add_lower_gram(total: Tensor, rows: Tensor, sign: int = 1) -> None:
-    """Adds rowsᵀ rows to the lower triangle of `total`, and leaves no meaning in the upper one.
+    """Adds rowsᵀ rows to the lower triangle of `total`, and leaves the upper one undefined.
 
     torch has no symmetric product. Going band by band saves nearly half of the full one.
     """
@@ -26,7 +26,7 @@ def float64_device(device: torch.device) -> torch.device:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """A caller's autocast or TF32 would drown the small eigenvalues of AᵀA."""
+    """A caller's autocast or TF32 would lose the small eigenvalues of AᵀA."""
     backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     previous = [backend.fp32_precision for backend in backends]
     try:

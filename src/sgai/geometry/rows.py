@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgai.errors import InputError, first_line
+from sgai._utils.errors import InputError, first_line
 from sgai.geometry.source import RowSource
 
 

@@ -1,10 +1,12 @@
-"""The training rows as the solvers see them: fetched by number, so never copied as a whole."""
+"""The rows that a layer sees. They are fetched in batches by index, and never copied whole."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+
+from sgai._utils.cache import NO_CACHE, Cache
 
 CHUNK_ROWS = 2048
 
@@ -13,22 +15,34 @@ CHUNK_ROWS = 2048
 class RowSource:
     features: Tensor  # (n, d), on the CPU if they would not fit on `device`
     device: torch.device
-    prepare: Callable[[Tensor], Tensor] | None = None  # such as standardising
+    cache: Cache = NO_CACHE  # keyed by the rows that `take` gives, and by their labels
+    transforms: tuple[Callable[[Tensor], Tensor], ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.features)
 
     @property
     def n_features(self) -> int:
+        """Before any transform."""
         return self.features.shape[1]
+
+    def through(self, transform: Callable[[Tensor], Tensor], *cache_key: object) -> "RowSource":
+        """The same rows after one more step. Without a key for that step, nothing is cached."""
+        cache = self.cache.at(*cache_key) if cache_key else NO_CACHE
+        return replace(self, cache=cache, transforms=(*self.transforms, transform))
 
     def take(self, indices: Tensor) -> Tensor:
         """A new tensor on `device`, which the caller may change."""
         rows = self.features.index_select(0, indices.to(self.features.device)).to(self.device)
-        return rows if self.prepare is None else self.prepare(rows)
+        for transform in self.transforms:
+            rows = transform(rows)
+        return rows
 
     def chunks(self, indices: Tensor) -> Iterator[Tensor]:
         return map(self.take, indices.split(CHUNK_ROWS))
 
 
 def sample(indices: Tensor, size: int, seed: int) -> Tensor:
-    """At most `size` of the indices. A stride could fall in step with the order of the labels."""
+    """At most `size` of the indices, at random: a fixed stride could skip whole classes."""
     generator = torch.Generator().manual_seed(seed)
     return indices[torch.randperm(len(indices), generator=generator)[:size]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-# A scale below this share of the first is rounding, and would give a gate enormous weights.
+# A scale below this share of the first is rounding error, and would give a gate enormous weights.
 MIN_SCALE_RATIO = 1e-5
 # Solvers differ by less than this in a share of the variance.
 ENERGY_ROUNDING = 2e-6
@@ -17,7 +17,7 @@ class Spectrum:
 
     mean: Tensor  # (d,) μ
     directions: Tensor  # (m, d) v_i as rows
-    known_scales: Tensor  # σ_i in falling order, with those beyond the cut that the solver found
+    known_scales: Tensor  # σ_i in descending order, with those beyond the cut that the solver found
     total_variance: float  # Σ σ_i² over all directions
     n_rows: int
 
@@ -66,7 +66,7 @@ class Cut:
             return min(self.rank, spectrum.n_rows - 1, len(spectrum.mean))
         return int((spectrum.cumulative_energy < self.threshold).sum()) + 1
 
-    def is_settled_by(self, spectrum: Spectrum) -> bool:
+    def is_determined_by(self, spectrum: Spectrum) -> bool:
         """Whether a partial spectrum is enough to give the rank that the SVD would."""
         too_close = (spectrum.cumulative_energy - self.threshold).abs() < ENERGY_ROUNDING
         is_clear = self.rank is not None or not too_close.any()
@@ -82,7 +82,7 @@ class Cut:
 def from_eigenpairs(
     mean: Tensor, energies: Tensor, directions: Tensor, total_energy: float, n_rows: int
 ) -> Spectrum:
-    """From falling eigenvalues s² of XᵀX. Squaring costs digits, so small ones are left out."""
+    """From descending eigenvalues s² of XᵀX. Small ones are inaccurate, and are left out."""
     energies, limits = energies.cpu(), torch.finfo(mean.dtype)
     floor = (5000 * limits.eps * energies[:1]).clamp_min(limits.tiny / limits.eps)
     count = count_leading(energies > floor)
@@ -99,7 +99,7 @@ def count_leading(flags: Tensor) -> int:
 def centre(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Centres the rows in place. Returns them and their mean."""
     mean = rows.mean(0)
-    # Far from the origin the first mean is rounded, and its error would pass for a direction.
+    # Far from the origin the first mean is rounded, and its error would look like a direction.
     remainder = rows.sub_(mean).mean(0)
     return rows.sub_(remainder), mean + remainder
 

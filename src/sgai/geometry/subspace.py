@@ -36,7 +36,7 @@ def subspace_distances(geometry: Geometry, rows: Tensor | RowSource) -> Subspace
     with full_precision(source.device):
         terms = [
             torch.stack([distance_terms(spectrum, chunk) for spectrum in geometry.spectra], 1).cpu()
-            for chunk in source.chunks(torch.arange(len(source.features)))
+            for chunk in source.chunks(torch.arange(len(source)))
         ]
     within, residual = torch.cat(terms).unbind(2)
     return SubspaceDistances(within, residual, torch.tensor(geometry.owners))
@@ -46,6 +46,6 @@ def distance_terms(spectrum: Spectrum, rows: Tensor) -> Tensor:
     """(n, 2): Σ z², and the squared distance from the subspace in units of the last scale."""
     scales, centred = spectrum.scales.to(rows), rows - spectrum.mean.to(rows)
     inside = (centred @ spectrum.directions.to(rows).T).square_()
-    # Pythagoras spares projecting back into d dimensions.
+    # By Pythagoras, so that nothing is projected back into d dimensions.
     outside = (centred.square_().sum(1) - inside.sum(1)).clamp_min(0)
     return torch.stack([inside @ scales**-2, outside / scales[-1] ** 2], dim=1)

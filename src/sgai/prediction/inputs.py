@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from sgai.data import arrays, folder, images
-from sgai.data.tables.matching import MatchedTable
-from sgai.data.tables.table import BLOCK_ROWS, unnamed
-from sgai.errors import InputError
-from sgai.networks.storage import SavedNetwork
+from sgai._utils.errors import InputError
+from sgai.data.files import arrays, folder, images
+from sgai.data.files.tables.matching import MatchedTable
+from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
+from sgai.models.storage import SavedNetwork
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from sgai.errors import InputError
-from sgai.files import open_atomically
-from sgai.spreadsheet import csv_bytes
+from sgai._utils.errors import InputError
+from sgai._utils.files import open_atomically
+from sgai._utils.spreadsheet import csv_bytes
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 MAX_SHEET_ROWS = 1_048_576

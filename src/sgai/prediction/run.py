@@ -7,19 +7,12 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-import torch
-from torch.nn.functional import linear
-
-from sgai.data.labels import respelled
-from sgai.errors import InputError
-from sgai.geometry.products import full_precision
-from sgai.networks.fixed_layer import FixedLayer
-from sgai.networks.layers import Layer
-from sgai.networks.storage import SavedNetwork, load
+from sgai._utils.errors import InputError
+from sgai.data.files.labels import respelled
+from sgai.models.inference import FixedNetwork
+from sgai.models.storage import SavedNetwork, load
 from sgai.prediction.inputs import Chunk, read_chunks
 from sgai.prediction.outputs import write_rows
-
-CPU = torch.device("cpu")
 
 
 @dataclass
@@ -68,7 +61,7 @@ def predicted_rows(
     model: SavedNetwork, chunks: Iterable[Chunk], tally: Tally
 ) -> Iterator[list[Any]]:
     """The header, then a row for each sample. The arithmetic is that of a job's test score."""
-    hidden, output = FixedLayer(Layer.of(model[0]), CPU), Layer.of(model[2])
+    network = FixedNetwork.of(model)
     for chunk in chunks:
         last = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
         if tally.n_rows == 0:
@@ -77,8 +70,7 @@ def predicted_rows(
                 *(f"p_{name}" for name in model.class_names),
                 *["file"] * len(last[0]),
             ]
-        with full_precision(CPU):
-            logits = linear(hidden(chunk.features), *output).double()
+        logits = network(chunk.features).double()
         if not (is_finite := logits.isfinite().all(1)).all():
             position = tally.n_rows + int(is_finite.int().argmin()) + 1
             raise InputError(f"sample {position:,} of the input is too large for float32")

@@ -7,7 +7,7 @@ import shapely
 import torch
 from torch import nn
 
-from sgai.errors import InputError
+from sgai._utils.errors import InputError
 from sgai.regions import training
 from sgai.regions.covers import Cover, cover
 from sgai.regions.gates import compile_union

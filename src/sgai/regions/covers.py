@@ -11,8 +11,8 @@ import shapely
 import torch
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.options import POSITIVE, checked
+from sgai._utils.checks import POSITIVE, checked
+from sgai._utils.errors import InputError
 from sgai.regions.convex_parts import convex_parts
 from sgai.regions.gates import compile_union
 from sgai.regions.polytopes import Polytope

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from sgai.errors import InputError, unreadable
+from sgai._utils.errors import InputError, unreadable
 
 
 def disk(x: float, y: float, radius: float) -> shapely.Polygon:

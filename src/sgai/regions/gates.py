@@ -9,9 +9,9 @@ import torch
 from scipy.linalg import block_diag
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.matrices import linear_layer
-from sgai.options import POSITIVE, checked, number
+from sgai._utils.checks import FRACTION, POSITIVE, checked
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import linear_layer
 from sgai.regions.polytopes import Polytope
 
 MAX_WEIGHTS = 200_000_000
@@ -23,7 +23,7 @@ def compile_half_space(
     a: Any, c: float, margin: float, *, error: float = 0.01, dtype: torch.dtype = torch.float32
 ) -> nn.Sequential:
     """Eq. 2. Beyond the margin, it is within `error` of 1 where aᵀx ≤ c, and of 0 elsewhere."""
-    error = checked("error", error, number("between 0 and 1", lambda value: 0 < value < 1))
+    error = checked("error", error, FRACTION)
     half_space = Polytope([a.tolist() if isinstance(a, torch.Tensor) else a], [c])
     gates = face_gates(half_space, -math.log(error), margin, dtype)  # Lemma 1: exp(−κδ) = error
     return nn.Sequential(linear_layer(*gates, dtype), nn.Sigmoid())

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sgai.errors import InputError
-from sgai.matrices import finite_array
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import finite_array
 
 
 class Polytope:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from sgai.errors import InputError
-from sgai.matrices import finite_array
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import finite_array
 
 MAX_CORNERS = 5_000_000
 

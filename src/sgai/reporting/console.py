@@ -4,10 +4,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tabulate import tabulate
-
-from sgai.results import Result
-from sgai.status import Status
+from sgai.experiments.results import Result
+from sgai.experiments.status import Status
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -43,7 +41,7 @@ def job_summary(result: Result, folder: Path) -> str:
     return "\n".join(f"  {name:<9} {text}" for name, text in lines.items())
 
 
-def closing_words(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
+def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
     quoted = shlex.quote(str(sweep_dir))
     lines = ["", sweep_table(jobs), ""]
     if left := sum(status.state != "finished" for status, _ in jobs):
@@ -57,6 +55,8 @@ def closing_words(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 
 
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
+    from tabulate import tabulate  # slow to import, and only a sweep needs it
+
     rows = [[*swept.values(), *score_cells(status)] for status, swept in jobs]
     swept_keys = [f"\n{key}" for key in jobs[0][1]]
     headers = [*swept_keys, "\nwidth", *ACCURACY_COLUMNS.values(), "\nseconds"]

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
+from sgai.experiments.results import Result
+from sgai.options.parts import initializer_traits
 from sgai.reporting.findings import differences
 from sgai.reporting.lines import choose_lines
 from sgai.reporting.panels import Panels, title
 from sgai.reporting.study import Setting, Spread, Study, by_data
-from sgai.results import Result
 
 # Jobs that differ only in these may have taken their decomposition from one another.
 SHARING_WORK = {"lam", "rho", "beta", "init", "protocol", "epochs", "batch_size"}
@@ -34,7 +35,10 @@ def time_to_accuracy(study: Study) -> Figure | None:
 
 def seconds_to_start(setting: Setting, study: Study) -> float:
     """Neither side may profit from the cache, nor pay for the other's work."""
-    if setting.keys["init"] in ("xavier", "kaiming") and setting.keys["readout"] == "mean":
+    if (
+        not initializer_traits(setting.keys["init"]).reads_rows
+        and setting.keys["readout"] == "mean"
+    ):
         return 0  # such a job decomposes the classes only to learn S-GAI's width
     # Without the disk cache, each τ has a decomposition of its own.
     is_cached = any(run["config"].get("cache_gb") for run in setting.runs.values())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sgai.options.parts import initializer_traits
 from sgai.reporting.study import Setting, Spread, grouped
 
 
@@ -29,10 +30,8 @@ def best_setting(settings: Sequence[Setting]) -> Setting | None:
 
 
 def recommended_tau(subspace_settings: Sequence[Setting]) -> Setting | None:
-    """As in the paper, by the subspace classifier. A fixed rank leaves τ without effect."""
-    return best_by(
-        [s for s in subspace_settings if s.keys["rank"] is None], "subspace_val_accuracy"
-    )
+    """By the subspace classifier, as in the paper. A fixed rank or width replaces τ."""
+    return best_by([s for s in subspace_settings if s.is_cut_by_tau], "subspace_val_accuracy")
 
 
 def pairs(settings: Sequence[Setting]) -> list[Pair]:
@@ -41,7 +40,7 @@ def pairs(settings: Sequence[Setting]) -> list[Pair]:
     for ours in (s for s in settings if s.keys["init"] == "sgai"):
         for init, candidates in baselines.items():
             # One baseline serves for all values of the keys that have no effect on it.
-            idle = {"init", "lam", "rho"} | (set() if init == "pca" else {"beta"})
+            idle = {"init", "lam", "rho", "beta"} - set(initializer_traits(init).gate_options)
             matches = [s for s in candidates if differences(ours, s) <= idle]
             if not matches:
                 continue

@@ -31,7 +31,14 @@ class Panels:
             for row, column in (divmod(i, self.columns) for i in range(count))
         ]
         self.colours: dict[str, Any] = {}
+        self.other_inits: dict[str, int] = {}
         self.legend: dict[str, Any] = {}
+
+    def dashes(self, init: str) -> Any:
+        """Each initialiser that has no pattern in DASHES gets a longer dash than the last."""
+        if not init or init in DASHES:
+            return DASHES.get(init)
+        return 0, (8 + 6 * self.other_inits.setdefault(init, len(self.other_inits)), 2)
 
     def draw(
         self,
@@ -48,7 +55,7 @@ class Panels:
             look["color"] = self.colours.setdefault(line.name, palette(len(self.colours) % 10))
         face = look["color"] if line.init == "sgai" else "white"
         look = {
-            "ls": DASHES.get(line.init),
+            "ls": self.dashes(line.init),
             "marker": "o",
             "ms": 3.5,
             "mfc": face,
@@ -62,7 +69,7 @@ class Panels:
         elif deviation.any():
             axes.errorbar(x, mean, deviation, color=look["color"], lw=1)
         axes.grid(True, alpha=0.25)
-        self.legend[f"{line.init if line.init in DASHES else ''} {line.name}".strip()] = drawn
+        self.legend[f"{line.init} {line.name}".strip()] = drawn
 
     def finish(self) -> Figure:
         if self.legend:

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sgai import results, status
-from sgai.errors import InputError
-from sgai.results import Result
+from sgai._utils.errors import InputError
+from sgai.experiments import results, status
+from sgai.experiments.job_name import data_label, relevant_keys
+from sgai.experiments.results import Result
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
 
 # All that the subspace classifier depends on, with the keys under `data`.
 SUBSPACE_KEYS = ("data", "val_fraction", "standardize", "tau", "rank", "components", "lam")
+# Under a fixed width, these also decide how many directions are left for the classes.
+WIDTH_KEYS = ("width", "readout", "patches")
 
 
 class Spread(NamedTuple):
@@ -38,6 +41,10 @@ class Setting:
 
     def mean(self, field: str) -> float:
         return statistics.fmean(run[field] for run in self.runs.values())
+
+    @property
+    def is_cut_by_tau(self) -> bool:
+        return self.keys["rank"] is None and "width" not in self.keys
 
     def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.keys.get(name) for name in names)
@@ -69,9 +76,13 @@ def read_study(folder: Path) -> Study:
     return Study(
         folder,
         jobs,
-        group_runs(jobs, lambda key: key != "seed"),
-        group_runs(jobs, lambda key: key.partition(".")[0] in SUBSPACE_KEYS),
+        group_runs(jobs, lambda key, _: key != "seed"),
+        group_runs(jobs, affects_subspace),
     )
+
+
+def affects_subspace(key: str, keys: Keys) -> bool:
+    return key.partition(".")[0] in SUBSPACE_KEYS or ("width" in keys and key in WIDTH_KEYS)
 
 
 def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
@@ -79,13 +90,13 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
     configs = [job.config for job in jobs if job.config]
     paths = {
         label: {c["data"].get("path") for c in group}
-        for label, group in grouped(configs, results.data_label).items()
+        for label, group in grouped(configs, data_label).items()
     }
     finished = [job.result for job in jobs if job.result]
     versions = grouped(finished, lambda result: repr(result["config"]["data"]))
 
     def data_name(job: status.Status, config: Mapping[str, Any]) -> str:
-        name = results.data_label(config)
+        name = data_label(config)
         if len(paths[name]) > 1:
             name = config["data"].get("path", name)
         if job.result and len({r["data_fingerprint"] for r in versions[repr(config["data"])]}) > 1:
@@ -97,21 +108,21 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
 
 def flatten(config: Mapping[str, Any]) -> Keys:
     keys = {}
-    for key, value in results.relevant_keys(config).items():
+    for key, value in relevant_keys(config).items():
         for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
-            name = key if part == "name" else f"{key}.{part}"
-            keys[name] = str(inner) if isinstance(inner, list | dict) else inner
+            keys[key if part == "name" else f"{key}.{part}"] = inner
     keys.pop("data.path", None)  # the data set's name stands for it
-    return keys
+    keys |= {f"data.{name}": value for name, value in keys.pop("data.arguments", {}).items()}
+    return {name: str(v) if isinstance(v, list | dict) else v for name, v in keys.items()}
 
 
 def group_runs(
-    jobs: list[tuple[status.Status, Keys]], matters: Callable[[str], bool]
+    jobs: list[tuple[status.Status, Keys]], matters: Callable[[str, Keys], bool]
 ) -> list[Setting]:
     settings: dict[frozenset[Any], Setting] = {}
     for job, keys in jobs:
         if job.result:
-            own = {key: value for key, value in keys.items() if matters(key)}
+            own = {key: value for key, value in keys.items() if matters(key, keys)}
             setting = settings.setdefault(frozenset(own.items()), Setting(own, {}))
             setting.runs.setdefault(keys["seed"], job.result)
     names = varying([setting.keys for setting in settings.values()])

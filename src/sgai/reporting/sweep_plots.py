@@ -1,4 +1,4 @@
-"""Accuracy against the method's four numbers. A plot is None if the study cannot show it."""
+"""Accuracy against τ, the width, λ, ρ and β. A plot is None if the study cannot show it."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,10 +21,10 @@ def swept_over(settings: list[Setting], *names: str) -> dict[str, list[Setting]]
 
 
 def tau_plot(study: Study) -> Figure | None:
-    groups = swept_over([s for s in study.settings if s.keys["rank"] is None], "tau")
+    groups = swept_over([s for s in study.settings if s.is_cut_by_tau], "tau")
     if not groups:
         return None
-    subspace = by_data(s for s in study.subspace_settings if s.keys["rank"] is None)
+    subspace = by_data(s for s in study.subspace_settings if s.is_cut_by_tau)
     panels = Panels(len(groups), stacked=2)
 
     def along_tau(line: Line, field: str) -> tuple[list[float], list[Spread]]:
@@ -47,6 +47,22 @@ def tau_plot(study: Study) -> Figure | None:
             top.set_xticks(taus, map(spell, taus))
         top.set(ylabel="test accuracy, %")
         bottom.set(xlabel="τ", ylabel="width", ylim=(0, None))
+    return panels.finish()
+
+
+def width_plot(study: Study) -> Figure | None:
+    groups = swept_over([s for s in study.settings if "width" in s.keys], "width")
+    if not groups:
+        return None
+    panels = Panels(len(groups))
+    for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
+        lines, held = choose_lines(settings, ["width"], without_effect=["lam"])
+        for line in lines:
+            ordered = sorted(line.settings, key=lambda setting: setting.keys["width"])
+            widths = [setting.keys["width"] for setting in ordered]
+            panels.draw(axes, line, widths, spreads(ordered, "test_accuracy"))
+        title(axes, data, held)
+        axes.set(xlabel="width", ylabel="test accuracy, %")
     return panels.finish()
 
 

@@ -52,7 +52,7 @@ def tau_table(study: Study) -> Table:
     rows = []
     for data, settings in by_data(study.subspace_settings).items():
         if chosen := findings.recommended_tau(settings):
-            tried = sorted({s.keys["tau"] for s in settings if s.keys["rank"] is None})
+            tried = sorted({s.keys["tau"] for s in settings if s.is_cut_by_tau})
             keys = describe(chosen.keys, dict.fromkeys(["tau", *swept(settings)]))
             keys += lacking_seeds(chosen, settings)
             cells = scores(chosen, "subspace_val_accuracy", "subspace_accuracy")

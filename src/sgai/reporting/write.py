@@ -10,16 +10,17 @@ import jinja2
 from matplotlib import rc_context
 from tabulate import tabulate
 
-from sgai.drawing import STYLE, figure_bytes
-from sgai.files import write_atomically
+from sgai._utils.drawing import STYLE, figure_bytes
+from sgai._utils.files import write_atomically
+from sgai._utils.spreadsheet import csv_bytes
 from sgai.reporting import tables
 from sgai.reporting.curve_plots import learning_curves, time_to_accuracy
 from sgai.reporting.study import Study, read_study
-from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot
-from sgai.spreadsheet import csv_bytes
+from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
 
 PLOTS = {
     "tau": tau_plot,
+    "width": width_plot,
     "lambda": lambda_plot,
     "rho_beta": gates_plot,
     "learning_curves": learning_curves,

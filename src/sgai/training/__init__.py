@@ -1,1 +1,1 @@
-"""The LightningModule, and one job from its config to its result."""
+"""SlabMLP, and what Lightning needs to train it."""

@@ -1,4 +1,4 @@
-"""Checkpoints that a `kill -9` cannot spoil, and the test of whether a job may go on from one."""
+"""Checkpoints that survive a `kill -9`, and the check of whether a job can resume from one."""
 
 import logging
 import zipfile
@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from sgai.errors import first_line
-from sgai.files import open_atomically
+from sgai._utils.errors import first_line
+from sgai._utils.files import open_atomically
 
 log = logging.getLogger(__name__)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own moves the file in from the temporary folder, across disks by copying."""
+    """Lightning's default writes to the temporary folder, and a move across disks is not atomic."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None

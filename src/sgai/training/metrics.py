@@ -22,23 +22,23 @@ class LossAndAccuracy(Metric):
         self.add_state("loss_sum", torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("n_correct", torch.tensor(0), dist_reduce_fx="sum")
         self.add_state("n_rows", torch.tensor(0), dist_reduce_fx="sum")
-        self.waiting: list[tuple[Tensor, Tensor]] = []
+        self.pending: list[tuple[Tensor, Tensor]] = []
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
-        self.waiting.append((logits.detach(), labels))
-        if len(self.waiting) == BATCHES_PER_UPDATE:
-            self.catch_up()
+        self.pending.append((logits.detach(), labels))
+        if len(self.pending) == BATCHES_PER_UPDATE:
+            self.flush()
 
     def finish(self) -> dict[str, Tensor]:
-        self.catch_up()
+        self.flush()
         scores = self.compute()
         self.reset()
         return scores
 
-    def catch_up(self) -> None:
-        if self.waiting:
-            self.update(*map(torch.cat, zip(*self.waiting, strict=True)))
-            self.waiting.clear()
+    def flush(self) -> None:
+        if self.pending:
+            self.update(*map(torch.cat, zip(*self.pending, strict=True)))
+            self.pending.clear()
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         # Not in place: a state reset under `validate`'s inference mode is read-only in `fit`.

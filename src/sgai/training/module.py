@@ -1,81 +1,85 @@
 """SlabMLP: the network as a LightningModule that builds itself from the training rows."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
 from typing import Any
 
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from sgai.data.base import TensorDataModule
+from sgai._utils.errors import InputError
+from sgai._utils.memory import fits
 from sgai.data.batches import Batch
 from sgai.data.dataset import Rows
-from sgai.errors import InputError
 from sgai.geometry.fit import Geometry
 from sgai.geometry.source import RowSource
 from sgai.geometry.subspace import subspace_distances
-from sgai.memory import fits
-from sgai.networks.build import build_network
-from sgai.networks.trainable import TrainableNetwork
-from sgai.options import Method, checked, checked_optimizer
+from sgai.models.build import Built, build_network
+from sgai.models.trainable import TrainableNetwork
+from sgai.options.docstrings import document_options
+from sgai.options.method import Method, NameOrFunction
+from sgai.options.training import LAM, OPTIMIZER, PROTOCOL, checked_training
 from sgai.training.metrics import LossAndAccuracy
 from sgai.training.optimizers import make_optimizer, warm_up_and_decay
 from sgai.training.training_rows import training_rows
 
 CHECKPOINT_FORMAT_VERSION = 1
-# What `auto` means where we know the kind of data.
-STANDARDIZE: dict[str, bool | str] = {"table": True, "pixels": False, "numbers": "auto"}
 
 
+@document_options
 class SlabMLP(LightningModule):
     """A Linear, Sigmoid, Linear classifier whose width and weights come from the data.
 
-    The layers appear when a Trainer first calls `setup`, or when a checkpoint is loaded. Batches
-    are (features, labels) with labels 0, 1, ...; images are flattened. The options are those of
-    `python -m sgai.train`, and `optimizer` is a name or a mapping like {"name": "sgd", "lr": 0.1}.
+    The layers appear when a Trainer first calls `setup`, or when a checkpoint is loaded. A batch
+    is (features, labels), of shapes (n_rows, ...) and (n_rows,), with labels 0, 1, 2 and so on.
+
+    Parameters
+    ----------
+    {options}
+    optimizer : "adam", "adamw", "sgd", or a mapping; default="adam"
+        A mapping such as {"name": "sgd", "lr": 0.1} may set lr, weight_decay and sgd's momentum.
+
+    Attributes
+    ----------
+    geometry : Geometry or None
+        As `fit_geometry` returns it, once `setup` has built it. A checkpoint does not hold it.
     """
 
     def __init__(
         self,
         *,
-        tau: float = 0.9,
-        lam: float = 1.0,
-        rho: float | None = None,
-        beta: float | None = None,
-        standardize: bool | str = "auto",
-        init: str = "sgai",
-        protocol: str = "full",
-        readout: str = "mean",
-        components: int = 1,
-        rank: int | None = None,
-        patches: int = 0,
-        refits: int = 0,
-        solver: str = "auto",
-        seed: int = 0,
-        optimizer: str | Mapping[str, Any] = "adam",
+        tau: float = Method.tau,
+        lam: float = LAM.default,
+        rho: float | None = Method.rho,
+        beta: float | None = Method.beta,
+        standardize: bool | str = Method.standardize,
+        init: NameOrFunction = Method.init,
+        protocol: str = PROTOCOL.default,
+        readout: NameOrFunction = Method.readout,
+        components: int = Method.components,
+        rank: int | None = Method.rank,
+        width: int | None = Method.width,
+        patches: int = Method.patches,
+        refits: int = Method.refits,
+        solver: str = Method.solver,
+        seed: int = Method.seed,
+        optimizer: str | Mapping[str, Any] = OPTIMIZER.default,
     ) -> None:
         super().__init__()
         self._method = Method.from_keys(locals())
-        self._method.warn_of_odd_gates()
+        self._method.warn_about_inaccurate_gates()
         # The checked values are plain ones, so that checkpoints load with weights_only=True.
-        self.save_hyperparameters(
-            asdict(self._method)
-            | {
-                "lam": checked("lam", lam),
-                "protocol": checked("protocol", protocol),
-                "optimizer": checked_optimizer(optimizer),
-            }
-        )
-        self.geometry: Geometry | None = None  # not kept in checkpoints
+        training = checked_training(lam, protocol, optimizer)
+        self.save_hyperparameters(self._method.as_keys() | training)
+        self.geometry: Geometry | None = None
         self._metrics = {split: LossAndAccuracy() for split in ("train", "val", "test")}
         self._metric_modules = nn.ModuleList(self._metrics.values())  # so they follow the device
         self._frozen_activations: dict[Rows, Tensor | None] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this around every hook, and nn.Module's checks would slow a small step.
-        if name == "_current_fx_name":
+        # Lightning sets plain attributes around every hook, and nn.Module's checks for parameters
+        # and submodules would slow a small step.
+        if (value is None or type(value) is str) and name in self.__dict__:
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)
@@ -89,10 +93,11 @@ class SlabMLP(LightningModule):
         return self.network
 
     def forward(self, features: Tensor) -> Tensor:
+        """The (n_rows, n_classes) logits for features of shape (n_rows, ...)."""
         return self._built(features)
 
     def export(self) -> nn.Sequential:
-        """A plain Linear, Sigmoid, Linear copy on the CPU, from (n, d) features to logits."""
+        """A plain Linear, Sigmoid, Linear copy on the CPU, from (n_rows, n_features) to logits."""
         return self._built.export()
 
     def setup(self, stage: str) -> None:
@@ -100,30 +105,25 @@ class SlabMLP(LightningModule):
         # Lightning calls this again for validate and test, which must keep the trained weights.
         if hasattr(self, "network"):
             return
-        # One process builds for all: rounding could otherwise give them different widths.
-        started = time.perf_counter()
+        # One rank builds for all, as rounding could otherwise give them different widths.
         built = self._build(stage) if self.trainer.is_global_zero else None
         built = self.trainer.strategy.broadcast(built)
-        self.build_seconds = time.perf_counter() - started
-        if built is not None:  # else a checkpoint has yet to bring the layers
-            self.geometry, network = built
-            self._adopt(network)
+        if built is not None:  # otherwise the layers will come from a checkpoint
+            self._start_from(built)
 
-    def _build(self, stage: str) -> tuple[Geometry, TrainableNetwork] | None:
+    def _build(self, stage: str) -> Built | None:
         rows = training_rows(self.trainer, stage, self._method.seed)
         if rows is None:
             return None
         features, labels = rows
-        source, labels = RowSource(features, self.trainer.strategy.root_device), labels.cpu()
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, TensorDataModule):
-            return build_network(source, labels, range(int(labels.max()) + 1), self._method)
-        method = self._method
-        if method.standardize == "auto":
-            method = replace(method, standardize=STANDARDIZE[data.preprocessing["kind"]])
-        return build_network(source, labels, data.class_names, method, data.training_cache)
+        source = RowSource(features, self.trainer.strategy.root_device)
+        return build_network(source, labels, range(int(labels.max()) + 1), self._method)
 
-    def _adopt(self, network: TrainableNetwork) -> None:
+    def _start_from(self, built: Built) -> None:
+        self.geometry = built.geometry
+        self._set_network(built.network)
+
+    def _set_network(self, network: TrainableNetwork) -> None:
         network.hidden.requires_grad_(self.hparams["protocol"] != "frozen")
         self.network = network
 
@@ -133,18 +133,19 @@ class SlabMLP(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if (version := checkpoint["sgai_format_version"]) > CHECKPOINT_FORMAT_VERSION:
             raise InputError(f"the checkpoint has format {version}: upgrade sgai to read it")
-        if checkpoint.get("hyper_parameters") != dict(self.hparams):
-            self.geometry = None  # `setup` has built that of another network
+        # Options that are newer than the checkpoint were at their defaults.
+        if Method().as_keys() | checkpoint.get("hyper_parameters", {}) != dict(self.hparams):
+            self.geometry = None  # the one that `setup` built belongs to another network
         # `load_from_checkpoint` never calls `setup`, so the layers take their shapes from here.
         # Layers that fit stay, as an optimiser may already hold their parameters.
         state = checkpoint["state_dict"]
         if shapes(state) != shapes(self.state_dict()):
             own = {key.removeprefix("network."): value for key, value in state.items()}
-            self._adopt(TrainableNetwork.shaped_like(own))
+            self._set_network(TrainableNetwork.shaped_like(own))
 
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self, self.hparams["optimizer"])
-        if not self._method.is_fitted:
+        if not self._method.readout_traits.is_fitted:
             return optimizer
         schedule = warm_up_and_decay(optimizer, self.trainer.estimated_stepping_batches)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -189,12 +190,13 @@ class SlabMLP(LightningModule):
         logits, labels = self._built.logits(self._activations(batch)), batch[1].long()
         self._metrics[split].add(logits, labels)
         if isinstance(batch, Batch) and batch.source.n_ranks > 1:
-            return cross_entropy(logits, labels, reduction="sum") / batch.even_share
+            return cross_entropy(logits, labels, reduction="sum") / batch.rows_per_rank
         return cross_entropy(logits, labels)
 
     def _activations(self, batch: Any) -> Tensor:
-        # Anyone else's loader may augment its rows, so only our own batches can be looked up.
-        if self.hparams["protocol"] == "frozen" and isinstance(batch, Batch):
+        # A user's loader may augment its rows, so its activations cannot be kept.
+        is_fixed = isinstance(batch, Batch) and batch.source.has_fixed_rows
+        if is_fixed and self.hparams["protocol"] == "frozen":
             activations = self._all_activations(batch.source.rows)
             if activations is not None:
                 return activations.index_select(0, batch.indices)

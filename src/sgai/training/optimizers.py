@@ -1,4 +1,4 @@
-"""The optimiser, and the schedule for a network that starts well."""
+"""The optimiser, and the learning-rate schedule for a fitted readout."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 OPTIMIZERS = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 WARM_UP_STEPS = 200
-# Step sizes bound Adam's steps, but SGD's grow with the gradient, and so need more room.
+# Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
 SGD_PEAK = 0.1
 
 
@@ -26,7 +26,7 @@ def make_optimizer(module: LightningModule, settings: Mapping[str, Any]) -> Opti
 
 def warm_up_and_decay(optimizer: Optimizer, total_steps: float) -> LambdaLR:
     """Adam's first steps have full size whatever the gradient, and its last ones leave noise."""
-    if total_steps <= 0:  # Lightning's word for a run with no known end
+    if total_steps <= 0:  # Lightning gives -1 for a run with no known end
         total_steps = math.inf
     warm_up = min(WARM_UP_STEPS, total_steps / 4)
     peak = SGD_PEAK if isinstance(optimizer, SGD) else 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear, one_hot
+from torch.nn.functional import cross_entropy, one_hot
 from torchmetrics.functional.classification import (
     multiclass_calibration_error,
     multiclass_confusion_matrix,
@@ -12,8 +12,7 @@ from torchmetrics.functional.classification import (
 
 from sgai.data.dataset import Rows
 from sgai.geometry.products import full_precision
-from sgai.networks.fixed_layer import FixedLayer
-from sgai.networks.layers import Layer
+from sgai.models.inference import FixedNetwork
 
 CALIBRATION_BINS = 15
 CHUNK_ROWS = 1024
@@ -31,16 +30,15 @@ class Scores:
 
 def evaluate(network: nn.Sequential, rows: Rows) -> Scores:
     """Works on the network's device, wherever the rows lie."""
-    output = Layer.of(network[2])
-    n_classes, device = len(output.bias), output.bias.device
-    hidden = FixedLayer(Layer.of(network[0]), device)
-    chunks, sums = [], torch.zeros_like(output.weight)
-    with full_precision(device):
+    fixed = FixedNetwork.of(network)
+    chunks, sums = [], torch.zeros_like(fixed.output.weight)
+    n_classes = len(sums)
+    with full_precision(fixed.device):
         for start in range(0, len(rows), CHUNK_ROWS):
             chunk = rows.take(slice(start, start + CHUNK_ROWS))
-            activations = hidden(chunk.features)
+            activations, logits = fixed.activations_and_logits(chunk.features)
             sums += one_hot(chunk.labels, n_classes).T.to(activations) @ activations
-            chunks.append(linear(activations, *output))
+            chunks.append(logits)
 
     logits, labels = torch.cat(chunks).cpu().double(), rows.labels.cpu()
     predicted = logits.argmax(1)

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from torch import nn
 
-from sgai.errors import InputError
+from sgai._utils.errors import InputError
 from sgai.tropical.bounds import region_bound
 from sgai.tropical.layers import Layer, layers_of, network_of, widths_of
 from sgai.tropical.plane_regions import activation_regions

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import comb, prod
 
-from sgai.errors import InputError
-from sgai.options import COUNT, POSITIVE_COUNT, checked
+from sgai._utils.checks import COUNT, POSITIVE_COUNT, checked
+from sgai._utils.errors import InputError
 
 
 def zonotope_bound(n_generators: int, dimension: int) -> int:

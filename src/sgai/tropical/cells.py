@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgai.errors import InputError
+from sgai._utils.errors import InputError
 from sgai.tropical.layers import Layer
 from sgai.tropical.polygons import Polygons, cut_by_lines
 

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.options import POSITIVE, checked
+from sgai._utils.checks import POSITIVE, checked
+from sgai._utils.errors import InputError
 from sgai.tropical.cells import through_linear
 from sgai.tropical.hulls import distance_to_hull
 from sgai.tropical.layers import Layer, layers_of

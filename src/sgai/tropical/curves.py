@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgai.errors import InputError
+from sgai._utils.errors import InputError
 from sgai.tropical import hulls
 
 TOLERANCES = (hulls.TOLERANCE, 1e-11, 1e-13, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.spatial import ConvexHull, QhullError
 
-from sgai.errors import InputError, first_line
+from sgai._utils.errors import InputError, first_line
 
 # Relative to the coordinates. Sums of sums miss a common plane by more than Qhull's own allowance.
 TOLERANCE = 1e-12

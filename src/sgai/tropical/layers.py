@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.matrices import finite_array, linear_layer
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import finite_array, linear_layer
 from sgai.tropical.tracing import steps_of
 
 

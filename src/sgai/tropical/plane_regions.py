@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.matrices import float_array
-from sgai.options import POSITIVE, checked, integer, number
+from sgai._utils.checks import POSITIVE, checked, integer, number
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import float_array
 from sgai.tropical.cells import Cells, find_cells
 from sgai.tropical.decisions import Territory, territory
 from sgai.tropical.layers import layers_of
@@ -17,7 +17,7 @@ from sgai.tropical.polygons import Polygons, component_labels, equal_segments
 from sgai.tropical.windows import Window, window_of
 
 MAX_REGIONS = 2_000_000
-LEVEL = number("that is finite", lambda value: True)
+LEVEL = number()
 
 
 class ActivationRegions:
@@ -80,7 +80,7 @@ class ActivationRegions:
         n = self._cells.maps.shape[2]
         if output is None and n > 1:
             raise InputError(f"the network has {n} outputs: choose one with output=")
-        output = checked("output", output or 0, integer(f"below {n}", range(n).__contains__))
+        output = checked("output", output or 0, integer(ge=0, le=n - 1))
         return territory(self._cells, output, checked("level", level, LEVEL))
 
     def _listed(self, polygons: Polygons) -> list[np.ndarray]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from sgai.errors import InputError
-from sgai.matrices import finite_array, float_array
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import finite_array, float_array
 from sgai.tropical import hulls
 from sgai.tropical.curves import Curve, cells_and_curve, subdivision_of
 from sgai.tropical.polytopes import Polytope, pairwise_sums

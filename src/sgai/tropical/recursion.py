@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.matrices import float_array
-from sgai.options import POSITIVE, checked
+from sgai._utils.checks import POSITIVE, checked
+from sgai._utils.errors import InputError
+from sgai._utils.matrices import float_array
 from sgai.tropical import hulls
 from sgai.tropical.layers import layers_of
 from sgai.tropical.polynomials import Polynomial, Rational, like, of_lifted, values_at

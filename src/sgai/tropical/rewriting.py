@@ -7,8 +7,8 @@ import torch
 from scipy.linalg import block_diag
 from torch import nn
 
-from sgai.errors import InputError
-from sgai.options import POSITIVE_COUNT, checked
+from sgai._utils.checks import POSITIVE_COUNT, checked
+from sgai._utils.errors import InputError
 from sgai.tropical.layers import Layer, layers_of, network_of
 from sgai.tropical.polynomials import Polynomial, Rational, as_rational, lifted
 

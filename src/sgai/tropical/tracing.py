@@ -7,7 +7,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from sgai.errors import InputError, first_line
+from sgai._utils.errors import InputError, first_line
 
 RELUS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
 CLAMPS = (torch.clamp, torch.clamp_min, "clamp", "clamp_min")

@@ -11,8 +11,8 @@ import safetensors
 import torch
 from torch import nn
 
-from sgai.errors import InputError, unreadable
-from sgai.matrices import finite_array
+from sgai._utils.errors import InputError, unreadable
+from sgai._utils.matrices import finite_array
 from sgai.tropical.layers import Layer, network_of
 
 SIGMOID = "is an sgai model, whose sigmoid gates have no linear regions: give a ReLU network"

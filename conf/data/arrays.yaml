@@ -1,5 +1,0 @@
-name: arrays
-path: null
-test_path: null
-test_fraction: null
-label: null

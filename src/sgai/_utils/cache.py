@@ -1,0 +1,111 @@
+"""A bounded disk cache of tensors. It may lose any entry, but never returns a damaged one."""
+
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors.torch
+from torch import Tensor
+
+from sgai._utils.files import write_atomically
+from sgai._utils.memo import Memo
+
+log = logging.getLogger(__name__)
+warn_once = functools.cache(log.warning)
+
+T = TypeVar("T")
+Entry = dict[str, Tensor]
+SUFFIX = ".sgai-cache"
+CHECKSUM_BYTES = 32
+REMEMBERED_VALUES = 12  # of each kind
+
+
+def digest(*parts: object) -> str:
+    """A SHA-256 of tensors' contents and of other values' reprs."""
+    result = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            result.update(repr((tuple(part.shape), part.dtype)).encode())
+            result.update(part.cpu().contiguous().numpy().data)
+        else:
+            result.update(f"{part!r}\n".encode())
+    return result.hexdigest()
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Processes need no lock: an entry appears atomically, and equal keys hold equal content."""
+
+    folder: Path | None = None  # None: switched off
+    max_bytes: int = 0
+    key: str = ""
+    memo: Memo | None = None  # for `remember`
+
+    def at(self, *parts: object) -> "Cache":
+        """The same cache, with `parts` added to the key."""
+        is_off = self.folder is None and self.memo is None
+        return self if is_off else replace(self, key=digest(self.key, *parts))
+
+    def remember(self, kind: str, compute: Callable[[], T]) -> T:
+        """Like `fetch`, but for any value, and kept only in this process's memory."""
+        if self.memo is None:
+            return compute()
+        return self.memo.get(kind, self.key, compute, REMEMBERED_VALUES)
+
+    def fetch(self, compute: Callable[[], Entry]) -> Entry:
+        """The entry under this key, computed and stored if it is missing or damaged."""
+        if self.folder is None:
+            return compute()
+        path = self.folder / f"{self.key}{SUFFIX}"
+        entry = read_entry(path)
+        if entry is None:
+            entry = compute()
+            try:
+                if sum(tensor.nbytes for tensor in entry.values()) < self.max_bytes:
+                    write_entry(path, entry)
+                    evict(self.folder, self.max_bytes)
+            except OSError as error:
+                warn_once(f"going on without the cache in {self.folder}: {error.strerror}")
+        return entry
+
+
+NO_CACHE = Cache()
+
+
+def read_entry(path: Path) -> Entry | None:
+    try:
+        with path.open("rb") as file:
+            checksum, content = file.read(CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    if hashlib.sha256(content).digest() != checksum:
+        return None
+    with suppress(OSError):
+        os.utime(path)  # marks it as recently used
+    # Copied into torch's own aligned memory, since BLAS's rounding depends on alignment.
+    return {name: tensor.clone() for name, tensor in safetensors.torch.load(content).items()}
+
+
+def write_entry(path: Path, entry: Entry) -> None:
+    content = safetensors.torch.save({name: tensor.contiguous() for name, tensor in entry.items()})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, hashlib.sha256(content).digest() + content)
+
+
+def evict(folder: Path, max_bytes: int) -> None:
+    """Keeps the most recently used entries. A killed writer's partial file counts as one."""
+    files = []
+    for path in folder.glob(f"*{SUFFIX}*"):
+        with suppress(FileNotFoundError):  # another job is evicting too
+            status = path.stat()
+            files.append((status.st_mtime_ns, status.st_size, path))
+    for _, size, path in sorted(files, reverse=True):
+        max_bytes -= size
+        if max_bytes < 0:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,49 @@
+"""What all saved figures have in common."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from sgai._utils.errors import InputError
+from sgai._utils.files import write_atomically
+
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # TrueType: many publishers refuse Type 3
+    "text.parse_math": False,  # a name between dollar signs is not TeX
+    "text.usetex": False,
+}
+
+
+@contextmanager
+def missing_glyphs_ignored() -> Iterator[None]:
+    """Matplotlib warns once for every letter of a user's name that the font lacks."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        yield
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    file = io.BytesIO()
+    with missing_glyphs_ignored():
+        figure.savefig(file, format=kind, dpi=200 if kind == "pdf" else 160)
+    return file.getvalue()
+
+
+def require_picture_path(path: Path) -> None:
+    """Call this first, so that a wrong path does not waste the work."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg") or path.is_dir():
+        raise InputError(f"output must be a .png, .pdf or .svg file; got {path}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    write_atomically(path, figure_bytes(figure, path.suffix[1:].lower()))

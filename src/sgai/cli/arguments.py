@@ -1,0 +1,74 @@
+"""key=value arguments, for the commands that run once and so need no sweeper; and `--help`.
+
+Hydra's grammar would refuse a file name with an é or a bracket in it.
+"""
+
+import sys
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from yaml import YAMLError
+
+from sgai._utils import checks
+from sgai._utils.checks import Option, Rule, checked
+from sgai._utils.errors import InputError
+
+REQUIRED: Any = object()
+TEXT = checks.text("some text")
+FILE = checks.text("a path").then(lambda text: Path(text).expanduser())
+KEY_COLUMN = 27  # characters
+
+
+def wants_help() -> bool:
+    return bool({"-h", "--help"} & set(sys.argv[1:]))
+
+
+def read_keys(description: str | None, keys: Mapping[str, Option]) -> dict[str, Any]:
+    """Each key's checked value from the command line, or its default."""
+    if wants_help():
+        print((description or "").strip(), help_text(keys), sep="\n\n")
+        sys.exit(0)
+    values = {name: key.default for name, key in keys.items()}
+    for argument in sys.argv[1:]:
+        name, equals, text = argument.partition("=")
+        if not equals or name not in keys:
+            raise InputError(f"cannot read {argument!r}: give {', '.join(f'{k}=' for k in keys)}")
+        values[name] = checked(name, parse(text, keys[name].rule), keys[name].rule)
+    for name, value in values.items():
+        if value is REQUIRED:
+            what = keys[name].help
+            raise InputError(f"{name}= is missing: {what[0].lower()}{what[1:]}")
+    return values
+
+
+def parse(text: str, rule: Rule) -> Any:
+    if rule in (TEXT, FILE):
+        is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""  # as for Hydra
+        return text[1:-1] if is_quoted else text
+    try:
+        return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore
+    except (YAMLError, ValueError):
+        return text
+
+
+def spelled_default(option: Option) -> str:
+    """As it would be typed. Empty if there is none, or if it comes from the environment."""
+    default = option.default
+    if default in (REQUIRED, None) or str(default).startswith("${"):
+        return ""
+    return str(default).lower() if isinstance(default, bool) else str(default).replace(" ", "")
+
+
+def help_text(keys: Mapping[str, Option]) -> str:
+    return "\n".join(
+        textwrap.fill(
+            f"{option.help} ({option.rule.allowed})",
+            100,
+            initial_indent=f"  {name}={spelled_default(option)} ".ljust(KEY_COLUMN),
+            subsequent_indent=" " * KEY_COLUMN,
+        )
+        for name, option in keys.items()
+    )

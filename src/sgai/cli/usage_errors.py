@@ -1,0 +1,40 @@
+"""Reports an error in the user's input in one line, without a traceback."""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sgai._utils.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
+
+
+class JobFailedError(Exception):
+    """A job's error that is already in its log and on the screen."""
+
+
+@contextmanager
+def logged_failure() -> Iterator[None]:
+    """Hydra would leave no trace in the job's log. Raises, as an exit would end the sweep."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        log.error("error: %s", error)
+        raise JobFailedError(str(error)) from error
+    except Exception as error:
+        log.exception("the job failed")
+        raise JobFailedError(first_line(error)) from error
+
+
+@contextmanager
+def exit_on_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except JobFailedError:
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {first_line(error)}")

@@ -1,0 +1,89 @@
+"""The DataModule over a data set in memory: it splits once, and keeps the rows on the device."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+
+from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.memo import Memo
+from sgai._utils.memory import fits
+from sgai.data.batches import AugmentedBatches, Batches
+from sgai.data.dataset import Dataset, Rows
+from sgai.data.split import hold_out
+
+log = logging.getLogger(__name__)
+
+EVALUATION_BATCH_SIZE = 2048
+
+
+class TensorDataModule(LightningDataModule):
+    """`splits` holds "train", "test" and, if there are validation rows, "val"."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        val_fraction: float,
+        batch_size: int,
+        seed: int,
+        cache: Cache = NO_CACHE,
+        memo: Memo | None = None,
+    ) -> None:
+        super().__init__()
+        self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
+        self.memo = memo or Memo()
+        train, val = dataset.train, dataset.val
+        if val is None:
+            split = partial(hold_out, dataset.train, val_fraction, seed)
+            train, val = self.memo.get("split", (dataset.fingerprint, val_fraction, seed), split)
+        self.splits = {"train": train, "test": dataset.test} | ({"val": val} if val else {})
+        self.training_cache = replace(cache, memo=self.memo).at(train.digest)
+        # Another pass over the loader would bring the validation rows back into training.
+        self.reread = dataset.reread if len(train) == len(dataset.train) else None
+        if dataset.reread and not self.reread:
+            log.warning(
+                "warning: train_dataloader() varies between passes, but all epochs use the first, "
+                "as validation rows are held out of it: add val_dataloader(), or set val_fraction=0"
+            )
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        self.move_to(self.trainer.strategy.root_device)
+
+    def move_to(self, device: torch.device) -> None:
+        """Rows that do not fit stay behind, and are sent over a batch at a time."""
+
+        def moved(rows: Rows) -> Rows:
+            return rows.to(device) if fits(rows.features.nbytes, device) else rows
+
+        for name, rows in self.splits.items():
+            if rows.features.device != device:
+                move = partial(moved, rows)
+                self.splits[name] = self.memo.get(f"{name} on a device", (rows, device), move)
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks."""
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    def train_dataloader(self) -> Batches:
+        arguments = self.splits["train"], self.batch_size, self.seed, *self.ranks
+        return AugmentedBatches(self.reread, *arguments) if self.reread else Batches(*arguments)
+
+    def val_dataloader(self) -> Batches | list[Batches]:
+        if "val" not in self.splits:
+            return []
+        return Batches(self.splits["val"], EVALUATION_BATCH_SIZE, None, *self.ranks)
+
+    def test_dataloader(self) -> Batches:
+        return Batches(self.splits["test"], EVALUATION_BATCH_SIZE, None, *self.ranks)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        if batch.labels.device == device:
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)

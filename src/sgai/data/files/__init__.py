@@ -1,0 +1,1 @@
+"""Readers for users' own files: tables, arrays and image folders."""

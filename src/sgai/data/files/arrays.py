@@ -1,0 +1,147 @@
+"""NumPy files to a data set."""
+
+import logging
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgai._utils.errors import InputError
+from sgai.data.dataset import Dataset, Rows
+from sgai.data.files.array_names import Pair, find_pairs
+from sgai.data.files.labels import class_indices, class_names_of
+from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_room
+from sgai.data.files.stored_arrays import StoredArray, arrays_in
+from sgai.data.split import TEST_FRACTION, choose_test_rows
+from sgai.models.storage import PIXELS
+
+log = logging.getLogger(__name__)
+
+
+def read_arrays(
+    path: Path,
+    *,
+    test_path: Path | None = None,
+    test_fraction: float = TEST_FRACTION,
+    label: str | None = None,
+) -> Dataset:
+    pairs = find_pairs(path, label)
+    if label and path.suffix.lower() != ".npy" and not any(pair.labels for pair in pairs.values()):
+        listing = ", ".join(arrays_in(path))
+        raise InputError(
+            f"data.label: {path} has no array {label!r} for its rows; it has {listing}"
+        )
+    if ("train" in pairs) == ("" in pairs):
+        raise InputError(f"{path} must hold one training set: either X or X_train")
+    train, test = pairs.get("train") or pairs[""], pairs.get("test")
+    key = None if label and label.lower().endswith(".npy") else label
+    if test_path:
+        test = rows_to_score(test_path, key)
+    for pair in filter(None, (train, test)):
+        require_samples(pair.features)
+        n_rows, *sample = pair.features.shape
+        require_room(n_rows, math.prod(sample), pair.features, "leave out rows")
+    shape, dtype = train.features.shape[1:], train.features.dtype
+    pixels = image_shape(shape) if dtype == np.uint8 else None
+    if test and (test.features.shape[1:] != shape or (pixels and test.features.dtype != dtype)):
+        raise InputError(
+            f"{test.features} has {test.features.dtype} rows of shape {test.features.shape[1:]}, "
+            f"but {train.features} has {dtype} rows of shape {shape}"
+        )
+    if pixels:
+        log.warning("%s is read as images, with 255 for white", train.features)
+
+    def features_of(stored: StoredArray) -> Tensor:
+        array = stored.load()
+        return (
+            as_rows(channels_first(array), stored).div_(255) if pixels else as_rows(array, stored)
+        )
+
+    labels = required_labels(train)
+    class_names = class_names_of(labels, str(train.labels))
+    rows = Rows(features_of(train.features), class_indices(labels, class_names, path))
+    preprocessing = (PIXELS if pixels else {"kind": "numbers"}) | ({"label": key} if key else {})
+    described = class_names, pixels or shape, preprocessing
+    if test:
+        test_labels = class_indices(required_labels(test), class_names, test.labels)
+        return Dataset(rows, Rows(features_of(test.features), test_labels), *described)
+    is_test = choose_test_rows(rows.labels, test_fraction)
+    held_out = {"position": (is_test.nonzero()[:, 0] + 1).tolist()}
+    return Dataset(rows.take(~is_test), rows.take(is_test), *described, held_out=held_out)
+
+
+def rows_to_score(path: Path, label: str | None = None) -> Pair:
+    """The file's test set if it has one, and else its only set."""
+    pairs = find_pairs(path, label)
+    pair = pairs.get("test") or pairs.get("") or pairs["train"]
+    if len(pairs) > 1:
+        log.warning("taking %s", pair.features)
+    return pair
+
+
+def require_samples(stored: StoredArray) -> None:
+    stored.require_no_pickle()
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{stored} must hold real numbers; it holds {stored.dtype}")
+    if len(stored.shape) < 2 or 0 in stored.shape:
+        raise InputError(f"{stored} must have shape (rows, features); it has {stored.shape}")
+
+
+def image_shape(sample: tuple[int, ...]) -> tuple[int, ...] | None:
+    """(channels, height, width), for a sample that can be a grey or an RGB image."""
+    if len(sample) == 2:
+        return (1, *sample)
+    if len(sample) == 3 and sample[2] in (1, 3):
+        return (sample[2], *sample[:2])
+    return sample if len(sample) == 3 and sample[0] in (1, 3) else None
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    return np.moveaxis(images, 3, 1) if images.ndim == 4 and images.shape[3] in (1, 3) else images
+
+
+def as_rows(array: np.ndarray, source: object, first_row: int = 0) -> Tensor:
+    """Flat, finite float32 rows. A mapped array that is so already stays mapped."""
+    with np.errstate(over="ignore"):
+        rows = torch.from_numpy(np.ascontiguousarray(array, np.float32)).flatten(1)
+    if not (torch.stack(rows.aminmax()).abs() <= LARGEST_VALUE).all():
+        row, column = (~(rows.abs() <= LARGEST_VALUE)).nonzero()[0].tolist()
+        raise InputError(
+            f"{source}, at index {first_row + row}, feature {column}, is NaN, {TOO_LARGE}"
+        )
+    return rows
+
+
+def required_labels(pair: Pair) -> list[str]:
+    if pair.labels is None:
+        raise InputError(
+            f"found no labels for {pair.features}: name them y, y_train or y_test to go with X, "
+            "X_train or X_test, or give data.label in the place of y"
+        )
+    require_label_shape(pair.labels, pair.features)
+    return as_labels(pair.labels.load(), pair.labels)
+
+
+def require_label_shape(labels: StoredArray, features: StoredArray) -> None:
+    if labels.shape[:1] != features.shape[:1] or len(labels.shape) > 2:
+        raise InputError(
+            f"{labels} has shape {labels.shape}, but {features} has {features.shape[0]:,} rows"
+        )
+
+
+def as_labels(array: np.ndarray, source: object) -> list[str]:
+    if array.ndim == 2 and array.shape[1] != 1:
+        if not (np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()):
+            raise InputError(f"{source} has several labels in a row, and they are not one-hot")
+        array = array.argmax(1)
+    if array.dtype.kind == "f":
+        if not np.isfinite(array).all():
+            raise InputError(
+                f"{source} holds NaN or infinity, first at index {np.isfinite(array).argmin()}"
+            )
+        return [str(value).removesuffix(".0") for value in array.ravel()]
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, errors="backslashreplace")
+    return [str(value) for value in array.ravel().tolist()]

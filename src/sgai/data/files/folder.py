@@ -1,0 +1,149 @@
+"""A tree of images: CLASS/*, or train/CLASS/* and test/CLASS/*."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch import Tensor
+
+from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.errors import InputError
+from sgai.data.dataset import Dataset, Rows
+from sgai.data.files.images import read_images
+from sgai.data.files.labels import class_indices, class_names_of
+from sgai.data.split import TEST_FRACTION, choose_test_rows
+
+log = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = (
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+TRAINING_NAMES = ("train", "training")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there
+SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def read_folder(
+    root: Path,
+    cache: Cache = NO_CACHE,
+    *,
+    test_path: Path | None = None,
+    test_fraction: float = TEST_FRACTION,
+    size: tuple[int, int] | None = None,
+) -> Dataset:
+    """Classes are named after their folders."""
+    train_folder, test_folder = find_splits(root, test_path)
+    train, test = list_classes(train_folder), list_classes(test_folder) if test_folder else {}
+    class_names = class_names_of(train.values(), str(train_folder))
+    labels = class_indices([*train.values(), *test.values()], class_names, test_folder)
+    # Read together, so that both splits get the same size and channels.
+    pixels = read_images([*train, *test], cache, size and (size[0], size[1]))
+    held_out = None
+    parts: list[slice | Tensor]
+    if test:
+        parts = [slice(len(train)), slice(len(train), None)]
+    else:
+        is_test = choose_test_rows(labels, test_fraction)
+        parts = [~is_test, is_test]
+        held = [path for path, is_held in zip(train, is_test.tolist(), strict=True) if is_held]
+        held_out = {"file": [str(path.relative_to(root)) for path in held]}
+    white = 1 if pixels.is_floating_point() else 255
+    train_rows, test_rows = (Rows.from_images(pixels[part], labels[part], white) for part in parts)
+    return Dataset(train_rows, test_rows, class_names, tuple(pixels.shape[1:]), held_out=held_out)
+
+
+def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
+    every = [path for path in visible_entries(root) if path.is_dir()]
+    folders = {split_name(path): path for path in every} | {p.name.lower(): p for p in every}
+    train = next((folders[name] for name in TRAINING_NAMES if name in folders), None)
+    inside = visible_entries(train) if train else []
+    # A folder of pictures of trains is a class.
+    if train is None or sum(map(Path.is_dir, inside)) <= sum(map(is_image, inside)):
+        if train and {path.name.lower() for path in every} <= {*TRAINING_NAMES, *TEST_NAMES}:
+            raise InputError(f"{train} holds no class folders: images belong in {train}/CLASS/")
+        below = {frozenset(p.name for p in visible_entries(path) if p.is_dir()) for path in every}
+        if len(every) > 1 and len(below) == 1 and any(below):
+            log.warning(
+                "warning: the classes in %s all hold the same folders; if those are the classes, "
+                "give data.path=%s and data.test_path",
+                root,
+                every[0],
+            )
+        return root, test_path
+    tests = [folders[name] for name in TEST_NAMES if name in folders]
+    labelled = [path for path in tests if any(map(Path.is_dir, visible_entries(path)))]
+    test = test_path or next(iter(labelled or tests), None)
+    if test and not test_path and "test" not in test.name.lower():
+        log.warning("%s serves as the test set", test)
+    if unused := [path.name for path in every if path not in (train, test)]:
+        log.warning("%s: not using %s", root, ", ".join(unused))
+    return train, test
+
+
+def split_name(folder: Path) -> str:
+    """The part of a name such as training_set, seg_test or TestData that tells its split."""
+    words = re.findall("[a-z]+", re.sub("(set|data|images)$", "", folder.name.lower()))
+    return next((word for word in words if word in (*TRAINING_NAMES, *TEST_NAMES)), "")
+
+
+def list_classes(split: Path) -> dict[Path, str]:
+    """Each image file's class, in sorted order."""
+    folders = [path for path in visible_entries(split) if path.is_dir()]
+    if not folders:
+        raise InputError(f"{split} holds no class folders: images belong in {split}/CLASS/")
+    classes = {path: name for path in list_images(split) if (name := class_of(path, split))}
+    filled = set(classes.values())
+    for folder in folders:
+        if unicodedata.normalize("NFC", folder.name) not in filled:
+            raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    if loose := [path for path in visible_entries(split) if is_image(path)]:
+        log.warning("left out %d images in no class folder, such as %s", len(loose), loose[0])
+    return classes
+
+
+def class_of(path: Path, root: Path) -> str:
+    """The name of the topmost folder between them, or "" if there is none."""
+    below = path.parts[len(root.parts) :]
+    return unicodedata.normalize("NFC", below[0]) if len(below) > 1 else ""
+
+
+def list_images(folder: Path) -> list[Path]:
+    """At any depth, in sorted order. Warns of any visible file that it leaves out."""
+    images: list[Path] = []
+    others: list[Path] = []
+    for path in files_below(folder):
+        (images if is_image(path) else others).append(path)
+    if others:
+        log.warning("left out %d files that are not images, such as %s", len(others), others[0])
+    return images
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    for path in visible_entries(folder):
+        if not path.is_dir():
+            yield path
+        elif not folder.resolve().is_relative_to(path.resolve()):  # a link back up would loop
+            yield from files_below(path)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is no folder: data.path must hold CLASS/*, or train/CLASS/*")
+    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name not in SYSTEM_FILES)
+    return sorted(entries, key=lambda path: path.name)

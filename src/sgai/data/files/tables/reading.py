@@ -1,0 +1,167 @@
+"""A table to a data set, and further tables to the same features."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from sgai._utils.errors import InputError
+from sgai.data.dataset import Dataset, Rows
+from sgai.data.files.labels import class_indices, class_names_of
+from sgai.data.files.limits import require_room
+from sgai.data.files.tables.block import Block
+from sgai.data.files.tables.columns import Column, Encoder, feature_names, plan_column
+from sgai.data.files.tables.decimal_mark import find_decimal_mark
+from sgai.data.files.tables.matching import MatchedTable
+from sgai.data.files.tables.numbers import looks_like_number
+from sgai.data.files.tables.table import ParquetTable, Table, folded, open_table, unnamed
+from sgai.data.split import TEST_FRACTION, choose_test_rows
+
+log = logging.getLogger(__name__)
+
+USUAL_LABELS = ("label", "labels", "class", "target")
+Name = str | int  # a column's name, or its number from 1
+
+
+def read_table(
+    path: Path,
+    *,
+    test_path: Path | None = None,
+    test_fraction: float = TEST_FRACTION,
+    label: Name | None = None,
+    ignore: Sequence[Name] = (),
+    categorical: Sequence[Name] = (),
+    header: int | None = None,
+    decimal: str | None = None,
+    sheet: Name | None = None,
+) -> Dataset:
+    table = open_table(path, [label] if isinstance(label, str) else USUAL_LABELS, header, sheet)
+    ignored = {named(table, name, "data.ignore") for name in ignore}
+    as_categories = {named(table, name, "data.categorical") for name in categorical}
+    block = read_whole(table, [name for name in table.names if name not in ignored])
+    label = usual_label(table, block) if label is None else named(table, label, "data.label")
+    if label in ignored:
+        raise InputError(f"column {label!r} is both data.label and in data.ignore")
+
+    labels = labels_of(block, label)
+    class_names = classes_of(block, labels, label)
+    indices = class_indices(labels, class_names, path)
+    is_test = (
+        torch.zeros(len(block), dtype=torch.bool)
+        if test_path
+        else choose_test_rows(indices, test_fraction)
+    )
+
+    block = replace(block, columns={n: c for n, c in block.columns.items() if n != label})
+    numeric = {n: c for n, c in block.columns.items() if n not in as_categories}
+    mark = decimal or find_decimal_mark([replace(block, columns=numeric)], table.separator)
+    columns = plan_columns(table, block, ~is_test.numpy(), mark, as_categories)
+    names = feature_names(columns)
+    require_room(len(block), len(names), path, "leave out rows or columns")
+    encoder = Encoder(columns, {name: name for name in block.columns}, mark)
+    rows = Rows(encoder.encode(block), indices)
+    encoder.report()
+
+    preprocessing = {
+        "kind": "table",
+        "label": label,
+        "file_columns": table.names,
+        "columns": columns,
+        "separator": table.separator,
+        "decimal": mark,
+    }
+    if test_path:
+        test = MatchedTable(test_path, preprocessing, header, decimal, sheet)
+        train, held_out = rows, None
+        test_rows = labelled_rows(test, label, class_names)
+    else:
+        train, test_rows = rows.take(~is_test), rows.take(is_test)
+        held_out = {
+            "position": (is_test.nonzero()[:, 0] + 1).tolist(),
+            "row": block.row_numbers[is_test.numpy()].tolist(),
+        }
+    return Dataset(train, test_rows, class_names, (len(names),), preprocessing, names, held_out)
+
+
+def named(table: Table, name: Name, key: str) -> str:
+    if found := table.find(str(name)):
+        return found
+    if isinstance(name, int) and 1 <= abs(name) <= len(table.names):
+        return table.names[name - 1 if name > 0 else name]
+    raise InputError(f"{key}: {table.path} has no column {name!r}; it has {table.listing()}")
+
+
+def read_whole(table: Table, names: Sequence[str]) -> Block:
+    advice = "leave out rows or columns"
+    if isinstance(table, ParquetTable):
+        require_room(table.n_rows, len(names) - 1, table.path, advice)
+    blocks, n_rows = [], 0
+    for block in table.blocks(names):
+        blocks.append(block)
+        n_rows += len(block)
+        require_room(n_rows, len(names) - 1, table.path, advice)
+    if not blocks:
+        raise InputError(f"{table.path} has column names but no rows")
+    return Block.join(blocks)
+
+
+def usual_label(table: Table, block: Block) -> str:
+    usual = [name for name in block.columns if folded(name) in USUAL_LABELS]
+    if len(usual) > 1:
+        raise InputError(f"{usual[0]!r} or {usual[1]!r} could hold the labels: set data.label")
+    own = [name for name in block.columns if not name.startswith("__index_level_")]  # pandas's
+    filled = (name for name in reversed(own) if any(block.text(name)))
+    if (label := usual[0] if usual else next(filled, None)) is None:
+        raise InputError(f"{table.path} has no column left for the labels")
+    log.warning("the labels come from column %r; data.label chooses another", label)
+    return label
+
+
+def labels_of(block: Block, name: str) -> list[str]:
+    labels = block.text(name)
+    is_stored_number = block.columns[name].type != "large_string"
+    for i, label in enumerate(labels):
+        if not label or (is_stored_number and label == "nan"):
+            raise InputError(
+                f"{block.path}, row {block.row_numbers[i]}: the label in column {name!r} is empty"
+            )
+    return labels
+
+
+def classes_of(block: Block, labels: list[str], name: str) -> list[str]:
+    try:
+        return class_names_of(labels, f"column {name!r}")
+    except InputError as error:
+        if labels.count(labels[0]) > 1 or looks_like_number(labels[0]):
+            raise
+        row = block.row_numbers[0]
+        raise InputError(f"{error}. If row {row} is the header, set data.header={row}") from error
+
+
+def plan_columns(
+    table: Table, block: Block, is_training: np.ndarray, decimal: str, as_categories: set[str]
+) -> list[Column]:
+    columns, nameless = [], {unnamed(i) for i in range(len(table.names))}
+    for name in block.columns:
+        if column := plan_column(block, name, is_training, decimal, name in as_categories):
+            columns.append(column)
+        elif name not in nameless or any(block.text(name)):
+            log.warning("column %r is left out: no training row has a value there", name)
+    if not columns:
+        raise InputError(
+            f"{table.path} has no column of features; its columns are {table.listing()}"
+        )
+    return columns
+
+
+def labelled_rows(table: MatchedTable, label: str, class_names: Sequence[str]) -> Rows:
+    if table.label is None:
+        raise InputError(f"{table.path} has no column {label!r}: a test set needs its labels")
+    features, labels = [], []
+    for block, encoded in table.encoded():
+        features.append(encoded)
+        labels += labels_of(block, table.label)
+    return Rows(torch.cat(features), class_indices(labels, class_names, table.path))

@@ -1,0 +1,213 @@
+"""A table file of any format as named columns, a block of rows at a time."""
+
+import logging
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sgai._utils.errors import InputError, unreadable
+from sgai.data.files.limits import require_within_limit
+from sgai.data.files.tables.block import TEXT, Block, as_column, stripped
+from sgai.data.files.tables.header import Start, find_start
+from sgai.data.files.tables.sheet_rows import SheetRows
+from sgai.data.files.tables.text_rows import TextRows
+
+log = logging.getLogger(__name__)
+
+BLOCK_ROWS = 1024
+SEARCHED_ROWS = 60
+OTHER_FORMATS = (
+    ".xls",
+    ".xlsb",
+    ".ods",
+    ".numbers",
+    ".gz",
+    ".zip",
+    ".json",
+    ".pkl",
+    ".npy",
+    ".npz",
+    ".pt",
+)
+
+
+class Table(ABC):
+    path: Path
+    names: list[str]
+    has_header = True
+    separator: str | None = None
+    first_empty_row: int | None = None  # with cells but no values, and above others that were read
+
+    @abstractmethod
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        """These columns, in blocks of BLOCK_ROWS rows but for the last."""
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, or else the only one that differs in case or spacing alone."""
+        if name in self.names:
+            return name
+        alike = [own for own in self.names if folded(own) == folded(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def name_columns(self, header: Iterable[Any]) -> None:
+        self.names = [tidy(cell) or unnamed(i) for i, cell in enumerate(header)]
+        require_within_limit("features", len(self.names) - 1, self.path)
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise InputError(f"{self.path} has several columns named {repeated[0]!r}: rename them")
+
+    def listing(self) -> str:
+        return ", ".join(map(repr, self.names[:12])) + (", …" if len(self.names) > 12 else "")
+
+
+def tidy(name: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
+def folded(name: str) -> str:
+    return tidy(name).casefold()
+
+
+def unnamed(index: int) -> str:
+    return f"column {index + 1}"
+
+
+def open_table(
+    path: Path,
+    known_names: Collection[str],
+    header: int | None,
+    sheet: str | int | None,
+    known_values: Collection[str] = (),
+) -> Table:
+    """Known names and values help to find the header, unless `header` is its row, or 0."""
+    if not path.is_file():
+        raise InputError(
+            f"{path} is a folder, not a table" if path.is_dir() else f"{path} does not exist"
+        )
+    suffix = path.suffix.lower()
+    if suffix in OTHER_FORMATS:
+        raise InputError(
+            f"{path} is no table that sgai reads: save it as CSV, TSV, Parquet or xlsx"
+        )
+    if suffix in (".parquet", ".pq"):
+        return ParquetTable(path)
+    rows = SheetRows(path, sheet) if suffix in (".xlsx", ".xlsm") else TextRows(path)
+    return RowTable(rows, {folded(name) for name in known_names}, known_values, header)
+
+
+class RowTable(Table):
+    """A text file or a sheet, which may have a title, blank rows and no header."""
+
+    def __init__(
+        self,
+        rows: TextRows | SheetRows,
+        known_names: Collection[str],
+        known_values: Collection[str],
+        header: int | None,
+    ) -> None:
+        self.rows, self.path = rows, rows.path
+        self.separator = rows.separator if isinstance(rows, TextRows) else None
+        top = list(islice(self.filled_rows(header or 1), SEARCHED_ROWS))
+        if not top:
+            raise InputError(
+                f"{self.path} holds no rows" + (f" from row {header} on" if header else "")
+            )
+        require_within_limit("features", len(top[-1][1]) - 1, self.path)
+        if header is None:
+            texts = {number: [tidy(cell) for cell in cells] for number, cells in top}
+            start = find_start(texts, known_names, known_values, self.path)
+        else:
+            start = Start(0, header > 0)
+        number, cells = top[start.position]
+        self.has_header, self.first_row = start.is_header, number + start.is_header
+        if start.position:
+            log.warning("%s: the table starts in row %d, below a title", self.path.name, number)
+        if self.has_header:
+            self.name_columns(cells)
+        else:
+            log.warning("%s has no header, so its columns go by number", self.path.name)
+            widths = [len(cells) for _, cells in top[start.position :]]
+            self.name_columns([""] * (widths[0] if self.separator else max(widths)))
+        # A sheet leaves out a row's last cells if they are empty. Text does so only when cut off.
+        self.least_width = (
+            1 + max(i for i, c in enumerate(cells) if tidy(c)) if self.separator else 0
+        )
+
+    def filled_rows(self, first: int) -> Iterator[tuple[int, list[Any]]]:
+        empty_row = None
+        for number, cells in self.rows:
+            if number < first:
+                continue
+            if any(str(cell).strip() for cell in cells):
+                self.first_empty_row = empty_row
+                yield number, cells
+            elif len(cells) > 1 or not self.separator:
+                empty_row = empty_row or number
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        position = {name: i for i, name in enumerate(self.names)}
+        rows = self.filled_rows(self.first_row)
+        while some := list(islice(rows, BLOCK_ROWS)):
+            cells = list(zip(*(self.evened(*row) for row in some), strict=True))
+            columns = {name: self.column(cells[position[name]]) for name in names}
+            yield Block(self.path, np.array([number for number, _ in some]), columns)
+
+    def column(self, cells: Sequence[Any]) -> pa.Array:
+        return stripped(pa.array(cells, TEXT)) if self.separator else as_column(cells)
+
+    def evened(self, number: int, cells: list[Any]) -> list[Any]:
+        width = len(self.names)
+        if len(cells) == width:
+            return cells
+        if len(cells) < self.least_width or any(map(tidy, cells[width:])):
+            cause = (
+                "is the file cut off?"
+                if len(cells) < width
+                else "is a name missing, or a cell astray?"
+            )
+            raise InputError(
+                f"{self.path}, row {number}: {len(cells)} cells for {width} columns; {cause}"
+            )
+        return cells[:width] + [""] * (width - len(cells))
+
+
+class ParquetTable(Table):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with unreadable(path, "Parquet file"), pq.ParquetFile(path) as file:
+            self.stored_names = file.schema_arrow.names
+            self.n_rows = file.metadata.num_rows
+        self.name_columns(self.stored_names)
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        position = {name: i for i, name in enumerate(self.names)}
+        first = 1
+        # By default Arrow would read ahead, and keep all that it has read.
+        streaming = {"pre_buffer": False, "buffer_size": 1 << 16}
+        with unreadable(self.path, "Parquet file"), pq.ParquetFile(self.path, **streaming) as file:
+            for batch in file.iter_batches(BLOCK_ROWS):
+                columns = {name: self.column(name, batch[position[name]]) for name in names}
+                yield Block(self.path, np.arange(first, first + len(batch)), columns)
+                first += len(batch)
+
+    def column(self, name: str, cells: pa.Array) -> pa.Array:
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.dictionary_decode()
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return cells
+        if pa.types.is_decimal(cells.type):
+            return cells.cast(pa.float64())
+        try:
+            return stripped(cells.cast(TEXT))
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{self.path}: column {name!r} holds {cells.type}, not numbers or text; "
+                "leave it out with data.ignore"
+            ) from error

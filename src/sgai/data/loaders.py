@@ -1,0 +1,69 @@
+"""Reads a user's DataLoader or LightningDataModule into tensors."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from sgai._utils.errors import InputError
+
+
+def read_loader(
+    loader: Iterable[Any], transform: Callable[[Any], Any], split: str = "training"
+) -> tuple[Tensor, Tensor]:
+    """The (n, ...) features and (n,) labels of one pass, on the CPU, after `transform`."""
+    if isinstance(loader, Iterator):
+        raise InputError(f"the {split} data is read more than once: give a loader, not an iterator")
+    features, labels = [], []
+    for batch in map(transform, without_drop_last(loader)):
+        is_pair = isinstance(batch, tuple | list) and len(batch) >= 2
+        if not (is_pair and isinstance(batch[0], Tensor) and isinstance(batch[1], Tensor)):
+            raise InputError(f"{split} batches must be (features, labels) pairs of tensors")
+        if batch[1].ndim != 1 or batch[1].is_floating_point() or (batch[1] < 0).any():
+            raise InputError("labels must be integer class numbers from 0, one for each row")
+        features.append(batch[0].cpu())
+        labels.append(batch[1].cpu().long())
+    if not features:
+        raise InputError(f"the {split} dataloader gave no batches")
+    if len(shapes := {tuple(part.shape[1:]) for part in features}) > 1:
+        raise InputError(f"all {split} samples must have one shape; got {sorted(shapes)[:2]}")
+    return torch.cat(features), torch.cat(labels)
+
+
+def without_drop_last(loader: Iterable[Any]) -> Iterable[Any]:
+    """The sampler stays, as it may be what leaves out the validation rows."""
+    if not (type(loader) is DataLoader and loader.drop_last):
+        return loader
+    return DataLoader(
+        loader.dataset,
+        batch_size=loader.batch_size,
+        sampler=None if isinstance(loader.dataset, IterableDataset) else loader.sampler,
+        num_workers=loader.num_workers,
+        collate_fn=loader.collate_fn,
+        worker_init_fn=loader.worker_init_fn,
+    )
+
+
+def datamodule_base(value: object) -> type | None:
+    """By name, since `lightning` and `pytorch_lightning` each have a class of their own."""
+    return next((c for c in type(value).__mro__ if c.__name__ == "LightningDataModule"), None)
+
+
+def overrides(datamodule: object, hook: str) -> bool:
+    if (base := datamodule_base(datamodule)) is None:
+        return False
+    return getattr(getattr(datamodule, hook), "__func__", None) is not getattr(base, hook)
+
+
+def apply_transfer_hooks(batch: Any, datamodule: object, model: object, device: object) -> Any:
+    """These hooks may normalise or augment. As in Lightning, a DataModule's replace the model's."""
+    for hook, arguments in (
+        ("on_before_batch_transfer", [0]),
+        ("transfer_batch_to_device", [device, 0]),
+        ("on_after_batch_transfer", [0]),
+    ):
+        if (owner := datamodule if overrides(datamodule, hook) else model) is not None:
+            batch = getattr(owner, hook)(batch, *arguments)
+    return batch

@@ -1,0 +1,52 @@
+"""What the estimators share: checked inputs, and predictions from class scores."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from sgai._utils.errors import InputError
+from sgai.geometry.rows import as_features
+from sgai.geometry.source import CHUNK_ROWS, RowSource
+
+FLOATS = [np.float64, np.float32]
+
+
+class ScoringClassifier(ClassifierMixin, BaseEstimator):
+    """Predicts the class with the highest of `_scores`."""
+
+    def _scores(self, rows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
+        X, y = validate_data(self, X, y, dtype=FLOATS)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]}")
+        self.classes_ = classes
+        return RowSource(as_features(X), torch.device("cpu")), torch.from_numpy(labels)
+
+    def _all_scores(self, X: Any) -> Tensor:
+        check_is_fitted(self, "ranks_")
+        features = as_features(validate_data(self, X, dtype=FLOATS, reset=False))
+        # In float64, so that a row's scores do not depend on the rows beside it.
+        return torch.cat([self._scores(chunk.double()) for chunk in features.split(CHUNK_ROWS)])
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores for X of shape (n_rows, n_features): higher means more likely.
+
+        Their shape is (n_rows, n_classes). For two classes it is (n_rows,), and a positive score
+        stands for the second class.
+        """
+        scores = self._all_scores(X).numpy()
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The (n_rows,) predicted labels for X of shape (n_rows, n_features)."""
+        best = self._all_scores(X).argmax(1).numpy()
+        return self.classes_[best]

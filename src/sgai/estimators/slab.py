@@ -1,0 +1,71 @@
+"""The network with no training, as an estimator."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from torch import Tensor
+
+from sgai.estimators.base import ScoringClassifier
+from sgai.models.build import build_network
+from sgai.models.inference import FixedNetwork
+from sgai.options.docstrings import document_options
+from sgai.options.method import Method, NameOrFunction, NetworkOptions
+
+
+@document_options
+@dataclass(kw_only=True, eq=False, repr=False)
+class SlabClassifier(ScoringClassifier, NetworkOptions):
+    """A Linear, Sigmoid, Linear network, built from the geometry of each class.
+
+    Parameters
+    ----------
+    {options}
+    random_state : int, RandomState or None; default=0
+        Sets the clusters, the patches, the ridge readout's folds and all random weights.
+
+    Attributes
+    ----------
+    network_ : torch.nn.Sequential
+        In float32, from unstandardised (n_rows, n_features) to (n_rows, n_classes) logits.
+    classes_ : ndarray of shape (n_classes,)
+        The distinct labels, sorted.
+    ranks_ : ndarray of shape (n_classes,)
+        The number of directions of each class, summed over its components.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SlabClassifier().fit(X, y).predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
+    """
+
+    readout: NameOrFunction = "ridge"
+    random_state: Any = Method.seed
+
+    def fit(self, X: Any, y: Any) -> "SlabClassifier":
+        """Builds the network from X (n_rows, n_features) and the labels y (n_rows,)."""
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        method = Method.from_keys(self.get_params() | {"seed": seed})
+        method.warn_about_inaccurate_gates()
+        source, labels = self._training_rows(X, y)
+        geometry, network = build_network(source, labels, self.classes_.tolist(), method)
+        self.network_ = network.export()
+        self.ranks_ = np.array(geometry.ranks)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
+        return self._all_scores(X).softmax(1).numpy()
+
+    def _scores(self, rows: Tensor) -> Tensor:
+        return FixedNetwork.of(self.network_, double=True)(rows)

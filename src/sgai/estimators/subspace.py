@@ -1,0 +1,55 @@
+"""The subspace classifier as an estimator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from sgai._utils.checks import checked
+from sgai.estimators.base import ScoringClassifier
+from sgai.geometry.fit import decompose_classes
+from sgai.geometry.standardizer import standardize
+from sgai.geometry.subspace import subspace_distances
+from sgai.options.docstrings import document_options
+from sgai.options.method import Method, SpectrumOptions
+from sgai.options.training import LAM
+
+
+@document_options
+@dataclass(kw_only=True, eq=False, repr=False)
+class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
+    """Predicts the class whose subspace is nearest (equations 9 and 10).
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The distinct labels, sorted.
+    ranks_ : ndarray of shape (n_classes,)
+        The number of directions that each class keeps.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+    """
+
+    lam: float = LAM.default
+
+    def fit(self, X: Any, y: Any) -> "SubspaceClassifier":
+        """Decomposes each class of X (n_rows, n_features), given the labels y (n_rows,)."""
+        method = Method.from_keys(self.get_params())
+        checked("lam", self.lam, LAM.rule)
+        source, labels = self._training_rows(X, y)
+        self._standardizer, source = standardize(source, method.standardize)
+        options = method.geometry_options(len(self.classes_))
+        self._geometry = decompose_classes(source, labels, self.classes_.tolist(), options)
+        self.ranks_ = np.array(self._geometry.ranks)
+        return self
+
+    def _scores(self, rows: Tensor) -> Tensor:
+        rows = rows if self._standardizer is None else self._standardizer(rows)
+        return -subspace_distances(self._geometry, rows).total(self.lam)

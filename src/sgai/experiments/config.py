@@ -1,0 +1,81 @@
+"""Checks a composed Hydra config, and turns it into plain Python values."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+from platformdirs import user_cache_path
+
+from sgai._utils.checks import checked
+from sgai._utils.errors import InputError
+from sgai._utils.imports import import_callable
+from sgai.experiments.data_keys import absolute, checked_data
+from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
+from sgai.options import Method
+from sgai.options.training import OPTIMIZER, checked_optimizer
+
+Config = dict[str, Any]
+
+DEFAULT_FOLDERS = {"data_dir": "", "cache_dir": "cache"}  # within the user's cache folder
+TRAINER_KEYS_SET_BY_THE_JOB = {
+    "max_epochs": "set epochs",
+    **dict.fromkeys(("strategy", "num_nodes"), "trainer.devices above 1 gives DDP on one machine"),
+    **dict.fromkeys(
+        ("callbacks", "default_root_dir", "enable_checkpointing", "logger", "plugins"),
+        "for that, use sgai.SlabMLP with a Trainer of your own",
+    ),
+}
+
+
+def checked_config(composed: DictConfig) -> Config:
+    """The job's config with every value checked, `lam=1` made 1.0, and paths made absolute."""
+    job_keys = [str(key) for key in composed if key != "hydra"]
+    given = cast(
+        Config, OmegaConf.to_container(OmegaConf.masked_copy(composed, job_keys), resolve=True)
+    )
+    given |= {key: folder_or_default(key, given.get(key)) for key in DEFAULT_FOLDERS}
+    plain = {
+        key: checked(key, given.pop(key, option.default), option.rule)
+        for key, option in PLAIN_KEYS.items()
+    }
+    config = {
+        "data": checked_data(given.pop("data", None), plain.pop("cifar10_folder")),
+        **plain,
+        "optimizer": checked_optimizer(given.pop("optimizer", OPTIMIZER.default)),
+        "trainer": checked_trainer(given.pop("trainer", {})),
+    }
+    if given:
+        raise InputError(f"{min(given)} is not a key; --help lists them")
+    Method.from_keys(config).check_precision(config["trainer"].get("precision"))
+    return config
+
+
+def folder_or_default(key: str, given: Any) -> Any:
+    return given or absolute(str(user_cache_path("sgai") / DEFAULT_FOLDERS[key]))
+
+
+def checked_trainer(trainer: Mapping[str, Any]) -> Config:
+    """Keys that sgai does not declare go to Lightning as they are, and it checks them."""
+    for key, advice in TRAINER_KEYS_SET_BY_THE_JOB.items():
+        if key in trainer:
+            raise InputError(f"trainer.{key} cannot be set: {advice}")
+    return dict(trainer) | {
+        key: checked(f"trainer.{key}", trainer[key], option.rule)
+        for key, option in TRAINER_KEYS.items()
+        if key in trainer
+    }
+
+
+def check_import_paths(config: Config) -> None:
+    """Imports the user's own parts. Call it only for a config that the user has just given."""
+    if target := config["data"].get("_target_"):
+        import_callable("data._target_", target)
+    if "." in config["init"] + config["readout"]:
+        from sgai.models.build import load_parts  # torch takes seconds to import
+
+        load_parts(Method.from_keys(config))
+
+
+def device_count(trainer: Mapping[str, Any]) -> int:
+    devices = trainer.get("devices", 1)
+    return len(devices) if isinstance(devices, list) else devices

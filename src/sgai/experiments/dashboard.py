@@ -1,0 +1,97 @@
+"""Writes one job's TensorBoard events. A step is an epoch, and step 0 comes before training."""
+
+import io
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard import FileWriter
+from torch.utils.tensorboard.summary import hparams, scalar
+
+from sgai._utils.drawing import missing_glyphs_ignored
+from sgai.experiments.results import Result
+from sgai.options.method import METHOD_OPTIONS
+
+SUFFIX = ".sgai"  # marks the event files that are ours to replace
+CONFIG_COLUMNS = (*METHOD_OPTIONS, "lam", "protocol", "val_fraction", "epochs", "batch_size")
+RESULT_COLUMNS = (
+    "test_accuracy",
+    "initial_test_accuracy",
+    "val_accuracy",
+    "subspace_accuracy",
+    "subspace_val_accuracy",
+    "test_nll",
+    "test_calibration_error",
+    "width",
+)
+
+
+def render(figure: Figure) -> Summary.Image:
+    """A picture that many jobs can show. SummaryWriter.add_figure would encode it each time."""
+    canvas, png = FigureCanvasAgg(figure), io.BytesIO()
+    with missing_glyphs_ignored():
+        canvas.draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image.save(png, "PNG", compress_level=2)
+    return Summary.Image(
+        height=image.height, width=image.width, colorspace=3, encoded_image_string=png.getvalue()
+    )
+
+
+class Dashboard:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.is_silent = False  # on all ranks but the first
+
+    @cached_property
+    def writer(self) -> FileWriter:
+        """Opened on first use, so that the events of a job that is not run again stay."""
+        # An unfinished attempt's curves would be drawn over this one's.
+        for stale in self.folder.glob(f"events.out.tfevents.*{SUFFIX}"):
+            stale.unlink()
+        return FileWriter(str(self.folder), filename_suffix=SUFFIX)
+
+    def add_scalars(self, scalars: Mapping[str, float], epoch: int) -> None:
+        if self.is_silent:
+            return
+        for tag, value in scalars.items():
+            self.writer.add_summary(scalar(tag, value), epoch)
+        self.writer.flush()
+
+    def add_picture(self, tag: str, picture: Summary.Image, epoch: int) -> None:
+        summary = Summary(value=[Summary.Value(tag=tag, image=picture)])
+        self.writer.add_summary(summary, epoch)
+
+    def add_result(self, result: Result) -> None:
+        """Fills the HParams tab. It takes its columns from one job, so all jobs write the same."""
+        config = result["config"]
+        data = config["data"]
+        # A column holds one type, so null becomes 0.
+        settings: dict[str, Any] = {key: config[key] or 0 for key in CONFIG_COLUMNS} | {
+            "data": data.get("path") or data.get("_target_") or data["name"],
+            "standardize": str(config["standardize"]).lower(),
+            "rho": result["rho"],
+            "beta": result["beta"],
+            "optimizer": config["optimizer"]["name"],
+            **{
+                f"optimizer.{key}": config["optimizer"].get(key, 0.0)
+                for key in ("lr", "weight_decay", "momentum")
+            },
+            "precision": str(config["trainer"].get("precision")),
+        }
+        tags = {f"result/{key}": result[key] for key in RESULT_COLUMNS}
+        # SummaryWriter.add_hparams would put these in a second, empty run.
+        for summary in hparams(settings, dict.fromkeys(tags)):
+            self.writer.add_summary(summary)
+        measured = {tag: value for tag, value in tags.items() if value is not None}
+        self.add_scalars(measured, result["history"][-1]["epoch"])
+
+    def close(self) -> None:
+        if "writer" in vars(self):  # only if it was opened
+            self.writer.close()

@@ -1,0 +1,50 @@
+"""The data that a checked config names."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.errors import InputError, first_line
+from sgai._utils.memo import Memo
+from sgai.data.custom import prepared, read_datamodule
+from sgai.data.datamodule import TensorDataModule
+from sgai.data.readers import DOWNLOADS, read_dataset
+from sgai.experiments.trainer import quiet_lightning
+
+
+def load_data(config: Mapping[str, Any], memo: Memo | None = None) -> TensorDataModule:
+    memo, keys, data_dir = memo or Memo(), config["data"], config["data_dir"]
+    max_bytes = int(config["cache_gb"] * 1e9)
+    cache = Cache(Path(config["cache_dir"]), max_bytes) if max_bytes else NO_CACHE
+    if keys["name"] == "custom":
+        read = partial(read_datamodule, partial(make_datamodule, keys), Path(data_dir))
+    else:
+        read = partial(read_dataset, keys, data_dir, cache)
+    dataset = memo.get("data set", repr((keys, data_dir)), read)
+    split = {key: config[key] for key in ("val_fraction", "batch_size", "seed")}
+    return TensorDataModule(dataset, **split, cache=cache, memo=memo)
+
+
+def download_data(config: Mapping[str, Any]) -> None:
+    """Fetches what `load_data` would, without reading it."""
+    keys, data_dir = config["data"], Path(config["data_dir"])
+    if keys["name"] == "custom":
+        prepared(partial(make_datamodule, keys), data_dir)
+    elif keys["name"] in DOWNLOADS:
+        DOWNLOADS[keys["name"]](data_dir)
+
+
+def make_datamodule(keys: Mapping[str, Any]) -> Any:
+    quiet_lightning()
+    try:
+        return instantiate({"_target_": keys["_target_"], "_convert_": "all", **keys["arguments"]})
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        raise InputError(
+            f"data._target_={keys['_target_']} failed: {type(cause).__name__}: {first_line(cause)}"
+        ) from error

@@ -1,0 +1,58 @@
+"""A job's folder name: a part for people to read, and a hash of all that affects the result."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sgai.experiments.keys import KEYS
+
+KEYS_WITHOUT_EFFECT = ("data_dir", "cache_dir", "cache_gb", "trainer.enable_progress_bar")
+# These are always in the hash. Never add one: later keys count only away from their defaults, so
+# that a sweep finds the jobs that an earlier release has run.
+FORMAT_1_KEYS = {
+    *("tau", "rho", "beta", "standardize", "init", "readout", "components", "rank", "patches"),
+    *("refits", "solver", "seed", "lam", "protocol", "val_fraction", "epochs", "batch_size"),
+    *("data", "optimizer", "trainer.accelerator", "trainer.devices", "trainer.precision"),
+}
+MAX_PART_LENGTH = 40
+
+
+def job_name(config: Mapping[str, Any]) -> str:
+    size = next(key for key in ("width", "rank", "tau") if config.get(key) is not None)
+    parts = [
+        re.sub(r"[^\w.-]+", "_", data_label(config))[:MAX_PART_LENGTH].lstrip(".-") or "data",
+        config["init"][-MAX_PART_LENGTH:],
+        *([] if config["readout"] == "mean" else [config["readout"][-MAX_PART_LENGTH:]]),
+        config["protocol"],
+        f"tau{config['tau']:g}" if size == "tau" else f"{size}{config[size]}",
+        f"seed{config['seed']}",
+        config_hash(config),
+    ]
+    return "-".join(parts)
+
+
+def config_hash(config: Mapping[str, Any]) -> str:
+    text = json.dumps(relevant_keys(config), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def relevant_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that tell this job from others."""
+    trainer = {k: v for k, v in config["trainer"].items() if is_relevant(f"trainer.{k}", v)}
+    return {k: v for k, v in config.items() if is_relevant(k, v)} | {"trainer": trainer}
+
+
+def is_relevant(key: str, value: Any) -> bool:
+    is_unused = key not in FORMAT_1_KEYS and key in KEYS and value == KEYS[key].default
+    return not is_unused and key not in KEYS_WITHOUT_EFFECT
+
+
+def data_label(config: Mapping[str, Any]) -> str:
+    """A built-in data set's name, the last part of the user's path, or a DataModule's class."""
+    data = config["data"]
+    if "_target_" in data:
+        return data["_target_"].rpartition(".")[2]
+    return Path(data.get("path", data["name"])).name

@@ -1,0 +1,90 @@
+"""Every key of `sgai.train`. Hydra's defaults, the checks, `--help` and the docs come from here."""
+
+from hydra.core.config_store import ConfigStore
+
+from sgai._utils import checks
+from sgai._utils.checks import COUNT, POSITIVE_COUNT, Option, one_of, or_null
+from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH
+from sgai.options.method import METHOD_OPTIONS
+from sgai.options.training import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
+
+TRAINER_KEYS = {
+    "accelerator": Option(
+        "auto", one_of("auto", "cpu", "gpu", "cuda", "mps"), "auto takes a GPU if there is one"
+    ),
+    "devices": Option(
+        1,
+        checks.any_of(
+            "a count of 1 or more, or a list of device numbers such as [0,2]",
+            POSITIVE_COUNT,
+            checks.list_of("", COUNT, min_length=1),
+        ),
+        "Several devices give DDP",
+    ),
+    "precision": Option(
+        "32-true",
+        one_of("32-true", "64-true", "bf16-mixed", "16-mixed", 32, 64),
+        "The precision of training",
+    ),
+    "enable_progress_bar": Option(True, checks.BOOLEAN, "Whether a terminal shows a bar"),
+}
+SECTIONS: dict[str, dict[str, Option]] = {
+    "Data": {
+        "data": DATA,
+        "data_dir": Option(
+            "${oc.env:SGAI_DATA_DIR,null}",
+            or_null(PATH),
+            "Where downloads are kept. By default $SGAI_DATA_DIR, else your cache folder",
+        ),
+        "cifar10_folder": Option(
+            None,
+            or_null(PATH),
+            "CIFAR-10 as image folders, which data=cifar10 then reads",
+        ),
+        "val_fraction": Option(
+            0.1,
+            checks.BELOW_ONE,
+            "Share of each class's training rows held out for validation, unseen by the geometry",
+        ),
+    },
+    "Method": {
+        **METHOD_OPTIONS,
+        "experiment": Option(
+            "none",
+            checks.text("a name in conf/experiment"),
+            "no_gradient or no_gradient_wide: our best settings without training. paper or "
+            "ablation: whole sweeps",
+        ),
+    },
+    "Training": {
+        **TRAINING_OPTIONS,
+        "epochs": Option(10, COUNT, "Passes over the training rows"),
+        "batch_size": Option(128, POSITIVE_COUNT, "Rows in one step, over all devices"),
+        **{f"trainer.{key}": option for key, option in TRAINER_KEYS.items()},
+    },
+    "Cache": {
+        "cache_dir": Option(
+            "${oc.env:SGAI_CACHE_DIR,null}",
+            or_null(PATH),
+            "Where spectra and decoded images are kept. By default $SGAI_CACHE_DIR, else your "
+            "cache folder",
+        ),
+        "cache_gb": Option(2, checks.NOT_NEGATIVE, "The cache's size limit. 0 switches it off"),
+    },
+}
+KEYS = {key: option for section in SECTIONS.values() for key, option in section.items()}
+GROUPS = ("data", "optimizer", "trainer", "experiment")  # Hydra's config groups
+PLAIN_KEYS = {key: KEYS[key] for key in KEYS if key.partition(".")[0] not in GROUPS}
+
+
+def register_defaults() -> None:
+    """Gives Hydra the configs that conf/train.yaml names in its defaults list."""
+    store = ConfigStore.instance()
+    store.store("keys", {key: option.default for key, option in PLAIN_KEYS.items()})
+    store.store("default", {key: o.default for key, o in TRAINER_KEYS.items()}, group="trainer")
+    for name, settings in OPTIMIZER_DEFAULTS.items():
+        store.store(name, {"name": name, **settings}, group="optimizer")
+    for name, keys in DATA_KEYS.items():
+        # A custom DataModule may have an argument called `name`.
+        named = {} if name == "custom" else {"name": name}
+        store.store(name, named | dict.fromkeys(keys), group="data")

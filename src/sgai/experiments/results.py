@@ -1,0 +1,72 @@
+"""result.json: written last, so its presence is what marks a job as finished."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sgai._utils.errors import InputError, first_line
+from sgai._utils.files import write_atomically
+from sgai.experiments.job_name import config_hash, data_label
+
+FORMAT_VERSION = 1
+FILE_NAME = "result.json"
+
+Result = dict[str, Any]  # docs/outputs.md lists the fields
+# The fields that tables and figures are made from.
+FIELDS: dict[str, Any] = {
+    "config": dict,
+    "data_fingerprint": str,
+    "history": list,
+    "seconds": dict,
+    "width": int,
+    **dict.fromkeys(("rho", "beta", "initial_test_accuracy", "test_accuracy"), int | float),
+    "test_balanced_accuracy": int | float,
+    **dict.fromkeys(("subspace_accuracy", "subspace_accuracy_no_residual"), int | float),
+    **dict.fromkeys(("val_accuracy", "subspace_val_accuracy"), int | float | None),
+}
+
+
+def write_result(folder: Path, result: Result) -> None:
+    text = json.dumps(result, indent=2, allow_nan=False)
+    write_atomically(folder / FILE_NAME, f"{text}\n".encode())
+
+
+def read_result(folder: Path) -> Result | None:
+    """The job's result, or None if it has not finished."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        return None
+    try:
+        result = json.loads(path.read_bytes())
+        is_newer = result["format_version"] > FORMAT_VERSION
+        if not is_newer:
+            check_fields(result)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not a readable result ({first_line(error)}): delete it to run the job again"
+        ) from error
+    if is_newer:
+        raise InputError(f"{path} has format {result['format_version']}: upgrade sgai to read it")
+    return result
+
+
+def check_fields(result: Result) -> None:
+    for field, kind in FIELDS.items():
+        if not isinstance(result.get(field, ...), kind):
+            raise ValueError(f"its field {field} is missing or of the wrong type")
+    check_config(result["config"])
+    require_keys("seconds", result["seconds"], "geometry total")
+    for epoch in result["history"] or [{}]:
+        require_keys("history", epoch, "epoch seconds train_accuracy val_accuracy")
+
+
+def check_config(config: Mapping[str, Any]) -> None:
+    require_keys("config", config, "data init lam protocol rank readout seed tau val_fraction")
+    config_hash(config)  # these two raise if their keys are missing or malformed
+    data_label(config)
+
+
+def require_keys(field: str, content: Mapping[str, Any], keys: str) -> None:
+    if missing := set(keys.split()) - content.keys():
+        raise ValueError(f"its field {field} lacks {min(missing)}")

@@ -1,0 +1,68 @@
+"""A job's state. Until it has a result, unfinished.json holds its config and its last error."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sgai._utils.errors import InputError, first_line
+from sgai._utils.files import write_atomically
+from sgai.experiments.job_name import config_hash
+from sgai.experiments.results import Result, check_config, read_result
+
+FILE_NAME = "unfinished.json"
+CHECKPOINT = Path("checkpoints", "last.ckpt")
+
+
+@dataclass(frozen=True)
+class Status:
+    folder: Path
+    config: Mapping[str, Any] | None
+    result: Result | None
+    error: str | None  # of the latest attempt, which may have refused an earlier result
+
+    @property
+    def state(self) -> str:
+        return "failed" if self.error else "finished" if self.result else "unfinished"
+
+
+def read_status(folder: Path) -> Status:
+    """Never raises: an unreadable file becomes the job's error."""
+    unfinished = read_unfinished(folder)
+    try:
+        result = read_result(folder)
+    except (InputError, OSError) as error:
+        return Status(folder, unfinished.get("config"), None, first_line(error))
+    return Status(folder, (result or unfinished).get("config"), result, unfinished.get("error"))
+
+
+def read_unfinished(folder: Path) -> dict[str, Any]:
+    try:
+        content = json.loads((folder / FILE_NAME).read_bytes())
+        check_config(content["config"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}  # the next attempt writes it again
+    return content
+
+
+def mark_unfinished(folder: Path, config: Mapping[str, Any], error: str | None = None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({"config": config, "error": error}, indent=2)
+    write_atomically(folder / FILE_NAME, f"{text}\n".encode())
+
+
+def mark_finished(folder: Path) -> None:
+    (folder / FILE_NAME).unlink(missing_ok=True)
+
+
+def require_own_folder(folder: Path, config: Mapping[str, Any]) -> None:
+    """Refuses a folder that holds another config's work."""
+    if result := read_result(folder):
+        kind, owner = "result", result["config"]
+    elif (folder / CHECKPOINT).exists():
+        kind, owner = "checkpoint", read_unfinished(folder).get("config", config)
+    else:
+        return
+    if config_hash(owner) != config_hash(config):
+        raise InputError(f"{folder} holds the {kind} of another config: choose another folder")

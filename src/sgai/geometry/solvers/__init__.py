@@ -1,0 +1,1 @@
+"""Ways to decompose a class, one to a file. `selection` chooses among them."""

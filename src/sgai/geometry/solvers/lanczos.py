@@ -1,0 +1,56 @@
+"""`solver=lanczos`: only the leading eigenpairs of XᵀX, which is never formed."""
+
+import torch
+from torch import Tensor
+
+from sgai.geometry.products import float64_device
+from sgai.geometry.source import RowSource
+from sgai.geometry.spectrum import Spectrum, centre, count_leading, from_eigenpairs
+
+STEPS = 16
+# An eigenvalue lies within its residual of a true one, so its root is within half of this.
+MAX_RESIDUAL = 2e-4
+
+
+def lanczos_bytes(source: RowSource, members: Tensor, size: int) -> int:
+    return (2 * len(members) + 5 * size) * source.n_features * source.features.element_size()
+
+
+def lanczos_spectrum(source: RowSource, members: Tensor, size: int) -> Spectrum:
+    """The pairs that converge in a basis of `size` vectors: commonly a third of them."""
+    rows, mean = centre(source.take(members))
+    block = size // STEPS
+    basis, images = krylov_basis(rows, block)
+
+    projected = (basis @ images.T).to(float64_device(rows.device)).double()
+    energies, mixes = torch.linalg.eigh((projected + projected.T) / 2)
+    energies, mixes = energies.flip(0).to(rows), mixes.T.flip(0).to(rows)
+    directions = mixes @ basis
+    residuals = (mixes @ images - energies[:, None] * directions).norm(dim=1)
+    converged = residuals <= MAX_RESIDUAL * energies
+    # A block finds at most `block` copies of a repeated eigenvalue: if it finds that many,
+    # there may be more.
+    a_block_later = energies[block - 1 :]
+    converged[: len(a_block_later)] &= energies[: len(a_block_later)] > 1.05 * a_block_later
+    # Rows of low rank can exhaust the Krylov space, and leave the basis with repeats.
+    identity = torch.eye(len(basis), device=rows.device)
+    count = count_leading(converged) if (basis @ basis.T - identity).abs().max() < 1e-4 else 0
+
+    total = float(torch.linalg.vector_norm(rows, dim=1).cpu().double().square().sum())
+    return from_eigenpairs(mean, energies[:count], directions[:count], total, len(rows))
+
+
+def krylov_basis(rows: Tensor, block: int) -> tuple[Tensor, Tensor]:
+    """Orthonormal rows Q that span S, SC, SC², ... for C = XᵀX and a random S; and QC."""
+    basis = rows.new_empty(STEPS * block, rows.shape[1])
+    images = torch.empty_like(basis)
+    # Mixes of the rows, so that no effort goes into directions that hold no variance.
+    noise = torch.randn(block, len(rows), generator=torch.Generator().manual_seed(0))
+    newest = noise.to(rows) @ rows
+    for start in range(0, len(basis), block):
+        earlier = basis[:start]
+        for _ in range(2):  # the second pass removes what rounding left of the first
+            newest = torch.linalg.qr((newest - newest @ earlier.T @ earlier).T).Q.T
+        basis[start : start + block] = newest
+        newest = images[start : start + block] = (rows @ newest.T).T @ rows
+    return basis, images

@@ -1,0 +1,9 @@
+"""`init=kaiming`: He et al.'s normal weights of variance 2 / inputs, with zero biases."""
+
+from torch import nn
+
+from sgai.initializers.protocol import Context
+
+
+def initialize(layer: nn.Linear, context: Context) -> None:
+    nn.init.kaiming_normal_(layer.weight, generator=context.generator)

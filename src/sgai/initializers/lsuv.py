@@ -1,0 +1,13 @@
+"""`init=lsuv`: Mishkin and Matas's orthogonal weights, scaled to give outputs of variance 1."""
+
+from torch import nn
+
+from sgai.initializers.protocol import Context
+
+SAMPLED_ROWS = 2048
+
+
+def initialize(layer: nn.Linear, context: Context) -> None:
+    inputs, _ = context.sample(SAMPLED_ROWS)
+    nn.init.orthogonal_(layer.weight, generator=context.generator)
+    layer.weight.div_(layer(inputs.float()).std())

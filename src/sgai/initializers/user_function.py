@@ -1,0 +1,59 @@
+"""Adapts a user's `function(layer, inputs, labels)` to the protocol, for `init` and `readout`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sgai._utils.errors import InputError
+from sgai._utils.imports import import_callable, name_of
+from sgai._utils.layers import Layer
+from sgai._utils.seeding import seeded
+from sgai.geometry.source import sample
+from sgai.initializers.protocol import Context
+
+# The sample stays within both, apart from the rows that are added for rare classes.
+MAX_ROWS, MAX_NUMBERS = 10_000, 2**26
+MIN_CLASS_ROWS = 2
+
+
+class UserFunction:
+    def __init__(self, key: str, given: str | Callable[..., Any]) -> None:
+        """`given` is the value of the option `key`: a function, or its import path."""
+        self.name = f"{key}={name_of(given)}"
+        self.function = import_callable(key, given) if isinstance(given, str) else given
+        try:
+            inspect.signature(self.function).bind("layer", "inputs", "labels")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.name} must take (layer, inputs, labels): {error}") from error
+
+    def __call__(self, layer: nn.Linear, context: Context) -> None:
+        size = min(MAX_ROWS, MAX_NUMBERS // layer.in_features)
+        indices = stratified_sample(context.labels, size, context.options.seed)
+        inputs = torch.cat([chunk.float() for chunk in context.inputs.chunks(indices)])
+        with seeded(context.options.seed):
+            # PyTorch's default start, for whatever the function leaves alone.
+            own = nn.Linear(layer.in_features, layer.out_features, dtype=inputs.dtype)
+            before = Layer.of(own).double()
+            labels = context.labels[indices].to(inputs.device)
+            returned = self.function(own.to(inputs.device), inputs, labels)
+        after = Layer.of(own).double()
+        if [tensor.shape for tensor in after] != [tensor.shape for tensor in before]:
+            raise InputError(f"{self.name} must not change the layer's shape")
+        if returned is not None and all(map(torch.equal, before, after)):
+            raise InputError(f"{self.name} returned a value, but must change the layer in place")
+        if not all(tensor.isfinite().all() for tensor in after):
+            raise InputError(f"{self.name} left NaN or infinity in the layer")
+        after.copy_into(layer)
+
+
+def stratified_sample(labels: Tensor, size: int, seed: int) -> Tensor:
+    """Row indices in random order, with each class's share of `size` and no class missing."""
+    shuffled = sample(torch.arange(len(labels)), len(labels), seed)
+    is_chosen = torch.zeros(len(labels), dtype=torch.bool)
+    by_class = labels[shuffled].argsort(stable=True).split(labels.bincount().tolist())
+    for positions in by_class:
+        is_chosen[positions[: max(len(positions) * size // len(labels), MIN_CLASS_ROWS)]] = True
+    return shuffled[is_chosen]

@@ -1,0 +1,9 @@
+"""`init=xavier`: Glorot and Bengio's uniform weights, with zero biases."""
+
+from torch import nn
+
+from sgai.initializers.protocol import Context
+
+
+def initialize(layer: nn.Linear, context: Context) -> None:
+    nn.init.xavier_uniform_(layer.weight, generator=context.generator)

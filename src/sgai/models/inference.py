@@ -1,0 +1,62 @@
+"""The forward pass without gradients, for readouts, scores, predictions and the estimators."""
+
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from sgai._utils.layers import Layer
+from sgai.geometry.products import full_precision
+
+
+class FixedLayer:
+    """A hidden layer's activations. Two gates of opposite weights share one matrix product."""
+
+    def __init__(self, layer: Layer, device: torch.device) -> None:
+        weight, self.bias = (tensor.to(device) for tensor in layer)
+        self.is_paired = torch.equal(weight[0::2], -weight[1::2])
+        self.weight = weight[1::2].contiguous() if self.is_paired else weight
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        projections = rows.to(self.weight) @ self.weight.T
+        if not self.is_paired:
+            return projections.add_(self.bias).sigmoid_()
+        result = projections.new_empty(len(rows), len(self.bias))
+        torch.sub(self.bias[0::2], projections, out=result[:, 0::2])
+        torch.add(self.bias[1::2], projections, out=result[:, 1::2])
+        return result.sigmoid_()
+
+
+class FixedNetwork:
+    """Linear, Sigmoid, Linear, on the device and in the precision of its layers."""
+
+    def __init__(self, hidden: Layer, output: Layer) -> None:
+        self.device = output.bias.device
+        self.hidden, self.output = FixedLayer(hidden, self.device), output
+
+    @classmethod
+    def of(cls, network: nn.Sequential, *, double: bool = False) -> "FixedNetwork":
+        layers = Layer.of(network[0]), Layer.of(network[2])
+        return cls(*(layer.double() if double else layer for layer in layers))
+
+    def activations_and_logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(n, d) rows to (n, H) and (n, classes)."""
+        with full_precision(self.device):
+            activations = self.hidden(rows)
+            return activations, linear(activations, *self.output)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return self.activations_and_logits(rows)[1]
+
+
+def warn_about_rounding(hidden: Layer, output: Layer, rows: Tensor, logits: Tensor) -> None:
+    """Compares the float32 network's `logits` for these rows with those computed in float64."""
+    exact = FixedNetwork(hidden.double(), output.double())(rows)
+    moved = float((exact.softmax(1) - logits.softmax(1)).abs().sum(1).mean()) / 2
+    if not moved < 0.02:
+        warnings.warn(
+            f"float32 cannot hold this network: rounding moves {moved:.0%} of its probabilities. "
+            "Centre the features that lie far from 0 for their spread, or raise beta",
+            stacklevel=2,
+        )

@@ -1,1 +1,0 @@
-"""From geometry to weights, and the file that holds them."""

@@ -1,0 +1,51 @@
+"""Least squares with an intercept, from sums over rows that are seen a chunk at a time."""
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from sgai._utils.layers import Layer
+from sgai.geometry.products import add_lower_gram, float64_device
+
+
+class NormalEquations:
+    """For activations A of shape (n, H) and targets T of shape (n, outputs), in float64."""
+
+    def __init__(self, width: int, n_outputs: int, device: torch.device) -> None:
+        self.gram = torch.zeros(width, width, dtype=torch.float64, device=float64_device(device))
+        self.sums = self.gram.new_zeros(width)
+        self.moments = self.gram.new_zeros(width + 1, n_outputs)  # see `moments_of`
+        self.n_rows = 0
+        self.factor = torch.empty_like(self.gram)
+
+    def add(self, activations: Tensor, targets: Tensor, sign: int = 1) -> None:
+        """With `sign=-1`, takes rows out again."""
+        add_lower_gram(self.gram, activations, sign)
+        self.sums += sign * activations.sum(0).to(self.gram.device)
+        self.moments += sign * self.moments_of(activations, targets)
+        self.n_rows += sign * len(activations)
+
+    def moments_of(self, activations: Tensor, targets: Tensor) -> Tensor:
+        """AᵀT, with the sum of T's rows as one more row."""
+        moments = torch.cat([(targets.T @ activations).T, targets.sum(0, keepdim=True)])
+        return moments.to(self.gram.device).double()
+
+    def factorise(self, penalty: float) -> bool:
+        """Prepares `solve`. The penalty is a share of a unit's mean variance.
+
+        Returns False where the penalty is too small to outweigh the rounding in AᵀA.
+        """
+        torch.addr(self.gram, self.sums, self.sums, alpha=-1 / self.n_rows, out=self.factor)
+        diagonal = self.factor.diagonal()
+        diagonal += penalty * diagonal.mean().clamp_min(1e-12)
+        # Transposed, it has LAPACK's layout and is factorised in place: at H = 12,000, 1.2 GB less.
+        upper, info = self.factor.T, self.gram.new_empty((), dtype=torch.int32)
+        torch.linalg.cholesky_ex(upper, upper=True, out=(upper, info))
+        return not info
+
+    def solve(self, moments: Tensor) -> Layer:
+        means, target_means = self.sums / self.n_rows, moments[-1] / self.n_rows
+        centred = moments[:-1] - torch.outer(self.sums, target_means)
+        half = solve_triangular(self.factor, centred, upper=False)
+        weight = solve_triangular(self.factor.T, half, upper=True).T
+        return Layer(weight, target_means - weight @ means)

@@ -1,0 +1,126 @@
+"""python -m sgai.train, as typed."""
+
+import json
+import math
+import re
+
+import pytest
+from helpers import command, config_of
+from hydra import compose, initialize_config_module
+from hydra.types import RunMode
+
+from sgai.cli.plan import combinations, composed
+from sgai.experiments.config import checked_config
+from sgai.experiments.job_name import job_name
+from sgai.options.training import OPTIMIZER_DEFAULTS
+
+
+def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
+    done = command(tmp_path, "-m", "tau=0.8,0.9", "epochs=1", "hydra.sweep.dir=runs")
+    assert (done.returncode, done.stderr) == (0, "")
+    folders = sorted((tmp_path / "runs").glob("digits-*"))
+    assert len(folders) == 2
+    for tau, folder in zip(("0.8", "0.9"), folders, strict=True):
+        assert re.fullmatch(rf"digits-sgai-full-tau{tau}-seed0-\w{{10}}", folder.name)
+        result = json.loads((folder / "result.json").read_text())
+        row = rf"^ *{tau} +{result['width']} .* {100 * result['test_accuracy']:.2f} "
+        assert re.search(row, done.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tau=90", "tau must be a number between 0 and 1"),
+        ("beta=0", "beta must be a number above 0"),
+        ("protocol=warm", "protocol must be one of full, frozen, zero_epoch"),
+        ("data=nope", "data must be one of"),
+        ("data=folder", "data.path must"),
+        ("components=2", "components=2 needs readout=ridge"),
+        ("readout=gaussian init=xavier", "readout=gaussian needs init=sgai"),
+        ("experiment=nope", "experiment must be one of ablation"),
+        ("tua=0.9", "tua is not a key"),
+        ("optimizer.lr=-1", "optimizer.lr must be"),
+        ("optimizer.momentum=0.5", "optimizer.momentum needs optimizer=sgd"),
+        ("experiment=null", "data, optimizer and experiment each take a name"),
+        ("-m tau=0.8,0.9 hydra.sweep.subdir=a", "hydra.sweep.subdir cannot be set"),
+        ("tau=0.8,0.9", "tau=0.8,0.9 gives several values: add -m"),
+        ("-m tau=0.8,90", "tau must be"),
+        ("hydra/launcher=slurm", "hydra/launcher=slurm needs -m"),
+        ("-m hydra/launcher=slurm hydra.launcher.nodes=2", "a job is one SLURM task"),
+        ("-m hydra/launcher=parallel hydra.launcher.n_jobs=0", "hydra.launcher.n_jobs must be"),
+    ],
+)
+def test_a_wrong_value_gets_one_line_before_any_work(tmp_path, arguments, message):
+    done = command(tmp_path, *arguments.split())
+    assert done.returncode != 0
+    (line,) = done.stderr.splitlines()
+    assert line.startswith(f"error: {message}")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_job_says_why_on_the_screen_and_in_its_log(tmp_path):
+    done = command(tmp_path, "data=folder", "data.path=nowhere")
+    assert done.returncode == 1
+    (line,) = done.stderr.splitlines()
+    assert "nowhere" in line
+    (log,) = tmp_path.glob("outputs/*/*/train.log")
+    assert line in log.read_text()
+
+
+def test_help_explains_every_key(tmp_path):
+    text = command(tmp_path, "--help").stdout
+    for key in config_of():
+        assert re.search(rf"^ +{key}\b", text, re.MULTILINE), key
+
+
+@pytest.mark.parametrize("name", OPTIMIZER_DEFAULTS)
+def test_an_optimizer_has_the_same_defaults_as_in_python(name):
+    assert config_of(f"optimizer={name}")["optimizer"] == {"name": name, **OPTIMIZER_DEFAULTS[name]}
+
+
+def test_a_folder_name_changes_only_with_what_affects_the_result():
+    def name(*overrides):
+        return job_name(config_of(*overrides))
+
+    assert name() == name(
+        "lam=1", "data_dir=elsewhere", "cache_gb=0", "trainer.enable_progress_bar=false"
+    )
+    changes = ("lam=2", "rho=3", "optimizer.lr=0.01", "val_fraction=0", "epochs=3", "seed=1")
+    assert len({name(change)[-10:] for change in ("seed=0", *changes)}) == 1 + len(changes)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "rank=null experiment=no_gradient protocol='full' tau=8e-1",
+        "standardize=true optimizer=sgd optimizer.lr=0.5 beta=${rho} rho=3 +trainer.max_steps=2",
+    ],
+)
+def test_the_plan_composes_a_job_as_hydra_does(overrides):
+    with initialize_config_module("sgai.conf", version_base="1.3"):
+        planned = composed("train", ["trainer.accelerator=cpu", *overrides.split()])
+    assert checked_config(planned) == config_of(*overrides.split())
+
+
+def test_folder_names_stay_so_that_a_later_release_finds_finished_jobs():
+    assert job_name(config_of("trainer.accelerator=auto", "epochs=2")).endswith("-78a9dfa4ad")
+
+
+@pytest.mark.parametrize(
+    ("experiment", "expected"),
+    [
+        ("paper", {"data": 3, "init": 2, "protocol": 3, "tau": 3, "seed": 3}),
+        ("ablation", {"tau": 4, "lam": 4, "rho": 3, "beta": 3}),
+    ],
+)
+def test_an_experiment_sweeps_its_keys_with_no_flag(experiment, expected):
+    with initialize_config_module("sgai.conf", version_base="1.3"):
+        overrides = [f"experiment={experiment}", "cifar10_folder=/copy"]
+        sweep = compose("train", overrides, return_hydra_config=True)
+        jobs = [checked_config(composed("train", keys)) for keys, _ in combinations(sweep)]
+    assert sweep.hydra.mode is RunMode.MULTIRUN
+    assert {key: len({str(job[key]) for job in jobs}) for key in expected} == expected
+    assert len({job_name(job) for job in jobs}) == math.prod(expected.values())
+    assert ({"name": "folder", "path": "/copy"} in [j["data"] for j in jobs]) == (
+        "data" in expected
+    )

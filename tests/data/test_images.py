@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from helpers import image_tree
+from PIL import Image
+
+from sgai._utils.errors import InputError
+from sgai.data.files import limits
+from sgai.data.files.folder import read_folder
+
+GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
+
+
+def on_its_side(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(np.rot90(GREY)).save(path, exif=exif)
+
+
+SAVERS = {
+    "grey.PNG": lambda path: Image.fromarray(GREY).save(path),
+    "rgba.png": lambda path: Image.fromarray(GREY).convert("RGBA").save(path),
+    "palette.gif": lambda path: Image.fromarray(GREY).convert("P").save(path),
+    "16 bits.png": lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path),
+    "16 bits.tif": lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path),
+    "float.tif": lambda path: Image.fromarray(GREY / np.float32(255)).save(path),
+    "turned.png": on_its_side,
+    "turned.tif": on_its_side,
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_any_kind_of_image_gives_what_a_viewer_shows(tmp_path, name, caplog):
+    pixels = image_tree(tmp_path)
+    SAVERS[name](tmp_path / "test/dog" / f"z{name}")
+    rows = read_folder(tmp_path).test.features
+    np.testing.assert_allclose(rows[-1], np.tile(GREY.ravel() / 255, 3), atol=1e-7)
+    other = pixels[tmp_path / "test/cat/0.png"].transpose(2, 0, 1).ravel()
+    np.testing.assert_allclose(rows[0], other / 255, atol=1e-7)
+    assert "resized" not in caplog.text
+
+
+def test_faint_16_bit_values_and_clear_pixels_are_kept(tmp_path):
+    image_tree(tmp_path, mode="L")
+    Image.fromarray(GREY.astype(np.uint16)).save(tmp_path / "test/dog/y.png")
+    Image.new("LA", (6, 4), (0, 0)).save(tmp_path / "test/dog/z.png")
+    rows = read_folder(tmp_path).test.features
+    np.testing.assert_allclose(rows[-2], GREY.ravel() / 65535, rtol=1e-6)
+    assert (rows[-1] == 1).all()
+
+
+def test_mixed_sizes_take_the_usual_one_or_the_given_one(tmp_path, caplog):
+    image_tree(tmp_path)
+    Image.new("RGB", (600, 90), (51, 0, 255)).save(tmp_path / "test/dog/z.png")
+    dataset = read_folder(tmp_path)
+    assert dataset.input_shape == (3, 4, 6)
+    np.testing.assert_allclose(dataset.test.features[-1], np.repeat([0.2, 0, 1], 24))
+    assert "1 of 23 images are resized to 6×4" in caplog.text
+    assert read_folder(tmp_path, size=(5, 2)).input_shape == (3, 5, 2)
+
+
+def test_large_photos_are_scaled_down(tmp_path):
+    for path in image_tree(tmp_path):
+        Image.new("RGB", (400, 300)).save(path, "JPEG")
+    assert read_folder(tmp_path).input_shape == (3, 48, 64)
+
+
+def test_class_folders_alone_are_split_and_stray_files_are_left_out(tmp_path, caplog):
+    pixels = image_tree(tmp_path, ("bus", "train"), counts=[("all", 10)])
+    root = tmp_path / "all"
+    for stray in (".DS_Store", "bus/Thumbs.db", "bus/._0.png", "bus/notes.txt"):
+        (root / stray).touch()
+    (root / "bus/more").mkdir()
+    Image.fromarray(GREY).save(root / "bus/more/0.png")
+    (root / "bus/more/up").symlink_to(root)
+    dataset = read_folder(root)
+    assert (dataset.class_names, len(dataset.train), len(dataset.test)) == (["bus", "train"], 17, 4)
+    expected = pixels[root / dataset.held_out["file"][-1]].transpose(2, 0, 1).ravel()
+    np.testing.assert_allclose(dataset.test.features[-1], expected / 255)
+    assert "left out 1 files that are not images" in caplog.text
+
+
+def test_a_validation_folder_stands_in_for_a_test_folder(tmp_path, caplog):
+    image_tree(tmp_path, counts=[("Train", 5), ("val", 2)])
+    assert len(read_folder(tmp_path).test) == 4
+    assert "serves as the test set" in caplog.text
+
+
+def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
+    image_tree(tmp_path)
+    monkeypatch.setitem(limits.LIMITS, "pixels", 20)
+    with pytest.raises(InputError, match=r"0.png has 24 pixels"):
+        read_folder(tmp_path)
+
+
+@pytest.mark.parametrize("names", ["training_set test_set", "seg_train seg_test", "Train TestData"])
+def test_splits_under_other_usual_names(tmp_path, names):
+    image_tree(tmp_path, counts=zip(names.split(), (8, 3), strict=True))
+    dataset = read_folder(tmp_path)
+    assert (dataset.class_names, len(dataset.test)) == (["cat", "dog"], 6)
+
+
+def test_splits_that_pass_for_classes_get_a_warning(tmp_path, caplog):
+    image_tree(tmp_path, counts=[("2023", 8), ("2024", 3)])
+    assert read_folder(tmp_path).class_names == ["2023", "2024"]
+    assert "all hold the same folders" in caplog.text

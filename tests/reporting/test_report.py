@@ -1,0 +1,182 @@
+"""The report, on results whose answers are known."""
+
+import copy
+import csv
+import itertools
+import shutil
+
+import pytest
+from helpers import command, job
+from playwright.sync_api import sync_playwright
+
+from sgai._utils.errors import InputError
+from sgai._utils.spreadsheet import as_cell
+from sgai.experiments.job_name import config_hash
+from sgai.experiments.results import write_result
+from sgai.experiments.status import mark_unfinished
+from sgai.reporting import findings, tables
+from sgai.reporting.curve_plots import seconds_to_start
+from sgai.reporting.lines import choose_lines
+from sgai.reporting.study import read_study
+from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot
+from sgai.reporting.write import PLOTS, write_report
+
+ODD_NAME = "=1+1<img src=x onerror=alert(1)>$a^{$猫"
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    return job(tmp_path_factory.mktemp("job"), "epochs=2")
+
+
+@pytest.fixture
+def add(template, tmp_path):
+    def add(keys, **fields):
+        result = copy.deepcopy(template) | fields
+        result["config"] |= keys
+        result |= {key: keys[key] for key in ("rho", "beta") if key in keys}
+        folder = tmp_path / f"{config_hash(result['config'])}{result['data_fingerprint'][:3]}"
+        folder.mkdir()
+        write_result(folder, result)
+        return folder
+
+    return add
+
+
+@pytest.fixture
+def sweep(add, template, tmp_path):
+    """Validation prefers τ=0.8 for the subspace and ρ=3 for the network; test the opposite."""
+    data = {"name": "folder", "path": f"/data/{ODD_NAME}"}
+    for tau, rho, init, seed in itertools.product(
+        [0.8, 0.9], [2.0, 3.0], ["sgai", "xavier"], [0, 1]
+    ):
+        lead = (0.02 + 0.02 * seed) * (init == "sgai")
+        add(
+            {"data": data, "tau": tau, "rho": rho, "init": init, "seed": seed},
+            width=int(100 * tau),
+            subspace_val_accuracy=1.5 - tau,
+            subspace_accuracy=tau,
+            subspace_accuracy_no_residual=tau / 2,
+            val_accuracy=rho / 10 + lead,
+            test_accuracy=1 - rho / 10 + seed / 10 + lead,
+        )
+    config = template["config"] | {"data": data}
+    mark_unfinished(tmp_path / "broke", config | {"seed": 7}, "=cmd|<script>alert(1)</script>")
+    mark_unfinished(tmp_path / "waits", config | {"seed": 8})
+    return tmp_path
+
+
+def test_choices_follow_validation_and_a_tie_goes_to_the_narrower(sweep):
+    study = read_study(sweep)
+    assert findings.recommended_tau(study.subspace_settings).keys["tau"] == 0.8
+    best = findings.best_setting(study.settings)
+    assert best.pick(["init", "rho", "tau"]) == ("sgai", 3, 0.8)
+    assert tables.best_table(study).rows[0][2:] == ["2", "80", "33.00 ± 1.41", "78.00 ± 8.49"]
+
+
+def test_without_validation_rows_nothing_is_chosen(add, template, tmp_path):
+    history = [epoch | {"val_accuracy": None} for epoch in template["history"]]
+    for tau in (0.8, 0.9):
+        add({"tau": tau}, val_accuracy=None, subspace_val_accuracy=None, history=history)
+    assert "recommended" not in write_report(tmp_path)
+    assert "no validation rows" in (tmp_path / "report.html").read_text()
+
+
+def test_pairs_take_common_seeds_and_equal_keys(add, tmp_path):
+    for seed, accuracy in enumerate([0.9, 0.8, 0.1]):
+        add({"seed": seed, "rho": 3.0}, test_accuracy=accuracy)
+    for seed, accuracy in enumerate([0.85, 0.65]):
+        add({"seed": seed, "init": "xavier"}, test_accuracy=accuracy)
+    add({"init": "kaiming", "epochs": 99})
+    (row,) = tables.pair_table(read_study(tmp_path)).rows
+    assert row[:2] + row[3:] == ["xavier", "2", "85.00 ± 7.07", "75.00 ± 14.14", "+10.00 ± 7.07"]
+
+
+def test_copies_count_once_and_changed_data_is_kept_apart(add, tmp_path):
+    shutil.copytree(add({}), tmp_path / "older/copy")
+    add({"seed": 1}, data_fingerprint="changed")
+    study = read_study(tmp_path)
+    assert ([len(setting.runs) for setting in study.settings], study.n_repeats) == ([1, 1], 1)
+
+
+def test_other_validation_rows_and_missing_seeds_do_not_pass_for_a_lead(add, tmp_path):
+    add({"tau": 0.5, "val_fraction": 0.01}, val_accuracy=1.0)
+    add({"tau": 0.8}, val_accuracy=0.9)
+    for seed in (0, 1):
+        add({"seed": seed}, val_accuracy=0.8)
+    assert sorted(row[:2] for row in tables.best_table(read_study(tmp_path)).rows) == [
+        ["digits, val_fraction=0.01", "the only one"],
+        ["digits, val_fraction=0.1", "tau=0.8 (with only 1 of 2 seeds)"],
+    ]
+
+
+def test_a_result_with_a_part_missing_is_listed_as_failed(add, template, tmp_path):
+    add({}, history=[])
+    add({}, config={key: value for key, value in template["config"].items() if key != "seed"})
+    assert "2 failed" in write_report(tmp_path)
+
+
+def test_plots_show_the_means(sweep):
+    study = read_study(sweep)
+    accuracy, width = tau_plot(study).axes
+    assert accuracy.lines[0].get_xydata().ravel() == pytest.approx([0.8, 88, 0.9, 88])
+    assert list(width.lines[0].get_ydata()) == [80, 90]
+    assert lambda_plot(study).axes[0].lines[0].get_ydata() == pytest.approx([40, 80])
+    assert gates_plot(study).axes[0].images[0].get_array().ravel().tolist() == pytest.approx(
+        [23, 33]
+    )
+
+
+def test_too_many_lines_are_held_at_the_best_setting(sweep):
+    lines, held = choose_lines(read_study(sweep).settings, ["tau"], max_lines=2)
+    assert (held, [(line.init, len(line.settings)) for line in lines]) == (
+        "rho=3",
+        [("sgai", 2), ("xavier", 2)],
+    )
+
+
+def test_a_cached_decomposition_is_charged_in_full_and_random_weights_not_at_all(add, tmp_path):
+    add({"init": "xavier"}, seconds={"geometry": 5.0, "total": 6.0})
+    add({"init": "sgai"}, seconds={"geometry": 0.1, "total": 1.0})
+    study = read_study(tmp_path)
+    assert [seconds_to_start(setting, study) for setting in study.settings] == [5, 0]
+
+
+@pytest.mark.parametrize("content", ["{", "[]", '{"format_version": 1}', '{"format_version": 9}'])
+def test_an_unreadable_result_is_listed_as_failed(tmp_path, content):
+    with pytest.raises(InputError, match="holds no jobs"):
+        read_study(tmp_path)
+    (tmp_path / "result.json").write_text(content)
+    assert "1 failed" in write_report(tmp_path)
+
+
+def test_only_formulas_get_an_apostrophe():
+    formulas = ["=1", "+A1", "-1+2", "@SUM(1)", " =1", "\t1"]
+    assert [as_cell(text) for text in formulas] == [f"'{text}" for text in formulas]
+    plain = ["-1", "+1", "-1.5e3", "a=b", -1.0, None]
+    assert [as_cell(value) for value in plain] == plain
+
+
+@pytest.mark.program("chromium")
+def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep):
+    done = command(sweep, "runs=.", module="sgai.report")
+    assert (done.returncode, done.stderr) == (0, "")
+    for name in PLOTS.keys() - {"width"}:
+        assert (sweep / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+    with (sweep / "results.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert sorted(row["state"] for row in rows) == ["failed", *["finished"] * 16, "unfinished"]
+    assert {row["data"] for row in rows} == {f"'{ODD_NAME}"}
+    assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto((sweep / "report.html").as_uri())
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
+        assert page.locator("#tau td").all_inner_texts()[:2] == [ODD_NAME, "tau=0.8"]
+        assert page.locator("#pairs td:last-child").all_inner_texts() == ["+3.00 ± 1.41"] * 4
+        assert "<script>alert(1)</script>" in page.inner_text("#trouble")
+        assert (len(requests), complaints) == (1, [])
