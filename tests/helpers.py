@@ -1,6 +1,7 @@
 """Small data sets, and ways to run a job, that several test files share."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -108,6 +109,18 @@ def wait_until(condition, seconds=200):
 
 def logs_with(folder, text):
     return [log for log in folder.rglob("train.log") if text in log.read_text()]
+
+
+def code_blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def write_extending_examples(folder):
+    """Each Python block of that page begins with its file's name, as a comment."""
+    for code in code_blocks("extending.md", "python"):
+        assert len(code.splitlines()) < 20
+        (folder / code.split()[1]).write_text(code)
 
 
 def real_data_overrides(name):

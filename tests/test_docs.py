@@ -1,22 +1,20 @@
 import csv
 import os
 import re
+import runpy
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, config_of
-
-from sgai.experiments.data_keys import DATA_KEYS
+from helpers import ROOT, code_blocks
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_of(page, language):
-    text = (ROOT / "docs" / page).read_text()
-    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+    return "".join(code_blocks(page, language))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -71,8 +69,9 @@ def test_links_lead_to_files_and_headings():
         assert not anchor or anchor in anchors(target)
 
 
-def test_every_key_is_documented():
-    text = (ROOT / "docs/training.md").read_text()
-    assert not [key for key in config_of() if not re.search(rf"`{key}[`.]", text)]
-    text = (ROOT / "docs/data.md").read_text()
-    assert not [key for keys in DATA_KEYS.values() for key in keys if f"`data.{key}`" not in text]
+def test_the_tables_of_keys_are_those_that_the_declarations_give():
+    script = runpy.run_path(ROOT / "scripts/update_docs.py")
+    text = "\n".join(page.read_text() for page in PAGES)
+    assert script["updated"](text) == text, "run scripts/update_docs.py"
+    shown = set(re.findall(r"<!-- keys: (\S+) -->\n\|", text))
+    assert shown == {name for name, keys in script["TABLES"].items() if keys}

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -6,10 +7,14 @@ import venv
 import zipfile
 from pathlib import Path
 
-from helpers import ROOT, command
+import pytest
+from helpers import ROOT, code_blocks, command, write_extending_examples
 
 
-def test_the_wheel_is_whole_and_runs_a_sweep_from_another_folder(tmp_path):
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """The interpreter of an environment that has sgai from a wheel, and no checkout."""
+    tmp_path = tmp_path_factory.mktemp("wheel")
     source = tmp_path / "source"
     for name in ("src", "conf"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.egg-info"))
@@ -19,7 +24,7 @@ def test_the_wheel_is_whole_and_runs_a_sweep_from_another_folder(tmp_path):
     assert built.returncode == 0, built.stderr
     (wheel,) = source.glob("dist/*.whl")
 
-    expected = {p.relative_to(ROOT / "src").as_posix() for p in ROOT.glob("src/sgai/**/*.py")}
+    expected = {p.relative_to(ROOT / "src").as_posix() for p in ROOT.glob("src/**/*.py")}
     expected |= {f"sgai/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("conf/**/*.yaml")}
     expected.add("sgai/reporting/report.html")
     with zipfile.ZipFile(wheel) as archive:
@@ -36,6 +41,22 @@ def test_the_wheel_is_whole_and_runs_a_sweep_from_another_folder(tmp_path):
 
     where = [python, "-c", "import sgai.conf; print(sgai.conf.__file__)"]
     assert Path(subprocess.check_output(where, cwd=tmp_path, text=True)).is_relative_to(site)
-    done = command(tmp_path, "-m", "tau=0.8,0.9", "epochs=1", python=python)
+    return python
+
+
+def test_the_wheel_runs_a_parallel_sweep_from_another_folder(tmp_path, python):
+    sweep = ["-m", "tau=0.8,0.9", "epochs=1", "hydra/launcher=parallel", "hydra.launcher.n_jobs=1"]
+    done = command(tmp_path, *sweep, python=python)
     assert done.returncode == 0, done.stderr
     assert len(list(tmp_path.glob("outputs/*/*/result.json"))) == 2
+
+
+@pytest.mark.parametrize("line", code_blocks("extending.md", "sh"), ids=["init", "readout", "data"])
+def test_the_examples_of_extending_run_on_the_wheel(tmp_path, python, line):
+    write_extending_examples(tmp_path)
+    _, _, module, *arguments = line.split()
+    done = command(tmp_path, *arguments, module=module, python=python)
+    assert done.returncode == 0, done.stderr
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("outputs/*/*/result.json")]
+    assert any("my_" in str(result["config"]) for result in results)
+    assert all(result["test_accuracy"] > 0.95 for result in results)

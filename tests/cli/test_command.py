@@ -1,5 +1,6 @@
 """python -m sgai.train, as typed."""
 
+import itertools
 import json
 import math
 import re
@@ -9,6 +10,7 @@ from helpers import command, config_of
 from hydra import compose, initialize_config_module
 from hydra.types import RunMode
 
+import sgai
 from sgai.cli.plan import combinations, composed
 from sgai.experiments.config import checked_config
 from sgai.experiments.job_name import job_name
@@ -38,6 +40,15 @@ def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
         ("components=2", "components=2 needs readout=ridge"),
         ("readout=gaussian init=xavier", "readout=gaussian needs init=sgai"),
         ("experiment=nope", "experiment must be one of ablation"),
+        ("init=xaviar", "init must be one of sgai, xavier"),
+        ("-m init=sgai,nowhere.start", "init=nowhere.start cannot be imported"),
+        ("readout=math.sqrt", "readout=math.sqrt must take (layer, inputs, labels)"),
+        ("data=custom", "data._target_ must be an import path"),
+        ("data=custom data._target_=nowhere.Rows", "data._target_=nowhere.Rows cannot be"),
+        ("data=custom data.noise=1", "data.noise is not in the config: write +data.noise"),
+        ("data.size=8", "data.size needs data=folder"),
+        ("trainer.max_steps=1", "trainer.max_steps is not in the config: write +trainer"),
+        ("tau=(", "cannot read 'tau=(' as key=value"),
         ("tua=0.9", "tua is not a key"),
         ("optimizer.lr=-1", "optimizer.lr must be"),
         ("optimizer.momentum=0.5", "optimizer.momentum needs optimizer=sgd"),
@@ -67,10 +78,21 @@ def test_a_failed_job_says_why_on_the_screen_and_in_its_log(tmp_path):
     assert line in log.read_text()
 
 
-def test_help_explains_every_key(tmp_path):
-    text = command(tmp_path, "--help").stdout
-    for key in config_of():
-        assert re.search(rf"^ +{key}\b", text, re.MULTILINE), key
+def test_a_sweep_over_widths_gives_each_init_exactly_those(tmp_path):
+    done = command(tmp_path, "-m", "width=100,256", "init=sgai,xavier", "protocol=zero_epoch")
+    assert (done.returncode, done.stderr) == (0, "")
+    for init, width in itertools.product(["sgai", "xavier"], [100, 256]):
+        (folder,) = tmp_path.glob(f"outputs/*/digits-{init}-zero_epoch-width{width}-*")
+        assert sgai.load(folder)[0].out_features == width
+        assert re.search(rf"^ *{width} +{init} +{width} ", done.stdout, re.MULTILINE)
+
+
+def test_the_defaults_in_the_help_can_be_typed_and_are_the_real_ones(tmp_path):
+    text = command(tmp_path, "--help").stdout.partition("Lightning and Hydra")[0]
+    shown = dict(re.findall(r"^  ([\w.]+)=(\S*)", text, re.MULTILINE))
+    assert {key.partition(".")[0] for key in shown} >= config_of().keys()
+    typed = [f"{key}={value}" for key, value in shown.items() if value]
+    assert config_of(*typed) == config_of("trainer.accelerator=auto")
 
 
 @pytest.mark.parametrize("name", OPTIMIZER_DEFAULTS)

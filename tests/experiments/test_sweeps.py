@@ -10,7 +10,16 @@ import threading
 import psutil
 import pytest
 import torch
-from helpers import ROOT, command, image_tree, job, logs_with, running, wait_until
+from helpers import (
+    ROOT,
+    command,
+    image_tree,
+    job,
+    logs_with,
+    running,
+    wait_until,
+    write_extending_examples,
+)
 
 import sgai
 from sgai._utils.files import locked
@@ -117,6 +126,28 @@ def test_two_ranks_in_a_sweep_fail_and_finish_job_by_job(tmp_path):
     (result,) = tmp_path.rglob("result.json")
     job(tmp_path / "one", *keys)
     assert_equals_a_job_on_one_device(result.parent, tmp_path / "one")
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "hydra/launcher=parallel hydra.job.chdir=true",
+        "hydra/launcher=parallel trainer.devices=2",
+        pytest.param("hydra/launcher=slurm", marks=pytest.mark.slurm),
+    ],
+)
+def test_a_users_own_parts_run_from_the_working_folder(tmp_path, launch):
+    write_extending_examples(tmp_path)
+    keys = "init=my_init.between_rows readout=my_readout.logistic width=31 epochs=1 data=custom "
+    keys += "data._target_=my_data.Moons +data.noise=0.05 trainer.accelerator=cpu"
+    cluster = [ROOT / "scripts/local-slurm", "run"] if "slurm" in launch else []
+    line = [*cluster, sys.executable, "-m", "sgai.train", "-m", *keys.split(), *launch.split()]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    (path,) = tmp_path.glob("outputs/*/Moons-my_init.between_rows-*/result.json")
+    result = json.loads(path.read_text())
+    assert (result["width"], result["config"]["data"]["arguments"]) == (31, {"noise": 0.05})
+    assert result["test_accuracy"] > 0.95
 
 
 @pytest.mark.slurm

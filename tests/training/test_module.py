@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import twin
-from helpers import ROOT, blobs, digits_datamodule, loader, logits, quiet_trainer, same_weights
+from helpers import ROOT, blobs, digits_datamodule, job, loader, logits, quiet_trainer, same_weights
 from lightning.pytorch import Callback, LightningDataModule
 from lightning.pytorch.callbacks import LearningRateFinder
 from omegaconf import OmegaConf
@@ -140,6 +140,16 @@ def test_the_export_of_a_trained_network_gives_its_logits(readout):
 def test_a_fitted_readout_refuses_half_precision():
     with pytest.raises(InputError, match=r"readout=gaussian needs trainer\.precision"):
         quiet_trainer(precision="bf16-mixed").fit(sgai.SlabMLP(readout="gaussian"), OnlyTraining())
+
+
+def test_a_job_an_estimator_and_the_module_build_the_same_network(tmp_path, blank_pictures):
+    options = {"readout": "gaussian", "width": 101, "standardize": False}
+    job(tmp_path, "protocol=zero_epoch", *(f"{key}={value}" for key, value in options.items()))
+    rows = digits_datamodule().splits["train"]
+    X, y = rows.features.numpy(), rows.labels.numpy()
+    assert same_weights(sgai.SlabClassifier(**options).fit(X, y).network_, sgai.load(tmp_path))
+    module = fitted(loader(X, y), protocol="zero_epoch", **options)
+    assert same_weights(module.export(), sgai.load(tmp_path))
 
 
 def test_labels_must_be_class_numbers():

@@ -59,7 +59,8 @@ def sweep_table(jobs: Sequence[SweptJob]) -> str:
 
     rows = [[*swept.values(), *score_cells(status)] for status, swept in jobs]
     swept_keys = [f"\n{key}" for key in jobs[0][1]]
-    headers = [*swept_keys, "\nwidth", *ACCURACY_COLUMNS.values(), "\nseconds"]
+    units = "hidden\nunits" if "width" in jobs[0][1] else "\nwidth"
+    headers = [*swept_keys, units, *ACCURACY_COLUMNS.values(), "\nseconds"]
     lines = tabulate(rows, headers, disable_numparse=True, stralign="right").splitlines()
     # After the last column, which an error would otherwise widen for all rows.
     for line, (status, _) in enumerate(jobs, len(lines) - len(jobs)):

@@ -48,6 +48,11 @@ def swept(settings: Iterable[Setting]) -> list[str]:
     return varying([setting.keys for setting in settings])
 
 
+def key_columns(settings: Iterable[Setting]) -> list[str]:
+    """The width is among the scores of every table, so it needs no second column."""
+    return [name for name in swept(settings) if name != "width"]
+
+
 def tau_table(study: Study) -> Table:
     rows = []
     for data, settings in by_data(study.subspace_settings).items():
@@ -73,7 +78,7 @@ def best_table(study: Study) -> Table:
 
 def pair_table(study: Study) -> Table:
     pairs = findings.pairs(study.settings)
-    names = swept(pair.ours for pair in pairs)
+    names = key_columns(pair.ours for pair in pairs)
     rows = [
         [
             *map(spell, pair.ours.pick(names)),
@@ -89,7 +94,7 @@ def pair_table(study: Study) -> Table:
 
 
 def settings_table(study: Study) -> Table:
-    names = swept(study.settings) or ["data"]
+    names = key_columns(study.settings) or ["data"]
     fields = {
         "subspace_val_accuracy": "subspace validation %",
         "subspace_accuracy": "subspace test %",

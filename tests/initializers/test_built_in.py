@@ -1,8 +1,5 @@
-import json
-
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import twin
 from helpers import blobs, build, logits, same_weights
@@ -10,10 +7,7 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
 from torch import nn
 
-import sgai
-from sgai._utils.errors import InputError
 from sgai.geometry.standardizer import has_mixed_scales
-from sgai.models import storage
 
 
 @pytest.mark.parametrize(("rho", "beta"), [(2, 2), (1, 0.5), (3, 4)])
@@ -67,24 +61,3 @@ def test_pca_reuses_the_global_directions_at_staggered_offsets():
         abs(centred), abs(z[:, np.arange(inputs.shape[1]) % count]), atol=1e-4
     )
     assert (np.diff(inputs.mean(0)[::count]) < -0.1).all()
-
-
-def test_a_saved_network_loads_whole(tmp_path):
-    network = build(*blobs())
-    storage.save(network, tmp_path, ["=a", "ü", "3"], (1, 3, 4))
-    loaded = sgai.load(tmp_path)
-    assert same_weights(loaded, network)
-    assert (loaded.class_names, loaded.input_shape) == (["=a", "ü", "3"], (1, 3, 4))
-
-
-def test_a_missing_damaged_or_newer_model_is_refused(tmp_path):
-    with pytest.raises(FileNotFoundError, match="one finished job"):
-        sgai.load(tmp_path)
-    path = tmp_path / storage.FILE_NAME
-    storage.save(build(*blobs()), tmp_path, "abc", (12,))
-    path.write_bytes(path.read_bytes()[:-5])
-    with pytest.raises(InputError, match="damaged"):
-        sgai.load(tmp_path)
-    safetensors.torch.save_file({}, path, {"sgai": json.dumps({"format_version": 99})})
-    with pytest.raises(InputError, match="format 99: upgrade"):
-        sgai.load(tmp_path)

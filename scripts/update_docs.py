@@ -1,0 +1,45 @@
+"""Rewrites the docs' tables of keys from the options' declarations.
+
+A table stands between a line `<!-- keys: NAME -->` and the next blank line.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from sgai._utils.checks import Option
+from sgai._utils.files import write_atomically
+from sgai.cli import predict
+from sgai.cli.arguments import spelled_default
+from sgai.experiments.data_keys import DATA_KEYS
+from sgai.experiments.keys import KEYS
+
+DOCS = Path(__file__).parents[1] / "docs"
+TABLES = {"train": KEYS, "predict": predict.KEYS} | {
+    f"data={name}": {f"data.{key}": option for key, option in keys.items()}
+    for name, keys in DATA_KEYS.items()
+}
+
+
+def table(keys: Mapping[str, Option]) -> str:
+    lines = ["| Key and default | Values | Meaning |", "|---|---|---|"]
+    for name, option in keys.items():
+        key = f"{name}={spelled_default(option)}".removesuffix("=")
+        values = option.rule.allowed.removeprefix("one of ")
+        cells = [re.sub(r"([|*$])", r"\\\1", text) for text in (values, option.help)]
+        lines.append(f"| `{key}` | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def updated(page: str) -> str:
+    return re.sub(
+        r"^<!-- keys: (\S+) -->\n(\|.*\n)*",
+        lambda found: f"<!-- keys: {found[1]} -->\n{table(TABLES[found[1]])}\n",
+        page,
+        flags=re.MULTILINE,
+    )
+
+
+if __name__ == "__main__":
+    for path in DOCS.glob("*.md"):
+        write_atomically(path, updated(path.read_text(encoding="utf-8")).encode())

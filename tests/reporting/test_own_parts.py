@@ -1,0 +1,58 @@
+"""Fixed widths and users' own parts in the report."""
+
+import copy
+import itertools
+
+import pytest
+from helpers import job
+
+from sgai.experiments.job_name import job_name
+from sgai.experiments.results import write_result
+from sgai.reporting import tables
+from sgai.reporting.study import read_study
+from sgai.reporting.sweep_plots import tau_plot, width_plot
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    return job(tmp_path_factory.mktemp("job"), "protocol=zero_epoch")
+
+
+def add(folder, template, keys, **fields):
+    result = copy.deepcopy(template) | fields
+    result["config"] |= keys
+    (folder / job_name(result["config"])).mkdir()
+    write_result(folder / job_name(result["config"]), result)
+
+
+def test_a_sweep_over_widths_names_each_initialiser_and_recommends_no_tau(template, tmp_path):
+    inits = ["sgai", "mine.first", "mine.second"]
+    for width, init in itertools.product([40, 80], inits):
+        accuracy = width / 100 - inits.index(init) / 10
+        add(tmp_path, template, {"width": width, "init": init}, width=width, test_accuracy=accuracy)
+    study = read_study(tmp_path)
+    figure = width_plot(study)
+    assert [text.get_text() for text in figure.legends[0].texts] == inits
+    for line, expected in zip(figure.axes[0].lines, ([40, 80], [30, 70], [20, 60]), strict=True):
+        assert list(line.get_ydata()) == pytest.approx(expected)
+    assert (tau_plot(study), tables.tau_table(study).rows) == (None, [])
+    assert [row[-1] for row in tables.pair_table(study).rows] == ["+10.00", "+20.00"] * 2
+    for table in (tables.pair_table(study), tables.settings_table(study)):
+        columns = table.text_columns + table.number_columns
+        assert columns.count("width") == 1
+
+
+def test_a_job_from_before_a_key_existed_joins_the_same_setting(template, tmp_path):
+    earlier = copy.deepcopy(template)
+    del earlier["config"]["width"]
+    add(tmp_path, earlier, {"seed": 0})
+    add(tmp_path, template, {"seed": 1})
+    assert [list(setting.runs) for setting in read_study(tmp_path).settings] == [[0, 1]]
+
+
+def test_a_datamodules_arguments_tell_settings_apart(template, tmp_path):
+    for name in ("a", "b"):
+        data = {"name": "custom", "_target_": "mine.Moons", "arguments": {"name": name}}
+        add(tmp_path, template, {"data": data})
+    settings = read_study(tmp_path).settings
+    assert [s.pick(["data", "data.name"]) for s in settings] == [("Moons", "a"), ("Moons", "b")]
