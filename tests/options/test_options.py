@@ -1,16 +1,19 @@
 """Each option is declared once, and every interface follows that declaration."""
 
 import inspect
+import os
 import re
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import blobs, build, config_of
 
 import sgai
-from sgai._utils.checks import POSITIVE, Option
+from sgai._utils.checks import POSITIVE, Option, checked
 from sgai._utils.errors import InputError
+from sgai.cli.arguments import FILE
 from sgai.experiments import keys
 from sgai.experiments.job_name import job_name
 from sgai.options import Method, parts
@@ -60,6 +63,11 @@ def test_a_wrong_value_is_refused_with_what_is_allowed(name, given):
         Method(**{name: given})
     allowed = METHOD_OPTIONS[name].rule.allowed
     assert str(refusal.value) == f"{name} must be {allowed}; got {given!r}"
+
+
+def test_a_file_name_need_not_be_valid_unicode():
+    name = os.fsdecode(b"caf\xe9.csv")
+    assert checked("input", name, FILE) == Path(name)
 
 
 @pytest.mark.parametrize("key", ["added", "trainer.added"])

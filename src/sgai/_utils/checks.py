@@ -50,8 +50,15 @@ def integer(**bounds: Any) -> Rule:
     return Rule(f"a whole number {RANGES[' '.join(bounds)].format(**bounds)}", schema)
 
 
-def text(allowed: str, pattern: str | None = None) -> Rule:
-    return Rule(allowed, core_schema.str_schema(min_length=1, pattern=pattern))
+def text(allowed: str) -> Rule:
+    """Not empty. pydantic's own string type refuses file names that are not valid Unicode."""
+
+    def require_text(value: str) -> str:
+        if not value:
+            raise ValueError
+        return value
+
+    return Rule(allowed, core_schema.is_instance_schema(str)).then(require_text)
 
 
 def one_of(*choices: Any) -> Rule:
@@ -85,7 +92,9 @@ POSITIVE_COUNT = integer(ge=1)
 SEED = integer(ge=0, le=2**32 - 1)
 BOOLEAN = one_of(True, False)
 CALLABLE = Rule("a function", core_schema.callable_schema())
-IMPORT_PATH = text("an import path such as my_module.my_name", r"^\w+(\.\w+)+$")
+IMPORT_PATH = Rule(
+    "an import path such as my_module.my_name", core_schema.str_schema(pattern=r"^\w+(\.\w+)+$")
+)
 
 
 def checked(name: str, value: Any, rule: Rule) -> Any:

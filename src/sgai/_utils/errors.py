@@ -29,5 +29,5 @@ def unreadable(path: object, kind: str) -> Iterator[None]:
 
 
 def log_warnings() -> None:
-    """One line each, on the screen and in the job's log, in place of Python's quoted source."""
+    """Sends each Python warning to the screen and the job's log, as one line."""
     warnings.showwarning = lambda message, *args, **kwargs: log.warning("warning: %s", message)

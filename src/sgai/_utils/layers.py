@@ -27,7 +27,8 @@ class Layer(NamedTuple):
 
     def copy_into(self, linear: nn.Linear) -> None:
         for target, values in zip(Layer.of(linear), self, strict=True):
-            target.copy_(values.reshape(target.shape))  # copy_ alone would broadcast
+            assert target.shape == values.shape  # copy_ would broadcast
+            target.copy_(values)
 
     def to_linear(self, dtype: torch.dtype = torch.float32) -> nn.Linear:
         linear = zero_linear(self.weight.shape[1], len(self.weight), dtype)

@@ -11,7 +11,7 @@ from sgai._utils.layers import Layer
 
 
 def float_array(name: str, value: Any, *shape: int | str) -> np.ndarray:
-    """A copy. In `shape`, a word stands for any length; with none, any shape will do."""
+    """A float64 copy. A string in `shape` allows any length, and an empty `shape` any shape."""
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().double().numpy()
     try:

@@ -1,4 +1,4 @@
-"""Decides what fits, and refuses what cannot before the system kills the process."""
+"""Checks the free memory, so that work that cannot fit gets an error and is not killed."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -22,7 +22,7 @@ def csv_bytes(rows: Iterable[Iterable[Any]], delimiter: str = ",") -> bytes:
     quoting = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     for row in rows:
         cells = [as_cell(value) for value in row]
-        # Quoted too where a spreadsheet might take another separator, and start a cell there.
+        # A spreadsheet that guesses another separator could start a formula inside the cell.
         is_risky = any(isinstance(cell, str) and re.search(r"[;,\t]", cell) for cell in cells)
         (quoting if is_risky else plain).writerow(cells)
     return text.getvalue().encode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Checks every job before the first one starts, so that a typo never costs a night's sweep."""
+"""Checks every job before the first one starts, so that a typo stops a sweep at once."""
 
 import functools
 import itertools
@@ -59,10 +59,10 @@ class Plan(Callback):
                 job = checked_config(keys)
                 check_import_paths(job)
                 folder = sweep_dir(config, keys) / job_name(job)
-                if "data" in swept and "data.path" not in swept:  # cifar10_folder may stand in
+                if "data" in swept and "data.path" not in swept:  # cifar10_folder may rename it
                     swept["data"] = data_label(job)
                 jobs[folder], sweep[folder] = job, swept
-            # So that a report can list the jobs that never start. Old errors are to be retried.
+            # So that a report can list the jobs that never start. It also clears old errors.
             for folder, job in jobs.items():
                 if not status.read_status(folder).result:
                     status.mark_unfinished(folder, job)

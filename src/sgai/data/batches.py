@@ -10,6 +10,11 @@ from torch import Tensor
 
 from sgai.data.dataset import Rows
 
+ONE_PASS_WARNING = (
+    "warning: train_dataloader() varies between passes, but all epochs use the first, as %s rows "
+    "are held out of it: %s"
+)
+
 
 class Batch(NamedTuple):
     features: Tensor
@@ -56,7 +61,7 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         order = np.arange(len(self.rows))
         if self.seed is not None:
-            np.random.default_rng([self.seed, self.epoch + 1]).shuffle(order)  # 0 is the split's
+            np.random.default_rng([self.seed, self.epoch + 1]).shuffle(order)  # the split uses 0
         features, labels = self.rows.features, self.rows.labels
         for whole in torch.from_numpy(order).to(labels.device).split(self.batch_size):
             own, share = whole[self.rank :: self.n_ranks], len(whole) / self.n_ranks

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from sgai._utils.errors import InputError
 from sgai._utils.files import locked
 from sgai._utils.seeding import seeded
+from sgai.data.batches import ONE_PASS_WARNING
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.files.labels import class_indices, class_names_of
 from sgai.data.loaders import apply_transfer_hooks, datamodule_base, overrides, read_loader
@@ -73,10 +74,7 @@ def read_datamodule(make: Callable[[], Any], data_dir: Path) -> Dataset:
         is_test = choose_test_rows(train.labels, TEST_FRACTION)
         train, test, reread = train.take(~is_test), train.take(is_test), None
         if varies:
-            log.warning(
-                "warning: train_dataloader() varies between passes, but all epochs use the first, "
-                "as test rows are held out of it: add val_dataloader() or test_dataloader()"
-            )
+            log.warning(ONE_PASS_WARNING, "test", "add val_dataloader() or test_dataloader()")
     described = reader.class_names, reader.input_shape, {"kind": "numbers"}
     return Dataset(train, test, *described, val=val, reread=reread)
 

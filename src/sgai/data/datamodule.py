@@ -11,7 +11,7 @@ from lightning.pytorch import LightningDataModule
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.memo import Memo
 from sgai._utils.memory import fits
-from sgai.data.batches import AugmentedBatches, Batches
+from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.split import hold_out
 
@@ -45,8 +45,7 @@ class TensorDataModule(LightningDataModule):
         self.reread = dataset.reread if len(train) == len(dataset.train) else None
         if dataset.reread and not self.reread:
             log.warning(
-                "warning: train_dataloader() varies between passes, but all epochs use the first, "
-                "as validation rows are held out of it: add val_dataloader(), or set val_fraction=0"
+                ONE_PASS_WARNING, "validation", "add val_dataloader(), or set val_fraction=0"
             )
 
     def setup(self, stage: str) -> None:

@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 from sgai._utils.checks import checked
 from sgai._utils.errors import InputError
 from sgai._utils.imports import import_callable
-from sgai.experiments.data_keys import absolute, checked_data
+from sgai.experiments.data_keys import checked_data
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
 from sgai.options import Method
 from sgai.options.training import OPTIMIZER, checked_optimizer
@@ -34,6 +34,7 @@ def checked_config(composed: DictConfig) -> Config:
         Config, OmegaConf.to_container(OmegaConf.masked_copy(composed, job_keys), resolve=True)
     )
     given |= {key: folder_or_default(key, given.get(key)) for key in DEFAULT_FOLDERS}
+    given["cifar10_folder"] = given.get("cifar10_folder") or None  # as from an empty variable
     plain = {
         key: checked(key, given.pop(key, option.default), option.rule)
         for key, option in PLAIN_KEYS.items()
@@ -51,7 +52,7 @@ def checked_config(composed: DictConfig) -> Config:
 
 
 def folder_or_default(key: str, given: Any) -> Any:
-    return given or absolute(str(user_cache_path("sgai") / DEFAULT_FOLDERS[key]))
+    return given or str(user_cache_path("sgai") / DEFAULT_FOLDERS[key])
 
 
 def checked_trainer(trainer: Mapping[str, Any]) -> Config:

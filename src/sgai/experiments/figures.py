@@ -108,7 +108,7 @@ def loadings_figure(geometry: Geometry, feature_names: Sequence[str] | None) -> 
 def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figure:
     """`activations` is (classes, H): each unit's mean over the rows of each class."""
     figure, axes = class_grid(geometry, width=9, height=2.8, right=1.1)
-    # Against each unit's own average, since raw gates all lie near sigmoid(βρ).
+    # Relative to each unit's average, since raw gates all lie near sigmoid(βρ).
     contrast = (activations - activations.nanmean(0)).numpy()
     limit = max(float(np.nanquantile(np.abs(contrast), 0.99)), 1e-9)
     image = axes.imshow(contrast, aspect="auto", cmap="RdBu_r", vmin=-limit, vmax=limit)

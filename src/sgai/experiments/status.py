@@ -20,7 +20,7 @@ class Status:
     folder: Path
     config: Mapping[str, Any] | None
     result: Result | None
-    error: str | None  # of the latest attempt, which may have refused an earlier result
+    error: str | None  # of the latest attempt; there may be an earlier result too
 
     @property
     def state(self) -> str:

@@ -48,7 +48,7 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
             default_root_dir=folder,
             max_epochs=config["epochs"],
             callbacks=[*callbacks, *bar],
-            logger=False,  # the Dashboard writes by epoch and from 0, which a logger does not
+            logger=False,  # the Dashboard counts in epochs from 0, which a logger cannot
             strategy="ddp" if device_count(options) > 1 else "auto",
             # Not SLURM's environment: a job starts its own ranks, and submitit requeues it.
             plugins=[LightningEnvironment(), AtomicCheckpointIO()],

@@ -12,7 +12,7 @@ from sgai.geometry.source import RowSource
 
 
 def as_features(X: Any) -> Tensor:
-    """(n, d) finite floats. float64 stays float64, all else becomes float32; images go flat."""
+    """(n, d) finite floats. float64 stays float64, all else becomes float32; images are flattened."""
     if not isinstance(X, Tensor):
         try:
             array = np.asarray(X)
@@ -28,7 +28,7 @@ def as_features(X: Any) -> Tensor:
     features = X.detach().flatten(1)
     if features.dtype != torch.float64:
         features = features.float()
-    # NaN can crash LAPACK. The extremes show it without a mask the size of the data.
+    # NaN can crash LAPACK. The minimum and maximum show it without a mask as large as the data.
     if not torch.stack(features.aminmax()).isfinite().all():
         row, column = (~features.isfinite()).nonzero()[0].tolist()
         raise InputError(f"the features hold NaN or infinity, first in row {row}, column {column}")

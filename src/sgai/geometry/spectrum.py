@@ -7,7 +7,7 @@ from torch import Tensor
 
 # A scale below this share of the first is rounding error, and would give a gate enormous weights.
 MIN_SCALE_RATIO = 1e-5
-# Solvers differ by less than this in a share of the variance.
+# The solvers' cumulative shares of the variance differ by less than this.
 ENERGY_ROUNDING = 2e-6
 
 
@@ -107,7 +107,7 @@ def centre(rows: Tensor) -> tuple[Tensor, Tensor]:
 def fix_signs(directions: Tensor) -> Tensor:
     """Makes each row's largest entry positive, so that devices and solvers agree.
 
-    Of entries within 1% of the largest the first decides: rounding would break an exact tie.
+    Among entries within 1% of the largest, the first counts, so that rounding cannot break a tie.
     """
     sizes = directions.abs()
     deciding = sizes.clamp_(max=0.99 * sizes.amax(1, keepdim=True)).argmax(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""Standardised features: kept as a step of their own while training, then folded away."""
+"""Standardisation: a separate step during training, and then folded into the first layer."""
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +10,10 @@ MIXED_RANGE_RATIO = 10
 
 
 def has_mixed_scales(features: Tensor) -> bool:
-    """Whether the widest feature spans over ten times what a quarter of the varying ones do.
+    """Whether the largest range of a feature is over ten times the ranges' lower quartile.
 
-    Ranges tell a table from an image where standard deviations cannot: a border pixel that is
-    rarely inked has a tiny deviation, but the same range as the others.
+    Standard deviations could not tell a table from an image: a border pixel that is rarely set has
+    a tiny deviation, but the same range as the others.
     """
     ranges = (features.amax(0) - features.amin(0)).cpu()
     ranges = ranges[ranges > 0]

@@ -17,7 +17,7 @@ MAX_OUTPUT_EFFECT = 100
 
 
 class StepSizes(nn.Module):
-    """Each is (H,). The output layer sees activations less their `centres`."""
+    """Each is (H,). The output layer sees activations minus their `centres`."""
 
     hidden: Tensor
     output: Tensor

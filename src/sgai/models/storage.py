@@ -20,7 +20,7 @@ from sgai.models.trainable import sigmoid_network
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
 TENSORS = ("0.weight", "0.bias", "2.weight", "2.bias")
-PIXELS = {"kind": "pixels", "white": 255}  # what a file without `preprocessing` takes
+PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
 
 class SavedNetwork(nn.Sequential):
@@ -55,7 +55,7 @@ def save(
 
 
 def checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:
-    """safetensors has none, so a flipped bit would go unnoticed."""
+    """safetensors has no checksum, so a flipped bit would go unnoticed."""
     total = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name in TENSORS:
         total.update(tensors[name].contiguous().numpy().data)

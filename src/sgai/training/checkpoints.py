@@ -35,9 +35,9 @@ def resumable_epochs(path: Path, owner: str) -> int:
                 raise ValueError(f"its part {part} is damaged")
         history = torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]
     except Exception as error:  # a damaged archive or pickle fails in many ways
-        log.warning("starting anew, as %s cannot be used: %s", path, first_line(error))
+        log.warning("starting again, as %s cannot be used: %s", path, first_line(error))
         return 0
     if history["owner"] != owner:
-        log.warning("starting anew, as the data has changed since %s was written", path)
+        log.warning("starting again, as the data has changed since %s was written", path)
         return 0
     return len(history["epochs"]) - 1

@@ -25,7 +25,7 @@ def make_optimizer(module: LightningModule, settings: Mapping[str, Any]) -> Opti
 
 
 def warm_up_and_decay(optimizer: Optimizer, total_steps: float) -> LambdaLR:
-    """Adam's first steps have full size whatever the gradient, and its last ones leave noise."""
+    """Warm-up protects the fitted start from Adam's first steps, and decay removes its noise."""
     if total_steps <= 0:  # Lightning gives -1 for a run with no known end
         total_steps = math.inf
     warm_up = min(WARM_UP_STEPS, total_steps / 4)

@@ -45,7 +45,7 @@ def evaluate(network: nn.Sequential, rows: Rows) -> Scores:
     confusion = multiclass_confusion_matrix(predicted, labels, n_classes)
     # A class with no rows here has a recall of NaN, and is left out of the mean.
     recalls = confusion.diagonal().double() / confusion.sum(1)
-    # Probabilities, since torchmetrics would take logits that all lie in 0..1 for them.
+    # Softmax first, as torchmetrics would mistake logits within 0..1 for probabilities.
     calibration_error = multiclass_calibration_error(
         logits.softmax(1), labels, n_classes, n_bins=CALIBRATION_BINS
     )

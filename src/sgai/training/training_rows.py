@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from sgai._utils.seeding import seeded
 from sgai.data.loaders import apply_transfer_hooks, overrides, read_loader
 from sgai.geometry.rows import as_features
 from sgai.training.private_api import loader_passed_to_fit
@@ -19,10 +19,7 @@ def training_rows(trainer: Trainer, stage: str, seed: int) -> tuple[Tensor, Tens
         device = trainer.strategy.root_device
         return apply_transfer_hooks(batch, datamodule, trainer.lightning_module, device)
 
-    # Shuffling and augmentation draw random numbers: make them repeatable, and leave the
-    # caller's generator as it was.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):  # shuffling and augmentation draw random numbers
         if overrides(datamodule, "train_dataloader"):
             if stage != "fit":  # DataModules commonly make their training set for "fit" alone
                 datamodule.setup("fit")

@@ -25,7 +25,7 @@ def downloading(name: str, data_dir: Path, advice: str) -> Iterator[Path]:
     scratch = data_dir / f".{name}.download"
     try:
         with locked(data_dir / f".{name}.lock", f"another job's download of {name}"):
-            shutil.rmtree(scratch, ignore_errors=True)  # a killed job's
+            shutil.rmtree(scratch, ignore_errors=True)  # left by a job that was killed
             scratch.mkdir()
             try:
                 yield scratch

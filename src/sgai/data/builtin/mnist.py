@@ -60,7 +60,7 @@ def read_idx(path: Path, read: Callable[[str], Tensor]) -> Tensor:
     try:
         if found == path:
             return read(str(path))
-        # torchvision would download a recompressed archive anew, and data_dir may be read-only.
+        # torchvision would download a recompressed archive again, and data_dir may be read-only.
         with TemporaryDirectory() as scratch:
             unpacked = Path(scratch) / path.name
             unpacked.write_bytes(gzip.decompress(found.read_bytes()))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-LONGEST_PAUSE = 30  # between calls of squeue, in seconds, to spare the controller
+LONGEST_PAUSE = 30  # between calls of squeue, in seconds, to limit the controller's load
 FILE_SYSTEM_LAG = 10  # seconds that a job's last file may take to show on this machine
 
 

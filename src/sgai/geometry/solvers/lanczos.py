@@ -23,16 +23,16 @@ def lanczos_spectrum(source: RowSource, members: Tensor, size: int) -> Spectrum:
     basis, images = krylov_basis(rows, block)
 
     projected = (basis @ images.T).to(float64_device(rows.device)).double()
-    energies, mixes = torch.linalg.eigh((projected + projected.T) / 2)
-    energies, mixes = energies.flip(0).to(rows), mixes.T.flip(0).to(rows)
-    directions = mixes @ basis
-    residuals = (mixes @ images - energies[:, None] * directions).norm(dim=1)
+    energies, coefficients = torch.linalg.eigh((projected + projected.T) / 2)
+    energies, coefficients = energies.flip(0).to(rows), coefficients.T.flip(0).to(rows)
+    directions = coefficients @ basis
+    residuals = (coefficients @ images - energies[:, None] * directions).norm(dim=1)
     converged = residuals <= MAX_RESIDUAL * energies
     # A block finds at most `block` copies of a repeated eigenvalue: if it finds that many,
     # there may be more.
     a_block_later = energies[block - 1 :]
     converged[: len(a_block_later)] &= energies[: len(a_block_later)] > 1.05 * a_block_later
-    # Rows of low rank can exhaust the Krylov space, and leave the basis with repeats.
+    # Rows of low rank can exhaust the Krylov space, and leave the basis not orthogonal.
     identity = torch.eye(len(basis), device=rows.device)
     count = count_leading(converged) if (basis @ basis.T - identity).abs().max() < 1e-4 else 0
 
@@ -44,7 +44,7 @@ def krylov_basis(rows: Tensor, block: int) -> tuple[Tensor, Tensor]:
     """Orthonormal rows Q that span S, SC, SC², ... for C = XᵀX and a random S; and QC."""
     basis = rows.new_empty(STEPS * block, rows.shape[1])
     images = torch.empty_like(basis)
-    # Mixes of the rows, so that no effort goes into directions that hold no variance.
+    # Random combinations of the rows, so that the basis stays within the span of the data.
     noise = torch.randn(block, len(rows), generator=torch.Generator().manual_seed(0))
     newest = noise.to(rows) @ rows
     for start in range(0, len(basis), block):

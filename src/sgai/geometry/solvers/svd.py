@@ -42,7 +42,7 @@ def svd_spectra(source: RowSource, group: Sequence[Tensor]) -> list[Spectrum]:
 
 
 def stack_groups(sizes: Sequence[int], row_bytes: int) -> list[list[int]]:
-    """Classes to decompose together, each group led by its largest."""
+    """Classes to decompose together, with the largest first in each group."""
     groups: list[list[int]] = []
     for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
         if groups:
