@@ -13,12 +13,12 @@ from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_sch
 from sgai._utils.errors import InputError
 
 RANGES = {
-    "": "that is finite",
-    "gt": "above {gt}",
-    "ge": "of {ge} or more",
-    "gt lt": "between {gt} and {lt}, both excluded",
-    "ge lt": "from {ge} up to, but not including, {lt}",
-    "ge le": "from {ge} to {le}",
+    "": "",
+    "gt": " above {gt}",
+    "ge": " of {ge} or more",
+    "gt lt": " between {gt} and {lt}, both excluded",
+    "ge lt": " from {ge} up to, but not including, {lt}",
+    "ge le": " from {ge} to {le}",
 }
 
 
@@ -42,12 +42,12 @@ class Rule:
 def number(**bounds: Any) -> Rule:
     """`bounds` are pydantic's, the lower one first: gt or ge, then lt or le."""
     schema = core_schema.float_schema(allow_inf_nan=False, **bounds)
-    return Rule(f"a number {RANGES[' '.join(bounds)].format(**bounds)}", schema)
+    return Rule(f"a number{RANGES[' '.join(bounds)].format(**bounds)}", schema)
 
 
 def integer(**bounds: Any) -> Rule:
     schema = core_schema.int_schema(**bounds)
-    return Rule(f"a whole number {RANGES[' '.join(bounds)].format(**bounds)}", schema)
+    return Rule(f"a whole number{RANGES[' '.join(bounds)].format(**bounds)}", schema)
 
 
 def text(allowed: str) -> Rule:

@@ -17,9 +17,9 @@ from sgai._utils.checks import Option, Rule, checked
 from sgai._utils.errors import InputError
 
 REQUIRED: Any = object()
-TEXT = checks.text("some text")
+TEXT = checks.text("a name or a path")
 FILE = checks.text("a path").then(lambda text: Path(text).expanduser())
-KEY_COLUMN = 27  # characters
+KEY_COLUMN = 31  # characters
 
 
 def wants_help() -> bool:

@@ -13,13 +13,13 @@ Builds a sigmoid network from the geometry of each class (S-GAI), trains it and 
   python -m sgai.train experiment=paper                the paper's comparison, as a sweep"""
 CLOSING = """\
 Lightning and Hydra
-  +trainer.KEY=VALUE       Another option of Lightning's Trainer
-  hydra.sweep.dir=         Gets one folder for each job, with its result.json, model.safetensors,
-                           checkpoint and TensorBoard events. By default outputs/DATE_TIME. Give an
-                           earlier one to resume its jobs
-  hydra/launcher=parallel  With -m: jobs side by side, hydra.launcher.n_jobs at a time
-  hydra/launcher=slurm     With -m: a job array, with hydra.launcher.partition, .gpus_per_node,
-                           .cpus_per_task, .mem_gb and .timeout_min
+  +trainer.KEY=VALUE           Another option of Lightning's Trainer
+  hydra.sweep.dir=             Gets one folder for each job, with its result.json, model,
+                               checkpoint and TensorBoard events. By default outputs/DATE_TIME.
+                               Give an earlier one to resume its jobs
+  hydra/launcher=parallel      With -m: jobs side by side, hydra.launcher.n_jobs at a time
+  hydra/launcher=slurm         With -m: a job array, with hydra.launcher.partition,
+                               .gpus_per_node, .cpus_per_task, .mem_gb and .timeout_min
 
 Then python -m sgai.predict applies a model, and python -m sgai.report sums up a sweep.
 --cfg job shows the config without running it, and --hydra-help shows Hydra's own flags."""

@@ -17,7 +17,7 @@ MIN_KEPT_ROWS = 2
 
 
 def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows | None]:
-    """The kept rows and the held-out ones (None if there are none), both in their original order."""
+    """The kept rows and the held-out ones (None if there are none), in their original order."""
     if fraction == 0:
         return rows, None
     is_held = choose_rows(rows.labels, fraction, seed)

@@ -12,7 +12,7 @@ from sgai.geometry.source import RowSource
 
 
 def as_features(X: Any) -> Tensor:
-    """(n, d) finite floats. float64 stays float64, all else becomes float32; images are flattened."""
+    """(n, d) finite floats. All types but float64 become float32, and images are flattened."""
     if not isinstance(X, Tensor):
         try:
             array = np.asarray(X)
