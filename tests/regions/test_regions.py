@@ -1,4 +1,4 @@
-"""Gates keep the paper's bounds, and covers leave no gap."""
+"""Gates satisfy the paper's bounds, and covers leave no gap."""
 
 import json
 
@@ -28,7 +28,7 @@ def scores(network, points):
 
 
 def random_polytope(random, d, n_faces):
-    """With rows of very unlike lengths; also its centre, which lies 0.2 deep or more."""
+    """A, c and a centre at depth 0.2 or more. The rows of A differ widely in length."""
     A, centre = random.normal(size=(n_faces, d)), random.normal(size=d)
     A *= 10 ** random.uniform(-3, 3, (n_faces, 1))
     room = random.uniform(0.2, 0.5, n_faces) * np.linalg.norm(A, axis=1)
@@ -85,7 +85,7 @@ def test_200_pieces_all_at_the_margin_of_one_point():
     assert scores(compile_union(pieces, 0.1), np.zeros((1, 2)))[0] == pytest.approx(-0.25, abs=1e-4)
 
 
-def test_the_sharpness_must_pass_the_known_limit():
+def test_the_sharpness_exceeds_its_lower_bound():
     for m in (2, 10, 100):
         network = compile_polytope(Polytope(np.eye(m), np.ones(m)), 1, dtype=torch.float64)
         kappa = network[0].bias[0].item()
@@ -95,7 +95,7 @@ def test_the_sharpness_must_pass_the_known_limit():
 
 
 @pytest.mark.parametrize(("n_pieces", "least"), [(2, 2.20), (10, 5.89), (100, 10.59)])
-def test_lambda_must_pass_the_known_limit(n_pieces, least):
+def test_lambda_exceeds_its_lower_bound(n_pieces, least):
     network = compile_union([Polytope([[1]], [0])] * n_pieces, 0.1)
     ours, far_outside = network[2].weight[0, 0].item(), np.array([[99.0]])
 
@@ -116,7 +116,7 @@ def test_pieces_that_only_touch_leave_a_hole():
     assert scores(compile_union(quadrants, 0.1), np.zeros((1, 2)))[0] < 0
 
 
-def test_the_margin_is_a_distance_beyond_a_needles_tip():
+def test_the_margin_holds_beyond_a_very_acute_corner():
     network = compile_union([Polytope([[0.001, 1], [0.001, -1]], [0, 0])] * 200, 0.1)
     angles = np.linspace(-1.57, 1.57, 999)
     assert scores(network, 0.1 * np.c_[np.cos(angles), np.sin(angles)]).max() < 0
@@ -164,15 +164,18 @@ def test_no_point_beyond_the_margin_is_wrong(name):
     ]
     lines = [*seams, shape.buffer(1.005 * margin).boundary, shape.buffer(-1.005 * margin).boundary]
     points = np.r_[uniform, shapely.get_coordinates(shapely.segmentize(lines, margin / 2))]
-    is_said, is_inside = (
+    is_predicted, is_inside = (
         scores(compile_shape(shape, margin), points) > 0,
         shapely.contains_xy(shape, *points.T),
     )
     assert (
-        shapely.distance(shape.boundary, shapely.points(points[is_said != is_inside])) <= margin
+        shapely.distance(shape.boundary, shapely.points(points[is_predicted != is_inside]))
+        <= margin
     ).all()
     if name in EXAMPLES:
-        assert (is_said & is_inside)[:30_000].sum() >= 0.98 * (is_said | is_inside)[:30_000].sum()
+        assert (is_predicted & is_inside)[:30_000].sum() >= 0.98 * (is_predicted | is_inside)[
+            :30_000
+        ].sum()
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -211,7 +214,7 @@ def test_map_coordinates_need_float64():
     assert (scores(network, 5e6 + np.array([[0.5, 0.5], [-0.5, 50]])) > 0).tolist() == [True, False]
 
 
-FAULTS = {
+BAD_INPUTS = {
     "row 1 of A is 0": lambda: Polytope([[1, 0], [0, 0]], [1, 1]),
     r"c must have shape \(1\)": lambda: Polytope([[1, 0]], [1, 1]),
     "NaN": lambda: Polytope([[1, np.nan]], [1]),
@@ -228,10 +231,10 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_a_fault_is_named(message):
+@pytest.mark.parametrize("message", BAD_INPUTS)
+def test_bad_input_gets_a_clear_error(message):
     with pytest.raises(ValueError, match=message):
-        FAULTS[message]()
+        BAD_INPUTS[message]()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -1,4 +1,4 @@
-"""python -m sgai.regions: writes a shape down as a network, and compares it with a Xavier one."""
+"""python -m sgai.regions: compiles a shape into a network, and compares it with a Xavier one."""
 
 from pathlib import Path
 
@@ -10,19 +10,24 @@ from sgai._utils.checks import COUNT, POSITIVE, SEED, Option, or_null
 from sgai._utils.drawing import STYLE, require_picture_path, save_figure
 from sgai.cli.arguments import FILE, TEXT, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
-from sgai.regions.comparison import GRID_SIDE, MARGIN_SHARE, Comparison, diameter
-from sgai.regions.covers import DISKS
+from sgai.regions.comparison import DEFAULT_MARGIN_FRACTION, GRID_SIDE, Comparison, diameter
+from sgai.regions.covers import DISK_TOLERANCE
 from sgai.regions.examples import EXAMPLES, read_shape
 from sgai.regions.figures import comparison_figure
-from sgai.regions.shapes import area_of, polygons_and_points
+from sgai.regions.shapes import as_region, polygons_and_points
 
 KEYS = {
-    "shape": Option("ring", TEXT, f"{', '.join(EXAMPLES)}, or a GeoJSON or WKT file"),
-    "margin": Option(None, or_null(POSITIVE), "in the shape's units; else 0.5% of its diameter"),
-    "radius": Option(None, or_null(POSITIVE), "of a disk around each of the file's points"),
-    "steps": Option(1000, COUNT, "of training, at each of four learning rates; 0 for none"),
-    "seed": Option(0, SEED, "sets the training points and the Xavier weights"),
-    "output": Option(Path("outputs/regions.png"), FILE, "a .png, .pdf or .svg file"),
+    "shape": Option("ring", TEXT, f"A GeoJSON or WKT file, or an example: {', '.join(EXAMPLES)}"),
+    "margin": Option(
+        None,
+        or_null(POSITIVE),
+        "The distance from the boundary beyond which the network is right, in the shape's units. "
+        "By default, 0.5% of the shape's diameter",
+    ),
+    "radius": Option(None, or_null(POSITIVE), "The radius of a disk around each point in the file"),
+    "steps": Option(1000, COUNT, "Training steps at each of four learning rates; 0 skips training"),
+    "seed": Option(0, SEED, "The seed of the training points and the Xavier weights"),
+    "output": Option(Path("outputs/regions.png"), FILE, "The figure's file: .png, .pdf or .svg"),
 }
 
 
@@ -30,11 +35,11 @@ def main() -> None:
     with exit_on_usage_error():
         keys = read_keys(__doc__, KEYS)
         require_picture_path(keys["output"])
-        torch.set_flush_denormal(True)  # closed gates give such numbers, and those are slow
+        torch.set_flush_denormal(True)  # saturated sigmoids give denormals, which are slow
         shape, radius = read_shape(keys["shape"]), keys["radius"]
-        polygons_and_points(shape)  # refuses what has no diameter
-        margin = keys["margin"] or MARGIN_SHARE * (diameter(shape) + 2 * (radius or 0))
-        comparison = Comparison(area_of(shape, radius, DISKS * margin), margin)
+        polygons_and_points(shape)  # rejects an empty or invalid shape before it is measured
+        margin = keys["margin"] or DEFAULT_MARGIN_FRACTION * (diameter(shape) + 2 * (radius or 0))
+        comparison = Comparison(as_region(shape, radius, DISK_TOLERANCE * margin), margin)
         pieces = comparison.cover.pieces
         n_gates = sum(len(piece.c) for piece in pieces)
         print(f"margin {margin:.3g}; layers 2-{n_gates}-{len(pieces)}-1", flush=True)
@@ -42,8 +47,8 @@ def main() -> None:
         outcomes = comparison.outcomes(keys["steps"], keys["seed"])
         rows = [
             [
-                o.start,
-                f"Adam at {o.rate:g}" if o.rate else "none",
+                o.init,
+                f"Adam at {o.learning_rate:g}" if o.learning_rate else "none",
                 o.iou,
                 o.auc,
                 o.n_wrong_beyond_margin,

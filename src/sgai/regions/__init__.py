@@ -1,4 +1,4 @@
-"""Known regions, written down as the weights of sigmoid networks.
+"""Compiles known regions into the weights of sigmoid networks.
 
 The construction is Chu and Kuo's (arXiv 2510.15012); equation numbers are those of Chu's S-GAI.
 """

@@ -1,4 +1,4 @@
-"""A compiled shape beside a Xavier network of the same size, before and after training."""
+"""Compares a compiled network with a Xavier one of the same size, before and after training."""
 
 from dataclasses import dataclass
 
@@ -14,22 +14,24 @@ from sgai.regions.gates import compile_union
 from sgai.regions.training import Sample
 
 N_TRAINING, N_VALIDATION, GRID_SIDE = 50_000, 10_000, 500
-LEAST_MARGIN = 2e-5  # that float32 resolves within ±1
-MARGIN_SHARE = 0.005  # of the diameter
+MIN_MARGIN = 2e-5  # the smallest that float32 resolves in [−1, 1]
+DEFAULT_MARGIN_FRACTION = 0.005  # of the shape's diameter
 
 
 @dataclass(frozen=True)
 class Outcome:
-    start: str
-    rate: float | None  # None before training
+    """One network's scores on the grid."""
+
+    init: str  # "compiled" or "Xavier"
+    learning_rate: float | None  # None before training
     iou: float
     auc: float
     n_wrong_beyond_margin: int
-    probabilities: np.ndarray  # on the grid, rows from the bottom
+    probabilities: np.ndarray  # (GRID_SIDE, GRID_SIDE), bottom row first
 
 
 class Comparison:
-    """Both networks see coordinates moved to the origin and scaled to within ±1."""
+    """A shape's compiled network and test grid, in coordinates centred and scaled to [−1, 1]."""
 
     def __init__(self, shape: shapely.Geometry, margin: float) -> None:
         low, high = np.reshape(shape.bounds, (2, 2))
@@ -41,10 +43,8 @@ class Comparison:
             raise InputError(
                 f"the shape is nowhere thicker than margin={margin:g}: give a smaller one"
             )
-        if self.margin < LEAST_MARGIN:
-            raise InputError(
-                f"margin must be {LEAST_MARGIN * self.scale:.2g} or more for this shape"
-            )
+        if self.margin < MIN_MARGIN:
+            raise InputError(f"margin must be {MIN_MARGIN * self.scale:.2g} or more for this shape")
         self.cover: Cover = cover(self.shape, self.margin)
         self.network = training.with_gain(compile_union(*self.cover))
 
@@ -52,9 +52,9 @@ class Comparison:
         points = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2) * self.half
         self.grid = Sample.of(self.shape, points)
         if not self.grid.is_inside.any():
-            raise InputError("the shape is too thin for its extent to be scored on a grid")
+            raise InputError("the shape is too thin to be scored: no grid point lies inside it")
         shapely.prepare(boundary := self.shape.boundary)
-        self.is_clear = ~torch.tensor(
+        self.is_beyond_margin = ~torch.tensor(
             shapely.dwithin(boundary, shapely.points(points), self.margin)
         )
 
@@ -64,27 +64,27 @@ class Comparison:
             Sample.of(self.shape, random.uniform(-self.half, self.half, (n, 2)))
             for n in (N_TRAINING, N_VALIDATION)
         )
-        starts = {"compiled": self.network, "Xavier": training.xavier_twin(self.network, seed)}
+        networks = {"compiled": self.network, "Xavier": training.xavier_copy(self.network, seed)}
         found = []
-        for name, start in starts.items():
-            found.append(self.outcome(name, start, None))
+        for name, network in networks.items():
+            found.append(self.outcome(name, network, None))
             if steps:
-                best = training.best_trained(start, rows, validation, steps, seed)
+                best = training.best_trained(network, rows, validation, steps, seed)
                 found.append(self.outcome(name, *best))
         return found
 
-    def outcome(self, start: str, network: nn.Module, rate: float | None) -> Outcome:
+    def outcome(self, init: str, network: nn.Module, learning_rate: float | None) -> Outcome:
         scores, truth = training.scores_at(network, self.grid.points), self.grid.is_inside
         return Outcome(
-            start,
-            rate,
+            init,
+            learning_rate,
             training.iou(scores, truth),
             training.auc(scores, truth),
-            int((((scores > 0) != truth) & self.is_clear).sum()),
+            int((((scores > 0) != truth) & self.is_beyond_margin).sum()),
             scores.sigmoid().reshape(GRID_SIDE, GRID_SIDE).numpy(),
         )
 
 
 def diameter(shape: shapely.Geometry) -> float:
-    """Of the smallest circle around it."""
+    """The diameter of the smallest enclosing circle."""
     return 2 * float(shapely.minimum_bounding_radius(shape))

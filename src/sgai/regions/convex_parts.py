@@ -1,4 +1,4 @@
-"""Cuts a polygon into convex ones: triangles, then Hertel and Mehlhorn's merging."""
+"""Convex decomposition of a polygon: triangulation, then Hertel and Mehlhorn's merging."""
 
 import math
 
@@ -10,7 +10,7 @@ Edge = tuple[Point, Point]
 
 
 def convex_parts(shape: shapely.Geometry) -> list[np.ndarray]:
-    """Each as its (corners, 2) array, anticlockwise."""
+    """Convex polygons that tile `shape`, each as its (n_corners, 2) corners, anticlockwise."""
     triangles = shapely.get_parts(shapely.constrained_delaunay_triangles(shape))
     after: dict[Edge, Edge] = {}  # the next edge of the same part
     for corners in shapely.get_coordinates(shapely.orient_polygons(triangles)).reshape(-1, 4, 2):
@@ -22,7 +22,7 @@ def convex_parts(shape: shapely.Geometry) -> list[np.ndarray]:
     for edge in sorted(diagonals, key=lambda edge: -math.dist(*edge)):
         twin = edge[::-1]
         joints = [(before[edge], after[twin]), (before[twin], after[edge])]
-        if all(turns_left(*joint) for joint in joints):
+        if all(is_convex_corner(*joint) for joint in joints):
             for first, second in joints:
                 after[first], before[second] = second, first
             del after[edge], after[twin]
@@ -37,7 +37,7 @@ def convex_parts(shape: shapely.Geometry) -> list[np.ndarray]:
     return parts
 
 
-def turns_left(first: Edge, second: Edge) -> bool:
-    """Or goes straight on."""
+def is_convex_corner(first: Edge, second: Edge) -> bool:
+    """Whether the path along the two edges turns left or goes straight on."""
     (ax, ay), (bx, by), (cx, cy) = *first, second[1]
     return (bx - ax) * (cy - by) >= (by - ay) * (cx - bx)

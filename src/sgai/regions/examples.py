@@ -36,7 +36,7 @@ def read_shape(name: str) -> shapely.Geometry:
         raise InputError(f"shape must be {', '.join(EXAMPLES)}, or a file; {name} does not exist")
     with unreadable(path, "GeoJSON or WKT file"):
         content = path.read_bytes()
-        # Only names can hold other letters than ASCII, and those are not used.
+        # Non-ASCII characters occur only in names, which are ignored, so replacing them is safe.
         text = content.decode(json.detect_encoding(content), errors="replace").strip()
         if not text.startswith("{"):
             # PostGIS puts SRID=…; first. Each geometry starts a line, and may take several.
@@ -46,7 +46,7 @@ def read_shape(name: str) -> shapely.Geometry:
 
 
 def geometry_of(item: dict | None) -> shapely.Geometry:
-    """shapely.from_geojson would refuse a feature with no geometry."""
+    """Parses GeoJSON. Unlike shapely.from_geojson, it accepts a feature with no geometry."""
     if item is None:
         return shapely.GeometryCollection()
     if item["type"] == "FeatureCollection":

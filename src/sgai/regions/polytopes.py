@@ -9,9 +9,21 @@ from sgai._utils.matrices import finite_array
 
 
 class Polytope:
-    """The points with Ax ≤ c, for A of shape (faces, d). It may be unbounded.
+    """The intersection of half-spaces Ax ≤ c. It may be unbounded.
 
-    Its rows are scaled to length 1, since only then is a margin a distance.
+    Parameters
+    ----------
+    A : array or tensor of shape (n_faces, d)
+        The faces' outward normals. No row may be zero.
+    c : array or tensor of shape (n_faces,)
+        The faces' offsets.
+
+    Attributes
+    ----------
+    A : ndarray of shape (n_faces, d)
+        The normals in float64, scaled to length 1 so that a margin is a distance.
+    c : ndarray of shape (n_faces,)
+        The offsets, scaled by the same factors.
     """
 
     def __init__(self, A: Any, c: Any) -> None:
@@ -21,11 +33,14 @@ class Polytope:
             raise InputError("a polytope needs one face or more, in one dimension or more")
         lengths = np.hypot.reduce(normals, axis=1, initial=0)
         if not lengths.all():
-            raise InputError(f"row {lengths.argmin()} of A is 0, and so is no face")
+            raise InputError(f"row {lengths.argmin()} of A is 0, so it defines no face")
         self.A, self.c = normals / lengths[:, None], offsets / lengths
 
     def depth(self, points: Any) -> np.ndarray:
-        """For (n, d) points: the distance to the boundary inside, and below 0 outside."""
+        """The (n_points,) values of min(c − Ax), for `points` of shape (n_points, d).
+
+        Inside the polytope this is the distance to the boundary. Outside it is negative.
+        """
         return (self.c - finite_array("points", points, "n", self.A.shape[1]) @ self.A.T).min(1)
 
     def __repr__(self) -> str:

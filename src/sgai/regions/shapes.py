@@ -12,8 +12,8 @@ from sgai._utils.matrices import finite_array
 MAX_CORNERS = 5_000_000
 
 
-def area_of(shape: Any, radius: Any, tolerance: float) -> shapely.Geometry:
-    """The union of the polygons, and of a disk around each point, too large by `tolerance`."""
+def as_region(shape: Any, radius: Any, tolerance: float) -> shapely.Geometry:
+    """The union of the polygons and a disk around each point; disks err outwards by `tolerance`."""
     polygons, centres = polygons_and_points(shape)
     if len(centres) and radius is None:
         raise InputError("points have no area: give a radius, or make a shapely.Polygon of them")
@@ -26,16 +26,16 @@ def area_of(shape: Any, radius: Any, tolerance: float) -> shapely.Geometry:
 
 def polygons_and_points(shape: Any) -> tuple[list[shapely.Polygon], np.ndarray]:
     if isinstance(shape, shapely.Geometry):
-        waiting = [shape]
+        stack = [shape]
     elif isinstance(shape, Collection) and all(isinstance(s, shapely.Geometry) for s in shape):
-        waiting = list(shape)
+        stack = list(shape)
     else:
-        return [], finite_array("a shape that is no shapely geometry", shape, "n", 2)
+        return [], finite_array("a shape that is not a shapely geometry", shape, "n", 2)
     polygons, points = [], []
-    while waiting:
-        part = waiting.pop()
+    while stack:
+        part = stack.pop()
         if hasattr(part, "geoms") or part.is_empty:
-            waiting += getattr(part, "geoms", [])
+            stack += getattr(part, "geoms", [])
         elif not part.is_valid:
             raise InputError(f"a {part.geom_type} is not valid: {shapely.is_valid_reason(part)}")
         elif isinstance(part, shapely.Polygon):
@@ -50,10 +50,10 @@ def polygons_and_points(shape: Any) -> tuple[list[shapely.Polygon], np.ndarray]:
 
 
 def disks(centres: np.ndarray, radius: Any, tolerance: float) -> list[shapely.Polygon]:
-    """Drawn around the circles, so that disks which just cover a spot leave no hole there."""
+    """Polygons circumscribed about the circles, so that barely overlapping disks leave no hole."""
     radii = finite_array("radius", radius)
     if radii.shape not in ((), (len(centres),)) or not (radii > 0).all():
-        raise InputError(f"radius must be above 0: one number, or one for each of {len(centres)}")
+        raise InputError(f"radius must be above 0: one number, or {len(centres)} (one per point)")
     largest = radii.max()
     per_quarter = np.ceil(np.pi / 4 / max(np.arccos(largest / (largest + tolerance)), 1e-9))
     if 4 * per_quarter * len(centres) > MAX_CORNERS:

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 LEARNING_RATES = (0.01, 0.3, 1.0, 3.0)
 BATCH_SIZE = 256
-# F is a score, near ±½ away from the boundary. Times this, it serves as a logit.
+# Away from the boundary, the score F is about ±½. Multiplied by this gain, it serves as a logit.
 OUTPUT_GAIN = 16
 
 
@@ -47,19 +47,19 @@ def with_gain(network: nn.Sequential) -> nn.Sequential:
     return network
 
 
-def xavier_twin(network: nn.Sequential, seed: int) -> nn.Sequential:
-    twin, generator = copy.deepcopy(network), torch.Generator().manual_seed(seed)
-    for layer in twin:
+def xavier_copy(network: nn.Sequential, seed: int) -> nn.Sequential:
+    xavier, generator = copy.deepcopy(network), torch.Generator().manual_seed(seed)
+    for layer in xavier:
         if isinstance(layer, nn.Linear):
             nn.init.xavier_uniform_(layer.weight, generator=generator)
             nn.init.zeros_(layer.bias)
-    return twin
+    return xavier
 
 
-def trained(start: nn.Module, rows: Sample, rate: float, steps: int, seed: int) -> nn.Module:
-    """By Adam with cosine decay, each layer at `rate` over its number of inputs."""
-    network, generator = copy.deepcopy(start), torch.Generator().manual_seed(seed)
-    # At one rate for all layers, the Xavier network does not learn even the ring.
+def trained(initial: nn.Module, rows: Sample, rate: float, steps: int, seed: int) -> nn.Module:
+    """A copy trained by Adam with cosine decay. A layer's learning rate is `rate` / its fan-in."""
+    network, generator = copy.deepcopy(initial), torch.Generator().manual_seed(seed)
+    # With the same rate for all layers, the Xavier network fails to learn even the ring.
     layers = [layer for layer in network.children() if isinstance(layer, nn.Linear)]
     groups = [{"params": layer.parameters(), "lr": rate / layer.in_features} for layer in layers]
     optimizer = torch.optim.Adam(groups, fused=True)
@@ -75,8 +75,8 @@ def trained(start: nn.Module, rows: Sample, rate: float, steps: int, seed: int) 
 
 
 def best_trained(
-    start: nn.Module, rows: Sample, validation: Sample, steps: int, seed: int
+    initial: nn.Module, rows: Sample, validation: Sample, steps: int, seed: int
 ) -> tuple[nn.Module, float]:
-    """With the learning rate that gives the highest IoU on the validation points."""
-    tried = [(trained(start, rows, rate, steps, seed), rate) for rate in LEARNING_RATES]
+    """Trains at each learning rate; returns the network and rate of the best validation IoU."""
+    tried = [(trained(initial, rows, rate, steps, seed), rate) for rate in LEARNING_RATES]
     return max(tried, key=lambda t: iou(scores_at(t[0], validation.points), validation.is_inside))
