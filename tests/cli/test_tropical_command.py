@@ -69,7 +69,7 @@ SAVERS = {
 
 
 @pytest.mark.parametrize("name", SAVERS)
-def test_a_file_gives_its_network_or_is_named(tmp_path, name):
+def test_each_format_loads_and_a_truncated_file_is_reported(tmp_path, name):
     net, path, points = generic([2, *[5] * 6, 1]), tmp_path / name, np.eye(2)
     SAVERS[name](net.state_dict(), path)
     np.testing.assert_array_equal(outputs(read_network(path)[0], points), outputs(net, points))

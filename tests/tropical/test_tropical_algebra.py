@@ -27,7 +27,7 @@ def random_polynomial(seed, n=12, d=2):
     return Polynomial(random.normal(size=(n, d)), random.normal(size=n))
 
 
-def whole_polynomial(seed, d=2, n=14):
+def integer_polynomial(seed, d=2, n=14):
     """Small integers give coplanar and collinear points."""
     random = np.random.default_rng(seed)
     exponents = np.unique(random.integers(0, 4, (n, d)), axis=0)
@@ -84,7 +84,7 @@ def wins_somewhere(f, i):
 @pytest.mark.parametrize("d", [1, 2, 3, 4, 6])
 @pytest.mark.parametrize("seed", range(3))
 def test_pruning_keeps_just_the_monomials_that_win(d, seed):
-    flat, whole = whole_polynomial(seed), whole_polynomial(seed, d, 30)
+    flat, whole = integer_polynomial(seed), integer_polynomial(seed, d, 30)
     mixing = np.random.default_rng(seed).normal(size=(2, d))
     for f in (
         random_polynomial(seed, 30, d),
@@ -96,7 +96,7 @@ def test_pruning_keeps_just_the_monomials_that_win(d, seed):
         np.testing.assert_array_equal(f.pruned().exponents, f.exponents[winners])
 
 
-def test_pruning_twins_and_near_ties():
+def test_pruning_duplicates_and_near_ties():
     assert str(Polynomial([[1], [1], [1]], [0, 2, 2]).pruned()) == "2 + x"
     for height, count in ((1e-9, 5), (0, 4), (-1e-9, 4)):
         f = Polynomial([*product((-1, 1), repeat=2), (0, 0)], [1, 1, 1, 1, 1 + height])
@@ -122,7 +122,7 @@ def test_a_curve_is_dual_to_the_subdivision(seed):
     f = (
         random_polynomial(seed) * random_polynomial(seed + 9)
         if seed % 2
-        else whole_polynomial(seed)
+        else integer_polynomial(seed)
     )
     curve, cells = f.curve(), f.dual_subdivision()
 
@@ -150,7 +150,7 @@ def test_curves_with_no_vertex():
 @pytest.mark.program("gfan")
 @pytest.mark.parametrize("seed", range(10))
 def test_gfan_finds_the_same_curve(seed):
-    f = whole_polynomial(seed) if seed else CONIC
+    f = integer_polynomial(seed) if seed else CONIC
     terms = [
         f"t^{c:.0f}*x^{i:.0f}*y^{j:.0f}"
         for (i, j), c in zip(f.exponents, f.coefficients, strict=True)
@@ -207,7 +207,7 @@ def test_the_known_region_bound():
     assert region_bound([2, 4, 4, 1]) == 121
 
 
-FAULTS = {
+BAD_INPUTS = {
     r"coefficients must have shape \(1\)": lambda: Polynomial([[1, 2]], [1, 2]),
     "below infinity": lambda: Polynomial([[1, 2]], [np.nan]),
     r"points must have shape \(n, 2\)": lambda: CONIC([1, 2, 3]),
@@ -218,7 +218,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_a_fault_is_named(message):
+@pytest.mark.parametrize("message", BAD_INPUTS)
+def test_bad_input_gets_a_clear_error(message):
     with pytest.raises(ValueError, match=message):
-        FAULTS[message]()
+        BAD_INPUTS[message]()

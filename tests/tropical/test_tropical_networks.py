@@ -42,7 +42,8 @@ def test_points_on_which_qhull_fails_are_still_pruned(monkeypatch):
     expected = from_network(net)
     monkeypatch.setattr(hulls, "qhull", Mock(side_effect=QhullError))
     form = from_network(net)
-    assert repr(form) == repr(expected)  # which gives the numbers of terms
+    assert len(form[0].numerator) == len(expected[0].numerator)
+    assert len(form[0].denominator) == len(expected[0].denominator)
     np.testing.assert_allclose(form(points(3)), outputs(net, points(3)), atol=1e-9)
 
 
@@ -55,8 +56,8 @@ def test_first_layers_give_segments_and_second_ones_zonotopes():
 
 
 @pytest.mark.parametrize("widths", [(2, 6, 6, 1), (3, 4, 4, 1)])
-def test_no_idle_monomial_is_left(widths):
-    """With positive later weights the network is convex, and so has a region for each."""
+def test_no_redundant_monomial_is_left(widths):
+    """With positive later weights the network is convex, so each monomial has its own region."""
     net = generic(widths, 1)
     for layer in net[2::2]:
         layer.weight.data.abs_()
@@ -64,7 +65,7 @@ def test_no_idle_monomial_is_left(widths):
     assert (len(form.numerator), len(form.denominator)) == (count_regions(net).linear, 1)
 
 
-class Own(nn.Module):
+class CustomForward(nn.Module):
     def __init__(self, ending=lambda x, y: y):
         super().__init__()
         self.last, self.first, self.ending = nn.Linear(5, 4), nn.Linear(4, 5, bias=False), ending
@@ -79,13 +80,15 @@ class Own(nn.Module):
 @pytest.mark.parametrize(
     "make",
     [
-        Own,
-        lambda: Own(lambda x, y: nn.functional.threshold(y.clamp(min=-0.2), -0.1, -0.1)),
-        lambda: Own(lambda x, y: nn.functional.dropout(y, 0.5, False).view(-1, 4)),
+        CustomForward,
+        lambda: CustomForward(lambda x, y: nn.functional.threshold(y.clamp(min=-0.2), -0.1, -0.1)),
+        lambda: CustomForward(lambda x, y: nn.functional.dropout(y, 0.5, False).view(-1, 4)),
         lambda: type("Dense", (nn.Linear,), {})(4, 2),
         lambda: nn.Linear(4, 2),
-        lambda: nn.Sequential(nn.ReLU(), Own(), nn.Dropout(), nn.Linear(4, 2), nn.ReLU()),
-        lambda: nn.Sequential(nn.Flatten(), nn.Linear(4, 4), nn.Threshold(-0.3, -0.3), Own()),
+        lambda: nn.Sequential(nn.ReLU(), CustomForward(), nn.Dropout(), nn.Linear(4, 2), nn.ReLU()),
+        lambda: nn.Sequential(
+            nn.Flatten(), nn.Linear(4, 4), nn.Threshold(-0.3, -0.3), CustomForward()
+        ),
     ],
 )
 def test_other_ways_to_write_a_network(make):
@@ -100,13 +103,13 @@ def test_other_ways_to_write_a_network(make):
         (nn.Sequential(nn.Linear(2, 2), nn.Tanh()), r"layer 1 \(Tanh\(\)\) is not supported"),
         (nn.Sequential(nn.Linear(2, 2), nn.Threshold(0, 1)), "Threshold.*is not supported"),
         (nn.Sequential(nn.Conv2d(1, 1, 3)), "Conv2d"),
-        (Own(lambda x, y: y.sigmoid()), "'sigmoid' is not supported"),
-        (Own(lambda x, y: y + x), "'add' is not supported"),
-        (Own(lambda x, y: x), "does not take just the step before"),
-        (Own(lambda x, y: y if y.sum() > 0 else x), "cannot follow Own"),
+        (CustomForward(lambda x, y: y.sigmoid()), "'sigmoid' is not supported"),
+        (CustomForward(lambda x, y: y + x), "'add' is not supported"),
+        (CustomForward(lambda x, y: x), "does not take just the step before"),
+        (CustomForward(lambda x, y: y if y.sum() > 0 else x), "cannot follow CustomForward"),
         (network(([[np.nan]], [0])), "NaN"),
-        (Own(lambda x, y: y.view(-1, 2)), "'view_1' is not supported"),
-        (Own(lambda x, y: y.clamp(max=0)), "'clamp' is not supported"),
+        (CustomForward(lambda x, y: y.view(-1, 2)), "'view_1' is not supported"),
+        (CustomForward(lambda x, y: y.clamp(max=0)), "'clamp' is not supported"),
         (nn.Sequential(prune.identity(nn.Linear(2, 2), "weight")), "layer 0 has a hook"),
         (nn.ReLU(), "no Linear layer"),
     ],
@@ -153,10 +156,10 @@ def test_integer_weights_scale_biases_and_thresholds_too():
     net[1] = nn.Threshold(0.3, 0.3)
     for layer in net[::2]:
         layer.weight.data = (layer.weight.data * 8).round() / 8
-    whole, scale = with_integer_weights(net)
+    integer_net, scale = with_integer_weights(net)
     assert scale == 8**3
     np.testing.assert_allclose(
-        outputs(whole, points(2)) / scale, outputs(net, points(2)), atol=1e-9
+        outputs(integer_net, points(2)) / scale, outputs(net, points(2)), atol=1e-9
     )
-    exponents = from_network(whole).numerator[0].exponents
+    exponents = from_network(integer_net).numerator[0].exponents
     np.testing.assert_array_equal(exponents, exponents.round())

@@ -82,7 +82,7 @@ def test_regions_tile_the_window_with_a_pattern_and_a_map_each():
 
 @pytest.mark.parametrize("seed", range(25))
 def test_polygons_and_cones_count_the_same(seed):
-    """Two methods with no geometry in common. Scaled weights make the ties inexact."""
+    """Two independent algorithms. Scaled weights make the ties inexact."""
     for net in (generic((2, 4, 3, 2, 1), seed), degenerate((2, 6, 5, 4, 1), seed)):
         bounds = ((-2, 3), (-2, 2))
         regions = activation_regions(net, bounds)
@@ -129,7 +129,7 @@ def test_a_count_does_not_depend_on_the_inputs_units(shift, scale):
 
 
 def test_positive_components_can_reach_the_number_of_monomials():
-    """Tangents to one parabola take turns at the top."""
+    """f and g hold alternate tangents of one parabola, so f − g keeps changing sign."""
     f = Polynomial([[2 * k, 0] for k in range(-3, 4)], [-(k**2) for k in range(-3, 4)])
     g = Polynomial(
         [[2 * k + 1, 0] for k in range(-3, 3)], [-((k + 0.5) ** 2) for k in range(-3, 3)]
@@ -147,8 +147,8 @@ def test_the_plane_through_three_samples():
     assert len(patterns(net, regions.inputs_at([c.mean(0) for c in regions]))) == len(regions) > 10
 
 
-def wavy(seed, n_outputs=1):
-    """Its outputs are level at the window's median, so that a boundary crosses it."""
+def network_with_boundary(seed, n_outputs=1):
+    """Each output has median 0 over the window, so that a decision boundary crosses it."""
     net = generic((2, 8, 8, n_outputs), seed)
     net[-1].bias.data -= torch.tensor(np.median(outputs(net, GRID), axis=0))
     return net
@@ -159,7 +159,7 @@ GRID = np.stack(np.meshgrid(*[np.linspace(-1, 1, 400)] * 2), -1).reshape(-1, 2)
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_boundary_lies_in_the_tropical_curve(seed):
-    net, level = wavy(seed), 0.01
+    net, level = network_with_boundary(seed), 0.01
     regions, form = activation_regions(net, ((-5, 5),) * 2), from_network(net)[0]
     segments = regions.decision_boundary(level)
     points = np.r_[segments[:, 0], segments.mean(1)]
@@ -176,13 +176,13 @@ def test_the_boundary_lies_in_the_tropical_curve(seed):
 @pytest.mark.parametrize("n_outputs", [1, 4])
 @pytest.mark.parametrize("seed", range(4))
 def test_positive_sets_are_those_on_a_grid(seed, n_outputs):
-    net = wavy(seed, n_outputs)
+    net = network_with_boundary(seed, n_outputs)
     regions, values = activation_regions(net), outputs(net, GRID)
     winners = values.argmax(1) if n_outputs > 1 else (values[:, 0] <= 0).astype(int)
     length = 0
     for k in range(n_outputs):
         polygons = [shapely.Polygon(corners) for corners in regions.positive_set(output=k)]
-        whole = shapely.union_all(shapely.buffer(polygons, 1e-9))  # or rounding leaves hairlines
+        whole = shapely.union_all(shapely.buffer(polygons, 1e-9))  # closes gaps from rounding
         assert whole.area / 4 == pytest.approx((winners == k).mean(), abs=0.005)
         assert regions.positive_components(output=k) == shapely.get_num_geometries(whole)
         length += (
@@ -215,7 +215,7 @@ def test_a_threshold_is_a_shifted_relu():
         )
 
 
-FAULTS = {
+BAD_INPUTS = {
     "takes 3 inputs, not 2": lambda: activation_regions(generic((3, 4, 1))),
     "on one line": lambda: activation_regions(
         generic((3, 4, 1)), through=np.outer([0, 1, 3], [1, 2, 3])
@@ -227,7 +227,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_a_fault_is_named(message):
+@pytest.mark.parametrize("message", BAD_INPUTS)
+def test_bad_input_gets_a_clear_error(message):
     with pytest.raises(ValueError, match=message):
-        FAULTS[message]()
+        BAD_INPUTS[message]()

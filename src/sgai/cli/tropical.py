@@ -29,20 +29,39 @@ DATA = one_of("moons", "circles", "digits", "mnist")
 WIDTHS = checks.one_or_more("a list such as [8,8]", POSITIVE_COUNT, min_length=1)
 BOUNDS = checks.list_of("[[left,right],[bottom,top]]", checks.list_of("", checks.number()))
 KEYS = {
-    "model": Option(None, FILE, "your Linear layers, with ReLU between: .pt, .safetensors or .npz"),
-    "through": Option(None, FILE, "an npy file of three samples, whose plane is drawn"),
+    "model": Option(
+        None,
+        FILE,
+        "A state dict of Linear layers, in a .pt, .safetensors or .npz file. ReLU is assumed "
+        "between the layers",
+    ),
+    "through": Option(None, FILE, "An .npy file of three samples that span the plane to draw"),
     "data": Option(
         None,
         DATA,
-        "moons (default), circles, digits or mnist: to train on, or for a model's three samples",
+        "The data set to train on, by default moons. With model=, it supplies the three samples",
     ),
-    "widths": Option(None, WIDTHS, "the hidden layers to train; else [8,8], or [16,16] for images"),
-    "bounds": Option(None, BOUNDS, "[[left,right],[bottom,top]]; else ±1, or around the samples"),
-    "level": Option(0.0, LEVEL, "c: what an output, or its lead over the others, has to exceed"),
-    "budget": Option(BUDGET, POSITIVE, "of terms, past which the tropical curve is left out"),
-    "growth": Option(False, checks.BOOLEAN, "true: count regions against depth and width instead"),
-    "seed": Option(0, SEED, "sets the weights and the batches"),
-    "output": Option(Path("outputs/tropical.png"), FILE, "a .png, .pdf or .svg file"),
+    "widths": Option(
+        None, WIDTHS, "The hidden widths to train. By default 8 and 8, or 16 and 16 for images"
+    ),
+    "bounds": Option(
+        None, BOUNDS, "The window to draw. By default ±1 on both axes, or a box around the samples"
+    ),
+    "level": Option(
+        0.0,
+        LEVEL,
+        "The decision threshold c on the only output, or on an output's margin over the others",
+    ),
+    "budget": Option(
+        BUDGET,
+        POSITIVE,
+        "The limit on intermediate terms, past which the tropical curve is left out",
+    ),
+    "growth": Option(
+        False, checks.BOOLEAN, "Plot random networks' region counts against depth and width instead"
+    ),
+    "seed": Option(0, SEED, "The seed of the weights, the batches and the generated data"),
+    "output": Option(Path("outputs/tropical.png"), FILE, "The figure's file: .png, .pdf or .svg"),
 }
 
 
@@ -58,7 +77,7 @@ def example_of(name: str, seed: int) -> Example:
 
 def analyse(keys: dict[str, Any]) -> Figure:
     if keys["model"] and keys["widths"] is not None:
-        raise InputError("widths is for a network to train, and has no effect beside model")
+        raise InputError("give either model or widths: widths is for a network to be trained")
     name = keys["data"] or (None if keys["model"] else "moons")
     example = example_of(name, keys["seed"]) if name else None
     through: Any = keys["through"] and read_samples(keys["through"])
@@ -68,7 +87,7 @@ def analyse(keys: dict[str, Any]) -> Figure:
         print("the plane goes through the first 0, 1 and 2 of the test set")
     if keys["model"]:
         network, names = read_network(keys["model"])
-        print(f"layers {', '.join(names)}, taken with ReLU between them")
+        print(f"layers {', '.join(names)}, with ReLU assumed between them")
     else:
         assert example
         widths = keys["widths"] or ([8, 8] if is_planar else [16, 16])
@@ -82,7 +101,7 @@ def analyse(keys: dict[str, Any]) -> Figure:
 def show_growth(keys: dict[str, Any]) -> Figure:
     for name in ("model", "through", "data", "widths", "bounds"):
         if keys[name] is not None:
-            raise InputError(f"growth=true counts in random networks, and takes no {name}")
+            raise InputError(f"growth=true uses random networks, and takes no {name}")
     growth = region_growth(keys["seed"])
     for name, counts in growth.items():
         headers = [name, "mean regions", "least", "most", "bound"]

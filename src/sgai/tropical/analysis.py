@@ -1,4 +1,4 @@
-"""All that the command finds out about one network in one window."""
+"""Everything that the command computes for one network in one window."""
 
 from typing import Any
 
@@ -15,6 +15,8 @@ from sgai.tropical.recursion import from_network
 
 
 class Analysis:
+    """Regions, decision boundary and, within the budget, the tropical form and its curve."""
+
     def __init__(
         self, network: nn.Module, bounds: Any, through: Any, level: float, budget: float
     ) -> None:
@@ -24,7 +26,7 @@ class Analysis:
         self.linear = self.regions.linear_regions()
         self.boundary = self.regions.decision_boundary(level)
         sets = {k: self.regions.positive_set(level, output=k) for k in range(self.widths[-1])}
-        self.territories = {k: polygons for k, polygons in sets.items() if polygons}
+        self.positive_sets = {k: polygons for k, polygons in sets.items() if polygons}
 
         self.score, self.score_name = self.score_network()
         self.polynomial: Polynomial | None = None
@@ -34,17 +36,20 @@ class Analysis:
             polynomial = (f + level * g).pruned()
             self.curve, self.polynomial = polynomial.curve(), polynomial
         except InputError as error:
-            self.refusal = str(error)
+            self.curve_error = str(error)
 
     def score_network(self) -> tuple[nn.Module, str]:
-        """ν on the plane: the only output, or the difference of the two that win most of it."""
+        """A network from the plane to a scalar score ν, and a name for that score.
+
+        ν is the only output, or the difference of the two outputs that win the largest areas.
+        """
         origin, *ends = self.regions.inputs_at([[0, 0], [1, 0], [0, 1]])
         (weight, bias, threshold), *later = self.layers
         layers = [Layer(weight @ (ends - origin).T, weight @ origin + bias, threshold), *later]
         if (n := self.widths[-1]) == 1:
             return network_of(layers), "the output"
         areas = [
-            sum(shapely.Polygon(p).area for p in self.territories.get(k, ())) for k in range(n)
+            sum(shapely.Polygon(p).area for p in self.positive_sets.get(k, ())) for k in range(n)
         ]
         low, high = sorted(np.argsort(areas)[-2:])
         weight, bias, _ = layers.pop()
@@ -52,13 +57,13 @@ class Analysis:
         return network_of(layers), f"output {high} − output {low}"
 
     def score_boundary(self) -> np.ndarray:
-        """Where ν equals the level, also where a third output leads."""
+        """The segments where ν equals the level, even where a third output is the largest."""
         return activation_regions(self.score, self.regions.bounds).decision_boundary(self.level)
 
     def summary(self) -> dict[str, str]:
         bound = region_bound([2, *self.widths[1:]])
         components = {
-            k: self.regions.positive_components(self.level, output=k) for k in self.territories
+            k: self.regions.positive_components(self.level, output=k) for k in self.positive_sets
         }
         lines = {
             "widths": "-".join(map(str, self.widths)),
@@ -72,7 +77,7 @@ class Analysis:
             else ", ".join(f"{n} of output {k}" for k, n in components.items()) or "0",
         }
         if self.polynomial is None:
-            return lines | {"tropical form": f"left out, as {self.refusal}"}
+            return lines | {"tropical form": f"left out, because {self.curve_error}"}
         n_f, n_g = len(self.rational.numerator), len(self.rational.denominator)
         form = f"{self.score_name} is f − g, with N(f) = {n_f:,} and N(g) = {n_g:,}"
         return lines | {"tropical form": form}

@@ -1,4 +1,4 @@
-"""Cuts a square into the cells on which every unit of a network keeps its state."""
+"""Cuts a square into the cells on which a network's activation pattern is constant."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from sgai._utils.errors import InputError
 from sgai.tropical.layers import Layer
 from sgai.tropical.polygons import Polygons, cut_by_lines
 
-# A value counts as 0 within this share of the terms that were summed for it.
+# A sum counts as 0 if it is below this fraction of the magnitudes of its terms.
 TOLERANCE = 1e-12
-# Cells times units in one step: few enough for the processor's cache.
+# Cells × units in one chunk, chosen to fit the CPU cache.
 CHUNK_ENTRIES = 1 << 17
 SQUARE = Polygons(np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]]), np.array([4]))
 
@@ -23,9 +23,9 @@ class Cells(NamedTuple):
 
 
 def find_cells(layers: Sequence[Layer], embedding: np.ndarray, max_regions: float) -> Cells:
-    """In [−1, 1]², where the network's input is (x, y, 1) @ embedding."""
+    """The cells in [−1, 1]², where the network's input is (x, y, 1) @ embedding."""
     parts, count = [], 0
-    for part in descend(SQUARE, embedding[None], layers):
+    for part in subdivide(SQUARE, embedding[None], layers):
         parts.append(part)
         if (count := count + len(part.polygons)) > max_regions:
             raise InputError(
@@ -35,35 +35,35 @@ def find_cells(layers: Sequence[Layer], embedding: np.ndarray, max_regions: floa
     return Cells(Polygons.join(polygons), np.concatenate(maps), np.concatenate(tolerances))
 
 
-def through_linear(maps: np.ndarray, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
-    """(cells, d + 1, inputs) affine maps to those of Ax + b, and their tolerances."""
+def apply_linear(maps: np.ndarray, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """Composes (cells, d + 1, inputs) affine maps with Ax + b; returns maps and tolerances."""
     n_cells, n_rows, n_inputs = maps.shape
     outputs = (maps.reshape(-1, n_inputs) @ layer.weight.T).reshape(n_cells, n_rows, -1)
     outputs[:, -1] += layer.bias
     return outputs, TOLERANCE * (np.abs(maps).sum(1) @ np.abs(layer.weight.T) + np.abs(layer.bias))
 
 
-def descend(polygons: Polygons, maps: np.ndarray, layers: Sequence[Layer]) -> Iterator[Cells]:
-    """Depth first, so that the hidden layers' maps are held for a few cells at a time."""
+def subdivide(polygons: Polygons, maps: np.ndarray, layers: Sequence[Layer]) -> Iterator[Cells]:
+    """Cuts the polygons by each layer in turn; depth first, to keep few cells' maps in memory."""
     threshold, rest = layers[0].threshold, layers[1:]
-    maps, tolerances = through_linear(maps, layers[0])
+    maps, tolerances = apply_linear(maps, layers[0])
     if threshold == -np.inf:
-        yield from descend(polygons, maps, rest) if rest else [Cells(polygons, maps, tolerances)]
+        yield from subdivide(polygons, maps, rest) if rest else [Cells(polygons, maps, tolerances)]
         return
     maps[:, -1] -= threshold
     pieces, parents = cut_by_lines(polygons, maps, tolerances)
     step = CHUNK_ENTRIES // max(len(layer.bias) for layer in layers[:2]) + 1
     for start in range(0, len(pieces), step):
-        some = np.arange(start, min(start + step, len(pieces)))
-        cells, own_maps, own_tolerances = (
-            pieces.take(some),
-            maps[parents[some]],
-            tolerances[parents[some]],
+        chunk = np.arange(start, min(start + step, len(pieces)))
+        cells, chunk_maps, chunk_tolerances = (
+            pieces.take(chunk),
+            maps[parents[chunk]],
+            tolerances[parents[chunk]],
         )
         centres = np.c_[cells.centres(), np.ones(len(cells))]
-        own_maps *= centres[:, None] @ own_maps > own_tolerances[:, None]
-        own_maps[:, -1] += threshold
+        chunk_maps *= centres[:, None] @ chunk_maps > chunk_tolerances[:, None]
+        chunk_maps[:, -1] += threshold
         if rest:
-            yield from descend(cells, own_maps, rest)
+            yield from subdivide(cells, chunk_maps, rest)
         else:
-            yield Cells(cells, own_maps, own_tolerances)
+            yield Cells(cells, chunk_maps, chunk_tolerances)

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from sgai.tropical.layers import Layer, network_of
 
-STEPS, BATCH_SIZE, BIAS_SPREAD = 2000, 128, 0.3
+STEPS, BATCH_SIZE, BIAS_STD = 2000, 128, 0.3
 
 
 class Example(NamedTuple):
@@ -23,7 +23,7 @@ class Example(NamedTuple):
 
 
 def planar_example(name: str, seed: int) -> Example:
-    """Within the window [−1, 1]²."""
+    """Two moons or two circles, scaled to lie within [−1, 1]²."""
     if name == "moons":
         points, labels = make_moons(800, noise=0.1, random_state=seed)
     else:
@@ -34,10 +34,10 @@ def planar_example(name: str, seed: int) -> Example:
 
 
 def random_network(widths: Sequence[int], seed: int) -> nn.Sequential:
-    """He et al.'s weights. With biases of 0, all lines would meet in the origin."""
+    """He-initialised weights, and random biases: with zero biases all lines meet at the origin."""
     random = np.random.default_rng(seed)
     layers = [
-        Layer(random.normal(0, (2 / m) ** 0.5, (n, m)), random.normal(0, BIAS_SPREAD, n), 0.0)
+        Layer(random.normal(0, (2 / m) ** 0.5, (n, m)), random.normal(0, BIAS_STD, n), 0.0)
         for m, n in pairwise(widths)
     ]
     return network_of([*layers[:-1], layers[-1]._replace(threshold=-np.inf)])
@@ -46,7 +46,7 @@ def random_network(widths: Sequence[int], seed: int) -> nn.Sequential:
 def trained_network(
     example: Example, hidden: Sequence[int], seed: int
 ) -> tuple[nn.Sequential, float]:
-    """And its test accuracy. Two classes get one output, which is positive for the second."""
+    """The network and its test accuracy. Two classes share one output, positive for the second."""
     n_inputs, n_classes = example.features.shape[1], int(example.labels.max()) + 1
     network = random_network([n_inputs, *hidden, 1 if n_classes == 2 else n_classes], seed).float()
     optimizer = torch.optim.Adam(network.parameters(), 0.01 if n_inputs == 2 else 0.003)

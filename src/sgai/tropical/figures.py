@@ -44,12 +44,12 @@ def draw_regions(panel: Axes, analysis: Analysis) -> None:
 
 
 def draw_decisions(panel: Axes, analysis: Analysis, example: Example | None) -> None:
-    keys = []
-    for i, (output, polygons) in enumerate(analysis.territories.items()):
+    handles = []
+    for i, (output, polygons) in enumerate(analysis.positive_sets.items()):
         colour = colormaps["tab20"]((2 * i + 1) % 20)
         panel.add_collection(PolyCollection(polygons, color=colour, linewidths=0.5))
         label = f"output {output}" if analysis.widths[-1] > 1 else f"above {analysis.level:g}"
-        keys.append(Patch(color=colour, label=label))
+        handles.append(Patch(color=colour, label=label))
     panel.add_collection(LineCollection(list(analysis.boundary), colors=BOUNDARY))
     if (samples := analysis.regions.samples) is not None:
         panel.scatter(samples[:, 0], samples[:, 1], c="black", s=16, zorder=3)
@@ -58,19 +58,22 @@ def draw_decisions(panel: Axes, analysis: Analysis, example: Example | None) -> 
     elif example:
         colours = np.where(example.labels, "navy", "darkorange")
         panel.scatter(example.features[:, 0], example.features[:, 1], c=colours, s=4, zorder=3)
-    if 0 < len(keys) <= 10:
-        panel.legend(handles=keys, fontsize="small", loc="upper right")
+    if 0 < len(handles) <= 10:
+        panel.legend(handles=handles, fontsize="small", loc="upper right")
     panel.set_title("Decision boundary")
 
 
 def draw_curve(panel: Axes, curve: Curve, analysis: Analysis) -> None:
-    def beyond(point: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    def far_point(point: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return point + 2 * (np.abs(point).max() + np.abs(analysis.regions.bounds).max()) * direction
 
     at = curve.vertices
     segments = [[at[start], at[end]] for start, end, _ in curve.edges]
-    segments += [[at[start], beyond(at[start], direction)] for start, direction, _ in curve.rays]
-    segments += [[beyond(point, way), beyond(point, -way)] for point, way, _ in curve.lines]
+    segments += [[at[start], far_point(at[start], direction)] for start, direction, _ in curve.rays]
+    segments += [
+        [far_point(point, direction), far_point(point, -direction)]
+        for point, direction, _ in curve.lines
+    ]
     ties = analysis.score_boundary()
     panel.add_collection(LineCollection(list(ties), colors=BOUNDARY, linewidths=3, alpha=0.5))
     panel.add_collection(LineCollection(segments, colors="black", linewidths=0.5))
@@ -95,6 +98,6 @@ def growth_figure(growth: dict[str, list[Count]]) -> Figure:
         panel.plot(size, mean, "o-", label=f"in [−1, 1]², {N_NETWORKS} random networks")
         panel.fill_between(size, least, most, alpha=0.3)
         panel.set(xlabel=name, ylabel="linear regions", yscale="log")
-        panel.yaxis.set_major_formatter("{x:g}")  # the usual powers need TeX, which is off
+        panel.yaxis.set_major_formatter("{x:g}")  # the default labels need mathtext, which is off
         panel.legend()
     return figure

@@ -8,46 +8,47 @@ from scipy.spatial import ConvexHull, QhullError
 
 from sgai._utils.errors import InputError, first_line
 
-# Relative to the coordinates. Sums of sums miss a common plane by more than Qhull's own allowance.
+# Relative to the coordinates. Repeated Minkowski sums leave coplanar points farther off their plane
+# than Qhull's default tolerance allows.
 TOLERANCE = 1e-12
-# Facets multiply with the dimension, and beyond this one a test for each point is quicker.
+# The number of facets explodes with the dimension. Above this one, testing each point is faster.
 MAX_QHULL_DIMENSION = 5
 
 
-def spread_out(points: np.ndarray) -> np.ndarray:
-    """An affine image within the unit cube of the points' own dimension."""
+def normalize_points(points: np.ndarray) -> np.ndarray:
+    """Maps the points affinely into [−1, 1]^k, where k is the dimension of their affine hull."""
     sizes = np.abs(points).max(0)
     centred = (points - points.mean(0)) / np.where(sizes > 0, sizes, 1)
     tall = len(points) > 2 * points.shape[1]
     _, _, axes = np.linalg.svd(np.linalg.qr(centred, "r") if tall else centred, full_matrices=False)
-    turned = centred @ axes.T
-    turned -= turned.mean(0)  # the first mean's own rounding would pass for a dimension
-    extents = np.abs(turned).max(0)
-    return turned[:, extents > TOLERANCE] / extents[extents > TOLERANCE]
+    rotated = centred @ axes.T
+    rotated -= rotated.mean(0)  # else the first mean's rounding error would count as a dimension
+    extents = np.abs(rotated).max(0)
+    return rotated[:, extents > TOLERANCE] / extents[extents > TOLERANCE]
 
 
-def seen_from_below(lifted: np.ndarray) -> np.ndarray:
-    """A projective image that brings the point infinitely far below to the origin, as last row.
+def project_upper_hull(lifted: np.ndarray) -> np.ndarray:
+    """A projective map that sends the point at height −∞ to the origin, appended as the last row.
 
-    Its hull's other vertices and faces are the upper ones, so that no threshold has to tell a
-    vertical face from a steep one.
+    The image's other vertices, and its faces without the origin, are the upper ones of `lifted`.
+    So no threshold is needed to tell a vertical face from a steep one.
     """
     heights = lifted[:, -1]
     depths = 1 + (heights.max() - heights) / (np.abs(heights).max() or 1)  # from 1 to 3
-    image = np.c_[spread_out(lifted[:, :-1]), np.ones(len(lifted))] / depths[:, None]
+    image = np.c_[normalize_points(lifted[:, :-1]), np.ones(len(lifted))] / depths[:, None]
     return np.r_[image, np.zeros((1, image.shape[1]))]
 
 
 def vertices(points: np.ndarray) -> np.ndarray:
-    """Their indices, rising."""
-    return extreme_points(spread_out(points)) if len(points) > 1 else np.arange(len(points))
+    """The sorted indices of the points that are vertices of the convex hull."""
+    return extreme_points(normalize_points(points)) if len(points) > 1 else np.arange(len(points))
 
 
 def upper_vertices(lifted: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
-    """Indices of the rows (α, c) for which c + αᵀx is the only greatest at some x."""
+    """Indices of the rows (α, c) for which c + αᵀx is the unique maximum at some x."""
     if len(lifted) < 2:
         return np.arange(len(lifted))
-    return extreme_points(seen_from_below(lifted), tolerance)[:-1]
+    return extreme_points(project_upper_hull(lifted), tolerance)[:-1]
 
 
 def upper_faces(lifted: np.ndarray, tolerance: float = TOLERANCE) -> list[np.ndarray]:
@@ -56,10 +57,10 @@ def upper_faces(lifted: np.ndarray, tolerance: float = TOLERANCE) -> list[np.nda
     if len(kept) < 3:
         return [kept] if len(kept) else []
     try:
-        hull = qhull(seen_from_below(lifted[kept]), tolerance)
+        hull = qhull(project_upper_hull(lifted[kept]), tolerance)
     except QhullError as error:
         raise InputError(f"the faces are too close to tell apart: {first_line(error)}") from error
-    # Qhull cuts a face into simplices, and gives them all its very equation.
+    # Qhull triangulates each face, and gives all its simplices exactly the same equation.
     face_of = np.unique(hull.equations, axis=0, return_inverse=True)[1].ravel()
     groups = np.split(hull.simplices[face_of.argsort()], np.bincount(face_of).cumsum()[:-1])
     faces = sorted(map(np.unique, groups), key=list)
@@ -67,7 +68,7 @@ def upper_faces(lifted: np.ndarray, tolerance: float = TOLERANCE) -> list[np.nda
 
 
 def qhull(points: np.ndarray, tolerance: float) -> ConvexHull:
-    """Its merging of coplanar facets fails now and then, and seldom at two tolerances."""
+    """Retries at other tolerances: merging coplanar facets sometimes fails, but rarely twice."""
     for factor in (1, 0.1):
         with suppress(QhullError):
             return ConvexHull(points, qhull_options=f"C-{factor * tolerance}")
@@ -75,7 +76,7 @@ def qhull(points: np.ndarray, tolerance: float) -> ConvexHull:
 
 
 def extreme_points(points: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
-    """For points of about unit size that span their space."""
+    """The sorted indices of the hull's vertices, for full-dimensional points of about unit size."""
     dimension = points.shape[1]
     if dimension == 0:
         return np.array([0])
@@ -85,17 +86,17 @@ def extreme_points(points: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarr
     if dimension <= MAX_QHULL_DIMENSION:
         try:
             return np.sort(qhull(points, tolerance).vertices)
-        except QhullError:  # jiggled points need no merging, but some within faces get through
-            jiggled = ConvexHull(points, qhull_options="QJ")
-            is_kept = np.isin(np.arange(len(points)), jiggled.vertices)
-    for i in np.flatnonzero(is_kept)[::-1]:  # one at a time, so that one of two twins stays
+        except QhullError:  # joggling needs no merging, but keeps some non-vertices
+            joggled = ConvexHull(points, qhull_options="QJ")
+            is_kept = np.isin(np.arange(len(points)), joggled.vertices)
+    for i in np.flatnonzero(is_kept)[::-1]:  # one at a time, so that one of two duplicates stays
         is_kept[i] = False
         is_kept[i] = distance_to_hull(points[is_kept] - points[i]) > tolerance
     return np.flatnonzero(is_kept)
 
 
 def distance_to_hull(points: np.ndarray) -> float:
-    """From the origin: δ / √(1 + δ²) for a distance δ, by least squares with weights ≥ 0."""
+    """δ / √(1 + δ²) for the origin's distance δ to the hull, by non-negative least squares."""
     system = np.r_[points.T, np.ones((1, len(points)))]
     target = np.r_[np.zeros(points.shape[1]), 1]
     weights, _ = nnls(system, target, maxiter=30 * max(system.shape))

@@ -1,4 +1,4 @@
-"""A torch network as layers max(Ax + b, t), in float64, and back."""
+"""Converts a torch network to float64 layers max(Ax + b, t), and back."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Layer(NamedTuple):
 
 def layers_of(network: nn.Module) -> list[Layer]:
     layers: list[Layer] = []
-    floor = -np.inf  # of the input, where an activation comes first
+    input_threshold = -np.inf  # set if an activation precedes the first Linear layer
     for name, step in steps_of(network):
         if isinstance(step, nn.Linear):
             n_inputs = len(layers[-1].bias) if layers else "inputs"
@@ -30,12 +30,12 @@ def layers_of(network: nn.Module) -> list[Layer]:
         elif layers:
             layers[-1] = layers[-1]._replace(threshold=max(layers[-1].threshold, step))
         else:
-            floor = max(floor, step)
+            input_threshold = max(input_threshold, step)
     if not layers:
         raise InputError("the network has no Linear layer")
-    if floor > -np.inf:
+    if input_threshold > -np.inf:
         d = layers[0].weight.shape[1]
-        layers.insert(0, Layer(np.eye(d), np.zeros(d), floor))
+        layers.insert(0, Layer(np.eye(d), np.zeros(d), input_threshold))
     return layers
 
 

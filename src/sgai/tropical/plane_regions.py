@@ -11,7 +11,7 @@ from sgai._utils.checks import POSITIVE, checked, integer, number
 from sgai._utils.errors import InputError
 from sgai._utils.matrices import float_array
 from sgai.tropical.cells import Cells, find_cells
-from sgai.tropical.decisions import Territory, territory
+from sgai.tropical.decisions import PositiveSet, find_positive_set
 from sgai.tropical.layers import layers_of
 from sgai.tropical.polygons import Polygons, component_labels, equal_segments
 from sgai.tropical.windows import Window, window_of
@@ -21,7 +21,20 @@ LEVEL = number()
 
 
 class ActivationRegions:
-    """Index or iterate for convex polygons, each as its (corners, 2) array, anticlockwise."""
+    """The result of `activation_regions`: convex polygons that tile a window of the plane.
+
+    On each, every unit stays on or stays off. `len` counts them, and indexing or iterating gives
+    each one's corners, anticlockwise, as an ndarray of shape (n_corners, 2).
+
+    Attributes
+    ----------
+    bounds : ndarray of shape (2, 2)
+        The window, as ((left, right), (bottom, top)).
+    samples : ndarray of shape (3, 2) or None
+        The plane coordinates of the three samples, if `through` was given.
+    affine_maps : ndarray of shape (n_regions, 3, n_outputs)
+        The network's affine map on each region.
+    """
 
     def __init__(self, cells: Cells, window: Window) -> None:
         self._cells, self._window = cells, window
@@ -31,68 +44,96 @@ class ActivationRegions:
         return len(self._cells.polygons)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self._window.placed(
+        return self._window.to_plane(
             self._cells.polygons.take(np.array([operator.index(index)])).corners
         )
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return iter(self._listed(self._cells.polygons))
+        return iter(self._corner_arrays(self._cells.polygons))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} activation regions in {self.bounds.tolist()}>"
 
     @property
     def affine_maps(self) -> np.ndarray:
-        """(regions, 3, outputs): in region i, the outputs are (x, y, 1) @ affine_maps[i]."""
+        """(n_regions, 3, n_outputs): in region i, the outputs are (x, y, 1) @ affine_maps[i]."""
         return np.linalg.inv(self._window.from_square) @ self._cells.maps
 
     def inputs_at(self, points: Any) -> np.ndarray:
-        """The network's (n, d) inputs at (n, 2) points of the plane."""
+        """The network's (n_points, d) inputs at `points` of shape (n_points, 2) in the plane."""
         plane = self._window.plane
         return float_array("points", points, "n", 2) @ plane[:2] + plane[2]
 
     def linear_regions(self) -> "LinearRegions":
-        """Joins regions that share an edge and an affine map."""
+        """The linear regions, found by merging regions that share an edge and an affine map."""
         polygons, maps, tolerances = self._cells
         shared = polygons.shared_edges()
         one, other = polygons.owners[shared].T
         gaps = np.abs(maps[one] - maps[other]).max(1)
         is_same = (gaps <= tolerances[one] + tolerances[other]).all(1)
         labels = component_labels(len(polygons), np.c_[one, other][is_same])
-        edges = self._window.placed(polygons.edges()[shared[~is_same, 0]])
+        edges = self._window.to_plane(polygons.edges()[shared[~is_same, 0]])
         return LinearRegions(self, labels, edges)
 
     def decision_boundary(self, level: float = 0.0) -> np.ndarray:
-        """(segments, 2, 2): the boundary of `positive_set`, for all outputs together."""
-        parts = [self._territory(level, output) for output in range(self._cells.maps.shape[2])]
+        """The boundaries of all outputs' `positive_set` at `level`, within the window.
+
+        Returns an ndarray of shape (n_segments, 2, 2): the two endpoints (x, y) of each segment.
+        """
+        parts = [self._positive_set(level, output) for output in range(self._cells.maps.shape[2])]
         segments = np.concatenate([part.polygons.edges()[part.is_boundary] for part in parts])
-        return self._window.placed(np.delete(segments, equal_segments(segments)[:, 1], axis=0))
+        return self._window.to_plane(np.delete(segments, equal_segments(segments)[:, 1], axis=0))
 
     def positive_set(self, level: float = 0.0, *, output: int | None = None) -> list[np.ndarray]:
-        """Polygons where the only output exceeds `level`, or `output` leads all by more."""
-        return self._listed(self._territory(level, output).polygons)
+        """The part of the window where an output wins.
+
+        Parameters
+        ----------
+        level : float, default=0.0
+            A network's only output must exceed this. With several outputs, the chosen one must
+            exceed every other by more than this.
+        output : int or None, default=None
+            The output's index. Required if the network has several.
+
+        Returns
+        -------
+        list of ndarray of shape (n_corners, 2)
+            Convex polygons, at most one for each activation region.
+        """
+        return self._corner_arrays(self._positive_set(level, output).polygons)
 
     def positive_components(self, level: float = 0.0, *, output: int | None = None) -> int:
-        """The number of connected parts of `positive_set` within the window."""
-        return self._territory(level, output).n_components()
+        """The number of connected components of `positive_set` for this `level` and `output`."""
+        return self._positive_set(level, output).n_components()
 
-    def _territory(self, level: float, output: int | None) -> Territory:
+    def _positive_set(self, level: float, output: int | None) -> PositiveSet:
         n = self._cells.maps.shape[2]
         if output is None and n > 1:
             raise InputError(f"the network has {n} outputs: choose one with output=")
         output = checked("output", output or 0, integer(ge=0, le=n - 1))
-        return territory(self._cells, output, checked("level", level, LEVEL))
+        return find_positive_set(self._cells, output, checked("level", level, LEVEL))
 
-    def _listed(self, polygons: Polygons) -> list[np.ndarray]:
-        return np.split(self._window.placed(polygons.corners), polygons.starts)[1:]
+    def _corner_arrays(self, polygons: Polygons) -> list[np.ndarray]:
+        return np.split(self._window.to_plane(polygons.corners), polygons.starts)[1:]
 
 
 class LinearRegions:
-    """Index or iterate for regions, each as the list of its activation regions' polygons."""
+    """The result of `linear_regions`: the maximal connected sets on which a network is affine.
+
+    They need not be convex. `len` counts them, and indexing or iterating gives each as the list of
+    its activation regions, which are ndarrays of shape (n_corners, 2).
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n_activation_regions,)
+        The index of the linear region that contains each activation region.
+    edges : ndarray of shape (n_segments, 2, 2)
+        The endpoints of the segments between different linear regions.
+    """
 
     def __init__(self, parts: ActivationRegions, labels: np.ndarray, edges: np.ndarray) -> None:
-        self.labels = labels  # each activation region's linear region
-        self.edges = edges  # (segments, 2, 2): where the network bends
+        self.labels = labels
+        self.edges = edges
         self._parts = parts
         self._members = np.split(labels.argsort(), np.bincount(labels).cumsum()[:-1])
 
@@ -109,15 +150,54 @@ class LinearRegions:
 def activation_regions(
     network: nn.Module, bounds: Any = None, *, through: Any = None, max_regions: float = MAX_REGIONS
 ) -> ActivationRegions:
-    """Within ((left, right), (bottom, top)), for two inputs or on the plane through 3 samples."""
+    """Finds a network's exact activation regions in a rectangular window of a plane.
+
+    Parameters
+    ----------
+    network : torch.nn.Module
+        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+    bounds : array of shape (2, 2) or None, default=None
+        The window, as ((left, right), (bottom, top)). None means [−1, 1]², or with `through` a
+        padded box around the samples.
+    through : array or tensor of shape (3, d) or None, default=None
+        Three samples that span the plane; required if d > 2. Further axes are flattened. The
+        plane has orthonormal coordinates, with the origin at the samples' mean.
+    max_regions : float, default=2_000_000
+        More activation regions than this raise a ValueError.
+
+    Returns
+    -------
+    ActivationRegions
+        A sequence of convex polygons, each of shape (n_corners, 2). It also gives their affine
+        maps, the linear regions and the decision boundary.
+    """
     layers = layers_of(network)
     window = window_of(layers[0].weight.shape[1], bounds, through)
-    most = checked("max_regions", max_regions, POSITIVE)
-    return ActivationRegions(find_cells(layers, window.from_square @ window.plane, most), window)
+    limit = checked("max_regions", max_regions, POSITIVE)
+    return ActivationRegions(find_cells(layers, window.from_square @ window.plane, limit), window)
 
 
 def linear_regions(
     network: nn.Module, bounds: Any = None, *, through: Any = None, max_regions: float = MAX_REGIONS
 ) -> LinearRegions:
+    """Finds a network's exact linear regions: `activation_regions(...).linear_regions()`.
+
+    Parameters
+    ----------
+    network : torch.nn.Module
+        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+    bounds : array of shape (2, 2) or None, default=None
+        The window, as for `activation_regions`.
+    through : array or tensor of shape (3, d) or None, default=None
+        Three samples that span the plane; required if d > 2.
+    max_regions : float, default=2_000_000
+        More activation regions than this raise a ValueError.
+
+    Returns
+    -------
+    LinearRegions
+        A sequence of regions, each a list of convex polygons of shape (n_corners, 2). It also has
+        the `edges` between the regions, and the `labels` of the activation regions.
+    """
     found = activation_regions(network, bounds, through=through, max_regions=max_regions)
     return found.linear_regions()

@@ -9,14 +9,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-# Within a window of [−1, 1]², the same point as reached from two polygons differs by far less.
+# Points closer than this are equal. In [−1, 1]², rounding separates two copies by far less.
 SAME_POINT = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
 class Polygons:
-    corners: np.ndarray  # (all corners, 2), each polygon's anticlockwise
-    sizes: np.ndarray  # corners in each polygon
+    corners: np.ndarray  # (n_corners, 2): polygon after polygon, each anticlockwise
+    sizes: np.ndarray  # (n_polygons,): the number of corners of each
 
     @staticmethod
     def join(parts: Sequence["Polygons"]) -> "Polygons":
@@ -32,17 +32,18 @@ class Polygons:
 
     @cached_property
     def owners(self) -> np.ndarray:
+        """The index of the polygon to which each corner belongs."""
         return np.arange(len(self)).repeat(self.sizes)
 
     @cached_property
-    def following(self) -> np.ndarray:
-        """Each corner's successor. Edge i runs from corner i to it."""
+    def successors(self) -> np.ndarray:
+        """The index of each corner's successor. Edge i runs from corner i to its successor."""
         successors = np.arange(1, len(self.corners) + 1)
         successors[self.starts + self.sizes - 1] = self.starts
         return successors
 
     def edges(self) -> np.ndarray:
-        return np.stack([self.corners, self.corners[self.following]], 1)
+        return np.stack([self.corners, self.corners[self.successors]], 1)
 
     def centres(self) -> np.ndarray:
         return np.add.reduceat(self.corners, self.starts) / self.sizes[:, None]
@@ -53,13 +54,16 @@ class Polygons:
         return Polygons(self.corners.take(np.arange(len(shifts)) + shifts, axis=0), sizes)
 
     def values(self, lines: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
-        """ax + by + c at each corner, or at a point for each, given (a, b, c) for each polygon."""
+        """ax + by + c at each corner, where `lines` has a row (a, b, c) for each polygon.
+
+        `points`, one for each corner, are used in place of the corners if given.
+        """
         a, b, c = lines.repeat(self.sizes, axis=0).T
         x, y = (self.corners if points is None else points).T
         return a * x + b * y + c
 
     def signed_values(self, lines: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
-        """Exactly 0 for a corner on its polygon's line."""
+        """As `values`, but exactly 0 for a corner within the tolerance of its polygon's line."""
         values = self.values(lines)
         return values * (np.abs(values) > tolerances.repeat(self.sizes))
 
@@ -67,22 +71,24 @@ class Polygons:
         return np.bincount(self.owners[per_corner], minlength=len(self)) > 0
 
     def clipped(self, values: np.ndarray) -> "Polygons":
-        """The parts where `values` are 0 or more. Each polygon needs one that is more."""
-        ahead = values[self.following]
-        is_crossed = np.sign(values) * np.sign(ahead) < 0
-        share = values / np.where(is_crossed, values - ahead, np.inf)
-        crossings = self.corners + share[:, None] * (self.corners[self.following] - self.corners)
+        """The parts where the corners' `values` are ≥ 0. Each polygon must have a positive one."""
+        next_values = values[self.successors]
+        is_crossed = np.sign(values) * np.sign(next_values) < 0
+        fraction = values / np.where(is_crossed, values - next_values, np.inf)
+        crossings = self.corners + fraction[:, None] * (
+            self.corners[self.successors] - self.corners
+        )
         is_kept = np.stack([values >= 0, is_crossed], 1)
         corners = np.stack([self.corners, crossings], 1)[is_kept]
         return Polygons(corners, np.add.reduceat(is_kept.sum(1), self.starts))
 
     def shared_edges(self) -> np.ndarray:
-        """(pairs, 2) edge numbers, for polygons that meet edge to edge."""
+        """(n_pairs, 2) indices of edges that coincide, for polygons that meet edge to edge."""
         return equal_segments(self.edges())
 
 
 def equal_segments(segments: np.ndarray) -> np.ndarray:
-    """Pairs among segments that cross nowhere, and so are equal if their middles are."""
+    """(n_pairs, 2) indices of equal segments. None may cross, so comparing midpoints is enough."""
     return KDTree(segments.mean(1)).query_pairs(SAME_POINT, output_type="ndarray")
 
 
@@ -94,9 +100,10 @@ def component_labels(n_nodes: int, links: np.ndarray) -> np.ndarray:
 def cut_by_lines(
     polygons: Polygons, lines: np.ndarray, tolerances: np.ndarray
 ) -> tuple[Polygons, np.ndarray]:
-    """The pieces, and each one's polygon. Every polygon has its own lines: (polygons, 3, lines).
+    """Cuts each polygon by its own `lines`, of shape (n_polygons, 3, n_lines).
 
-    Each round cuts every unfinished piece by one of the lines that cross it.
+    Returns the pieces, and the index of each piece's polygon. Each round cuts every unfinished
+    piece by one of the lines that cross it.
     """
     low = np.minimum.reduceat(polygons.corners, polygons.starts)
     high = np.maximum.reduceat(polygons.corners, polygons.starts)
@@ -119,7 +126,7 @@ def cut_by_lines(
         if not len(cut):
             return Polygons.join(finished), np.concatenate(finished_parents)
 
-        # The middle one, so that sorted parallel lines take log n rounds and not n.
+        # Cut by the middle line, so that sorted parallel lines take log n rounds and not n.
         chosen = n_crossing.cumsum()[cut] - 1 - n_crossing[cut] // 2
         polygons = polygons.take(cut)
         values = polygons.signed_values(pair_lines[pairs[chosen]], pair_tolerances[pairs[chosen]])

@@ -18,14 +18,35 @@ CHUNK_ENTRIES = 1 << 20
 
 
 class Polynomial:
-    """f(x) = max_i (c_i + α_iᵀx), for real exponents α of shape (terms, d) and coefficients c.
+    """The max-plus polynomial f(x) = max_i (c_i + α_iᵀx), with real exponents.
 
+    With another polynomial or a number, `+` is the maximum ⊕, `*` is the sum ⊗, and `/` subtracts
+    and gives a Rational. `f ** a` is a · f(x). `len(f)` is the number of terms.
+
+    Parameters
+    ----------
+    exponents : array or tensor of shape (n_terms, d)
+        The vectors α_i.
+    coefficients : array or tensor of shape (n_terms,)
+        The numbers c_i. A term with the coefficient −∞, the tropical zero, is dropped.
+
+    Attributes
+    ----------
+    exponents : ndarray of shape (n_terms, d)
+        The exponents of the remaining terms, in float64.
+    coefficients : ndarray of shape (n_terms,)
+        Their coefficients.
+    dimension : int
+        d, the number of variables.
+
+    Examples
+    --------
     >>> x, y = Polynomial.variables(2)
     >>> print((x + y + 0) * x**2 * 1.5)
     max(1.5 + 3x, 1.5 + 2x + y, 1.5 + 2x)
     """
 
-    __array_ufunc__ = None  # so that a NumPy number on the left leaves the operation to us
+    __array_ufunc__ = None  # makes a NumPy scalar on the left defer to __radd__ and the like
 
     def __init__(self, exponents: Any, coefficients: Any) -> None:
         powers = finite_array("exponents", exponents, "terms", "d")
@@ -37,56 +58,76 @@ class Polynomial:
 
     @staticmethod
     def variables(dimension: int) -> list["Polynomial"]:
+        """The polynomials x_1, …, x_d, for d = `dimension`."""
         return [Polynomial([row], [0]) for row in np.eye(dimension)]
 
     @property
     def dimension(self) -> int:
+        """The number of variables."""
         return self.exponents.shape[1]
 
     def __len__(self) -> int:
         return len(self.coefficients)
 
     def __call__(self, points: Any) -> Any:
-        """(n, d) points to (n,) values, computed in float64. A tensor gives a tensor."""
-        return like(points, values_at(self, float_array("points", points, "n", self.dimension)))
+        """The (n_points,) values at `points` of shape (n_points, d), computed in float64.
+
+        A tensor gives a tensor, without gradients; anything else gives an ndarray.
+        """
+        return match_input_type(
+            points, values_at(self, float_array("points", points, "n", self.dimension))
+        )
 
     def pruned(self) -> "Polynomial":
-        """The same function, with one monomial for each linear region."""
-        return of_lifted(lifted(self)[hulls.upper_vertices(comparable(self))])
+        """The same function without redundant terms: one monomial for each linear region."""
+        return from_lifted(lifted(self)[hulls.upper_vertices(lifted_for_hull(self))])
 
     def newton_polytope(self) -> Polytope:
+        """The convex hull of the exponents α_i, in d dimensions."""
         return Polytope(self.exponents)
 
     def lifted_polytope(self) -> Polytope:
+        """The convex hull of the points (α_i, c_i), in d + 1 dimensions."""
         return Polytope(lifted(self))
 
     def dual_subdivision(self) -> list[np.ndarray]:
-        """The corners of each cell, as rows of `exponents`; anticlockwise in the plane."""
-        return subdivision_of(comparable(self))
+        """The cells into which the lifted polytope's upper faces divide the Newton polytope.
+
+        Each cell is an ndarray of shape (n_corners,), of row indices into `exponents`. For d = 2
+        the corners are in anticlockwise order.
+        """
+        return subdivision_of(lifted_for_hull(self))
 
     def curve(self) -> Curve:
-        """Where two or more monomials tie for the maximum, in the plane."""
+        """The tropical curve, where two or more monomials attain the maximum; for d = 2 only.
+
+        The Curve has `vertices` of shape (n_vertices, 2), and lists of `edges`, `rays` and `lines`.
+        """
         if self.dimension != 2:
             raise InputError(f"a curve needs 2 variables; this polynomial has {self.dimension}")
-        return cells_and_curve(comparable(self))[1]
+        return cells_and_curve(lifted_for_hull(self))[1]
 
     def __add__(self, other: "Polynomial | float") -> "Polynomial":
         if not isinstance(other, Polynomial | Real):
             return NotImplemented
-        return collected(np.r_[lifted(self), lifted(as_polynomial(other, self.dimension))])
+        return combine_like_terms(np.r_[lifted(self), lifted(as_polynomial(other, self.dimension))])
 
     def __mul__(self, other: "Polynomial | float") -> "Polynomial":
         if not isinstance(other, Polynomial | Real):
             return NotImplemented
-        return collected(pairwise_sums(lifted(self), lifted(as_polynomial(other, self.dimension))))
+        return combine_like_terms(
+            pairwise_sums(lifted(self), lifted(as_polynomial(other, self.dimension)))
+        )
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __pow__(self, power: float) -> Any:
-        """power · f(x). A negative power of several terms is a Rational."""
+        """`power` · f(x). It is a Rational if `power` is negative and f has several terms."""
         if power < 0 and len(self) != 1:
             return 0 / self**-power
-        return collected(power * lifted(self)) if power else as_polynomial(0, self.dimension)
+        return (
+            combine_like_terms(power * lifted(self)) if power else as_polynomial(0, self.dimension)
+        )
 
     def __truediv__(self, other: Any) -> "Rational":
         return as_rational(self, self.dimension) / other
@@ -95,14 +136,31 @@ class Polynomial:
         return as_rational(other, self.dimension) / self
 
     def __repr__(self) -> str:
-        return maximum_text(self.exponents, self.coefficients, most=12)
+        return maximum_text(self.exponents, self.coefficients, max_terms=12)
 
     def __str__(self) -> str:
         return maximum_text(self.exponents, self.coefficients)
 
 
 class Rational:
-    """numerator(x) − denominator(x): the tropical quotient."""
+    """The tropical quotient of two polynomials: numerator(x) − denominator(x).
+
+    It has the operators of Polynomial, and each gives a Rational.
+
+    Parameters
+    ----------
+    numerator : Polynomial
+        In d variables.
+    denominator : Polynomial
+        In d variables, with at least one term.
+
+    Attributes
+    ----------
+    numerator, denominator : Polynomial
+        As given.
+    dimension : int
+        d, the number of variables.
+    """
 
     __array_ufunc__ = None
 
@@ -114,13 +172,18 @@ class Rational:
 
     @property
     def dimension(self) -> int:
+        """The number of variables."""
         return self.numerator.dimension
 
     def __call__(self, points: Any) -> Any:
+        """The (n_points,) values at `points` of shape (n_points, d). A tensor gives a tensor."""
         array = float_array("points", points, "n", self.dimension)
-        return like(points, values_at(self.numerator, array) - values_at(self.denominator, array))
+        return match_input_type(
+            points, values_at(self.numerator, array) - values_at(self.denominator, array)
+        )
 
     def pruned(self) -> "Rational":
+        """The same function, with the numerator and the denominator each pruned."""
         return Rational(self.numerator.pruned(), self.denominator.pruned())
 
     def __add__(self, other: Any) -> "Rational":
@@ -156,8 +219,8 @@ def lifted(f: Polynomial) -> np.ndarray:
     return np.c_[f.exponents, f.coefficients]
 
 
-def comparable(f: Polynomial) -> np.ndarray:
-    """`lifted`, for a hull: that resolves a fixed share of the largest coefficient."""
+def lifted_for_hull(f: Polynomial) -> np.ndarray:
+    """`lifted`, with a warning if the coefficients span too wide a range for a hull to resolve."""
     sizes = np.abs(f.coefficients[f.coefficients != 0])
     if len(sizes) and sizes.max() > 1e9 * max(sizes.min(), 1):
         warnings.warn(
@@ -168,14 +231,14 @@ def comparable(f: Polynomial) -> np.ndarray:
     return lifted(f)
 
 
-def of_lifted(rows: np.ndarray) -> Polynomial:
+def from_lifted(rows: np.ndarray) -> Polynomial:
     return Polynomial(rows[:, :-1], rows[:, -1])
 
 
-def collected(rows: np.ndarray) -> Polynomial:
-    """One term for each exponent, in falling order."""
+def combine_like_terms(rows: np.ndarray) -> Polynomial:
+    """Keeps the largest coefficient of each exponent, and sorts by descending exponent."""
     rows = rows[np.lexsort(-rows.T[::-1])]
-    return of_lifted(rows[np.diff(rows[:, :-1], axis=0, prepend=np.inf).any(1)])
+    return from_lifted(rows[np.diff(rows[:, :-1], axis=0, prepend=np.inf).any(1)])
 
 
 def as_polynomial(value: Any, dimension: int) -> Polynomial:
@@ -201,7 +264,8 @@ def values_at(f: Polynomial, points: np.ndarray) -> np.ndarray:
     )
 
 
-def like(points: Any, values: np.ndarray) -> Any:
+def match_input_type(points: Any, values: np.ndarray) -> Any:
+    """`values` as a tensor on the device of `points` if that is a tensor; otherwise unchanged."""
     if not isinstance(points, torch.Tensor):
         return values
     dtype = points.dtype if points.is_floating_point() else torch.float64

@@ -3,10 +3,12 @@
 import numpy as np
 
 
-def maximum_text(exponents: np.ndarray, coefficients: np.ndarray, most: int | None = None) -> str:
+def maximum_text(
+    exponents: np.ndarray, coefficients: np.ndarray, max_terms: int | None = None
+) -> str:
     d = exponents.shape[1]
     names = ["", *("xyz"[:d] if d <= 3 else (f"x{i + 1}" for i in range(d)))]
-    terms = [sum_text(row, names) for row in np.c_[coefficients, exponents][:most]]
+    terms = [sum_text(row, names) for row in np.c_[coefficients, exponents][:max_terms]]
     if len(terms) < len(coefficients):
         terms.append(f"... {len(coefficients) - len(terms):,} more")
     return f"max({', '.join(terms)})" if len(terms) > 1 else "".join(terms) or "-inf"

@@ -13,25 +13,39 @@ from sgai._utils.errors import InputError
 from sgai._utils.matrices import float_array
 from sgai.tropical import hulls
 from sgai.tropical.layers import layers_of
-from sgai.tropical.polynomials import Polynomial, Rational, like, of_lifted, values_at
+from sgai.tropical.polynomials import Polynomial, Rational, from_lifted, match_input_type, values_at
 from sgai.tropical.polytopes import pairwise_sums
 
 BUDGET = 3_000_000
-ENTRIES_PER_TERM = 50  # copying so many numbers costs as much as pruning a term
+ENTRIES_PER_TERM = 50  # copying this many numbers costs as much as pruning one term
 Terms = np.ndarray  # a row (α, c) for each monomial
 
 
 class Polynomials(tuple[Polynomial, ...]):
-    """One for each output; callable from (n, d) points to (n, outputs) values."""
+    """A callable tuple with one Polynomial for each output of a layer."""
 
     def __call__(self, points: Any) -> Any:
+        """The (n_points, n_outputs) values at `points` of shape (n_points, d)."""
         rows = float_array("points", points, "n", self[0].dimension)
-        return like(points, np.stack([values_at(f, rows) for f in self], 1))
+        return match_input_type(points, np.stack([values_at(f, rows) for f in self], 1))
 
 
 @dataclass(frozen=True, repr=False)
 class TropicalNetwork:
-    """F − G. Indexing gives one output as a Rational."""
+    """The result of `from_network`: a network as the difference F − G of tropical polynomials.
+
+    `len` is the number of outputs, and indexing or iterating gives each output as a Rational.
+
+    Attributes
+    ----------
+    numerator, denominator : Polynomials
+        F and G. Each is a tuple with a pruned Polynomial for each output, and is callable from
+        (n_points, d) points to (n_points, n_outputs) values.
+    layers : tuple of TropicalNetwork
+        The network up to each Linear layer and its activation. The last is this one.
+    earlier : tuple of TropicalNetwork
+        `layers` without the last.
+    """
 
     numerator: Polynomials
     denominator: Polynomials
@@ -39,13 +53,17 @@ class TropicalNetwork:
 
     @property
     def layers(self) -> tuple["TropicalNetwork", ...]:
-        """The network up to each Linear layer and its activation."""
+        """The network up to each Linear layer and its activation; the last is this one."""
         return (*self.earlier, self)
 
     def __call__(self, points: Any) -> Any:
+        """The (n_points, n_outputs) outputs at `points` of shape (n_points, d).
+
+        A tensor has its further axes flattened, and gives a tensor without gradients.
+        """
         rows = points.flatten(1) if isinstance(points, torch.Tensor) and points.ndim > 2 else points
-        rows = float_array("points", rows)  # F and G are far larger than their difference
-        return like(points, self.numerator(rows) - self.denominator(rows))
+        rows = float_array("points", rows)  # float64, since F and G nearly cancel
+        return match_input_type(points, self.numerator(rows) - self.denominator(rows))
 
     def __len__(self) -> int:
         return len(self.numerator)
@@ -62,7 +80,22 @@ class TropicalNetwork:
 
 
 def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwork:
-    """`budget` limits the terms that are formed on the way, weighted by `pruning_cost`."""
+    """Converts a ReLU network to a difference F − G of tropical polynomials.
+
+    Parameters
+    ----------
+    network : torch.nn.Module
+        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+    budget : float, default=3_000_000
+        A limit on the work, past which a ValueError is raised. It counts the intermediate terms,
+        each weighted by the cost of pruning it, which grows with d.
+
+    Returns
+    -------
+    TropicalNetwork
+        Callable like the network, from (n_points, d) to (n_points, n_outputs). It has F as
+        `numerator` and G as `denominator`, and indexing gives one output as a Rational.
+    """
     layers, pruner = layers_of(network), Pruner(checked("budget", budget, POSITIVE))
     d = layers[0].weight.shape[1]
     pruner.spend(d * d / ENTRIES_PER_TERM)  # F⁰ = x is a matrix of that size
@@ -72,23 +105,23 @@ def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwo
         pruner.layer += 1
         units = []
         for row, b in zip(weight, bias, strict=True):
-            H = raised(pruner.weighted_sum(row, F, G), b)  # A₊F + A₋G + b
+            H = add_constant(pruner.weighted_sum(row, F, G), b)  # A₊F + A₋G + b
             new_G = pruner.weighted_sum(row, G, F)  # A₊G + A₋F
             if threshold > -np.inf:
-                H = pruner.pruned(np.r_[H, raised(new_G, threshold)])
+                H = pruner.pruned(np.r_[H, add_constant(new_G, threshold)])
             units.append((H, new_G))
         F, G = (list(side) for side in zip(*units, strict=True))
-        numerator, denominator = Polynomials(map(of_lifted, F)), Polynomials(map(of_lifted, G))
+        numerator, denominator = Polynomials(map(from_lifted, F)), Polynomials(map(from_lifted, G))
         done = TropicalNetwork(numerator, denominator, done).layers
     return done[-1]
 
 
-def raised(terms: Terms, constant: float) -> Terms:
+def add_constant(terms: Terms, constant: float) -> Terms:
     return np.c_[terms[:, :-1], terms[:, -1] + constant]
 
 
 def pruning_cost(n_terms: int, dimension: int) -> float:
-    """In units of about the time that one term in the plane takes."""
+    """The estimated time to prune, in units of the time for one term in two dimensions."""
     if dimension < hulls.MAX_QHULL_DIMENSION:
         return 100 + n_terms * 5 ** max(dimension - 2, 0)
     return 100 + n_terms * (20 + n_terms + dimension / 10)
@@ -96,6 +129,8 @@ def pruning_cost(n_terms: int, dimension: int) -> float:
 
 @dataclass
 class Pruner:
+    """Forms and prunes sums of terms, and raises an InputError once they exceed the budget."""
+
     budget: float
     spent: float = 0
     layer: int = 0
@@ -104,8 +139,8 @@ class Pruner:
         self.spent += cost
         if self.spent > self.budget:
             raise InputError(
-                f"the tropical form passes its budget of {self.budget:,.0f} terms at layer "
-                f"{max(self.layer, 1)}: raise budget; regions and boundaries need none"
+                f"the tropical form exceeds its budget of {self.budget:,.0f} terms at layer "
+                f"{max(self.layer, 1)}: raise budget (regions and boundaries do not depend on it)"
             )
 
     def pruned(self, terms: Terms) -> Terms:
@@ -121,7 +156,7 @@ class Pruner:
         parts = sorted((abs(w) * (p if w > 0 else n) for w, p, n in sides if w), key=len)
         total = np.zeros((1, if_positive[0].shape[1]))
         for part in parts:
-            if min(len(total), len(part)) == 1:  # a mere shift
+            if min(len(total), len(part)) == 1:  # a translation, which needs no pruning
                 total = total + part
             else:
                 self.spend(pruning_cost(len(total) * len(part), total.shape[1] - 1))

@@ -1,4 +1,4 @@
-"""New networks: from a rational function, and from a network with integer weights."""
+"""Builds a network from a rational function, and rescales a network to integer weights."""
 
 from typing import NamedTuple
 
@@ -19,11 +19,24 @@ PAIR_TO_UNITS, UNITS_TO_MAXIMUM = np.array([[1, -1], [0, 1], [0, -1]]), np.array
 
 
 def to_network(function: Polynomial | Rational) -> nn.Sequential:
-    """A float64 ReLU network of ⌈log₂ r⌉ + 1 Linear layers, for at most r terms on either side."""
+    """Builds a ReLU network that computes a tropical polynomial or rational function.
+
+    Parameters
+    ----------
+    function : Polynomial or Rational
+        In d variables. Numerator and denominator may have 5,000 terms together, where a
+        Polynomial has a denominator of one term.
+
+    Returns
+    -------
+    torch.nn.Sequential
+        In float64, from (n_points, d) to (n_points, 1). It has ⌈log₂ r⌉ + 1 Linear layers, where r
+        is the number of terms in the longer of numerator and denominator.
+    """
     if not isinstance(function, Polynomial | Rational):
         raise InputError("to_network takes a Polynomial or a Rational, such as one output, f[0]")
     rational = as_rational(function, function.dimension)
-    # Each row is one contender for a maximum, as an affine function of the last layer.
+    # Each row is one argument of a maximum, as an affine function of the latest layer's outputs.
     sides = [lifted(rational.numerator), lifted(rational.denominator)]
     if not 0 < len(sides[0]) <= MAX_TERMS - len(sides[1]):
         n_terms = " and ".join(f"{len(side):,}" for side in sides)
@@ -40,24 +53,45 @@ def to_network(function: Polynomial | Rational) -> nn.Sequential:
 
 
 class Scaled(NamedTuple):
+    """The result of `with_integer_weights`, as a named tuple.
+
+    Attributes
+    ----------
+    network : torch.nn.Sequential
+        In float64, with integer weights. Its biases and thresholds need not be integers.
+    scale : float
+        The factor by which its outputs are scaled. Multiply a decision level by it too.
+    """
+
     network: nn.Sequential
-    scale: float  # multiply a decision level by this too
+    scale: float
 
 
 def with_integer_weights(network: nn.Module, *, denominator: int = 10**6) -> Scaled:
-    """Rounds the weights to multiples of 1 / denominator, and scales each layer to integers.
+    """Rounds a network's weights, and scales each layer so that they become integers.
 
-    The result, in float64, computes `scale` times the rounded network.
+    Parameters
+    ----------
+    network : torch.nn.Module
+        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+    denominator : int, default=10**6
+        The weights are rounded to multiples of 1 / denominator. Biases are not rounded.
+
+    Returns
+    -------
+    Scaled
+        The named tuple (`network`, `scale`). The new network, in float64, computes `scale` times
+        the output of the rounded one.
     """
     denominator = checked("denominator", denominator, POSITIVE_COUNT)
     layers, scale = [], 1.0
     for weight, bias, threshold in layers_of(network):
         if not np.abs(weight).max() * denominator < 2**53:
             raise InputError(f"denominator={denominator} gives integers too large for float64")
-        whole = np.rint(weight * denominator).astype(np.int64)
-        common = int(np.gcd.reduce(whole, axis=None, initial=denominator))
+        integers = np.rint(weight * denominator).astype(np.int64)
+        common = int(np.gcd.reduce(integers, axis=None, initial=denominator))
         scale *= denominator // common
         if scale > torch.finfo(torch.float64).max ** 0.9:
             raise InputError("the scale overflows at this depth: give a smaller denominator")
-        layers.append(Layer(whole // common, scale * bias, scale * threshold))
+        layers.append(Layer(integers // common, scale * bias, scale * threshold))
     return Scaled(network_of(layers), scale)

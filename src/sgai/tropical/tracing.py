@@ -1,4 +1,4 @@
-"""Follows a network's `forward`, which may be the user's own, and refuses what is not tropical."""
+"""Traces a network's `forward` with torch.fx, and rejects any step that is not tropical."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +11,10 @@ from sgai._utils.errors import InputError, first_line
 
 RELUS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
 CLAMPS = (torch.clamp, torch.clamp_min, "clamp", "clamp_min")
-# These do nothing to flat rows, in eval mode.
-IDLE_MODULES = (nn.Identity, nn.Flatten, nn.Dropout)
-IDLE_CALLS = (functional.dropout, torch.flatten, "flatten", "squeeze", "contiguous")
-SUPPORTED = "only a chain of Linear, ReLU and Threshold(t, t) layers is tropical here"
+# These are the identity on flat rows in eval mode.
+NO_OP_MODULES = (nn.Identity, nn.Flatten, nn.Dropout)
+NO_OP_CALLS = (functional.dropout, torch.flatten, "flatten", "squeeze", "contiguous")
+SUPPORTED = "only a chain of Linear, ReLU and Threshold(t, t) layers can be converted"
 
 
 class Tracer(fx.Tracer):
@@ -31,7 +31,7 @@ def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | float]]:
         raise InputError(f"cannot follow {type(network).__name__}: {first_line(error)}") from error
     width = None
     for node in nodes:
-        if is_about_shape(node):
+        if is_shape_query(node):
             continue
         step: Any = root.get_submodule(node.target) if node.op == "call_module" else node.target
         name = name_of(node, step)
@@ -43,12 +43,15 @@ def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | float]]:
             yield name, step
         elif (threshold := threshold_of(node, step)) is not None:
             yield name, threshold
-        elif not (node.op == "output" or is_idle(node, step, width)):
+        elif not (node.op == "output" or is_no_op(node, step, width)):
             raise InputError(f"{name} is not supported: {SUPPORTED}")
 
 
 def checked_root(network: nn.Module) -> nn.Module:
-    """Wrapped, so that a lone layer is a step too, and further arguments keep their defaults."""
+    """Rejects a network with hooks, and wraps it in a Sequential for tracing.
+
+    A lone layer is then traced as a step, and extra arguments of `forward` keep their defaults.
+    """
     if not isinstance(network, nn.Module):
         raise InputError(f"expected a torch.nn.Module; got {type(network).__name__}")
     for name, module in network.named_modules():
@@ -73,29 +76,29 @@ def threshold_of(node: fx.Node, step: Any) -> float | None:
         return 0.0
     others: list[Any] = [*node.args[1:], *(v for k, v in node.kwargs.items() if k != "inplace")]
     if isinstance(step, nn.Threshold):
-        ends = [step.threshold, step.value]
+        pair = [step.threshold, step.value]
     elif step is functional.threshold:
-        ends = others[:2]
+        pair = others[:2]
     elif step in CLAMPS and len(others) == 1 and "max" not in node.kwargs:
-        ends = others * 2
+        pair = others * 2
     else:
         return None
-    return float(ends[0]) if isinstance(ends[0], int | float) and ends[0] == ends[1] else None
+    return float(pair[0]) if isinstance(pair[0], int | float) and pair[0] == pair[1] else None
 
 
-def is_idle(node: fx.Node, step: Any, width: int | None) -> bool:
+def is_no_op(node: fx.Node, step: Any, width: int | None) -> bool:
     if step not in ("view", "reshape"):
-        return isinstance(step, IDLE_MODULES) or step in IDLE_CALLS
+        return isinstance(step, NO_OP_MODULES) or step in NO_OP_CALLS
     shape = node.args[1] if isinstance(node.args[-1], tuple | list) else node.args[1:]
     assert isinstance(shape, tuple | list)
     return width is None or (len(shape) <= 2 and shape[-1] in (-1, width))
 
 
-def is_about_shape(node: fx.Node) -> bool:
-    """As in x.size(0) or x.shape[0]."""
+def is_shape_query(node: fx.Node) -> bool:
+    """Whether the node only computes with a shape, as in x.size(0) or x.shape[0]."""
     if node.op == "call_method":
         return node.target == "size"
     if node.target is getattr:
         return str(node.args[1]) == "shape"
     source = node.args[0] if node.args else None
-    return node.op == "call_function" and isinstance(source, fx.Node) and is_about_shape(source)
+    return node.op == "call_function" and isinstance(source, fx.Node) and is_shape_query(source)

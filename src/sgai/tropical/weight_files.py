@@ -1,4 +1,4 @@
-"""A user's saved weights as a ReLU network, and the three samples for a plane."""
+"""Reads a user's saved weights as a ReLU network, and the three samples that span a plane."""
 
 import pickle
 import re
@@ -15,11 +15,11 @@ from sgai._utils.errors import InputError, unreadable
 from sgai._utils.matrices import finite_array
 from sgai.tropical.layers import Layer, network_of
 
-SIGMOID = "is an sgai model, whose sigmoid gates have no linear regions: give a ReLU network"
+NOT_RELU = "is an sgai model, whose sigmoid gates have no linear regions: give a ReLU network"
 
 
 def read_network(path: Path) -> tuple[nn.Sequential, list[str]]:
-    """With ReLU between the layers, which a state dict cannot tell; and the layers' names."""
+    """The network and its layers' names. A state dict names no activation, so ReLU is assumed."""
     tensors = read_tensors(path)
     names = [key.removesuffix("weight") for key in tensors if key.endswith("weight")]
     for key, tensor in tensors.items():
@@ -45,16 +45,18 @@ def read_network(path: Path) -> tuple[nn.Sequential, list[str]]:
 
 def read_tensors(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise InputError(f"{path} is no file")
+        raise InputError(f"{path} is not a file")
     with unreadable(path, "file of weights"):
         if path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as archive:
                 return dict(archive)
-        if path.suffix.lower() == ".safetensors":  # which keeps no order
+        if path.suffix.lower() == ".safetensors":  # this format does not keep the layers' order
             with safetensors.safe_open(path, framework="pt") as file:
                 if "sgai" in (file.metadata() or {}):
-                    raise InputError(f"{path} {SIGMOID}")
-                return {key: file.get_tensor(key) for key in sorted(file.keys(), key=by_number)}
+                    raise InputError(f"{path} {NOT_RELU}")
+                return {
+                    key: file.get_tensor(key) for key in sorted(file.keys(), key=natural_sort_key)
+                }
         return read_state_dict(path)
 
 
@@ -71,13 +73,13 @@ def read_state_dict(path: Path) -> dict[str, Any]:
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
     if "sgai_format_version" in content:
-        raise InputError(f"{path} {SIGMOID}")
+        raise InputError(f"{path} {NOT_RELU}")
     inner = (content.get(key) for key in ("state_dict", "model_state_dict", "model"))
     return dict(next((found for found in inner if isinstance(found, Mapping)), content))
 
 
-def by_number(key: str) -> str:
-    """So that layer 10 comes after layer 2."""
+def natural_sort_key(key: str) -> str:
+    """A sort key that puts layer 10 after layer 2."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(9), key)
 
 

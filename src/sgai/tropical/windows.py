@@ -1,4 +1,4 @@
-"""The rectangle of inputs that is looked at."""
+"""The window: the rectangle, in a plane of input space, in which regions are computed."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +13,16 @@ from sgai._utils.matrices import finite_array
 class Window:
     bounds: np.ndarray  # ((left, right), (bottom, top))
     plane: np.ndarray  # (3, d): the input at (x, y) is (x, y, 1) @ plane
-    samples: np.ndarray | None = None  # (3, 2): where the three samples lie
+    samples: np.ndarray | None = None  # (3, 2): the three samples' coordinates in the plane
 
     @property
     def from_square(self) -> np.ndarray:
-        """(3, 3): from (x, y, 1) with x and y in [−1, 1], to the same within the bounds."""
+        """The (3, 3) affine map of rows (x, y, 1) from the square [−1, 1]² onto the bounds."""
         matrix = np.diag([*np.diff(self.bounds)[:, 0] / 2, 1])
         matrix[2, :2] = self.bounds.mean(1)
         return matrix
 
-    def placed(self, in_square: np.ndarray) -> np.ndarray:
+    def to_plane(self, in_square: np.ndarray) -> np.ndarray:
         return in_square @ self.from_square[:2, :2] + self.from_square[2, :2]
 
 
@@ -44,11 +44,11 @@ def window_of(n_inputs: int, bounds: Any, through: Any) -> Window:
     if np.linalg.matrix_rank(triangle, tol=1e-7 * np.abs(triangle).max()) < 2:
         raise InputError("the three samples lie on one line, and so span no plane")
     axes *= np.sign(triangle.diagonal())
-    placed = (samples - samples.mean(0)) @ axes
+    coordinates = (samples - samples.mean(0)) @ axes
     if bounds is None:
-        room = np.ptp(placed, axis=0).max() / 4
-        bounds = np.c_[placed.min(0) - room, placed.max(0) + room]
-    return Window(checked_bounds(bounds, 2), np.r_[axes.T, [samples.mean(0)]], placed)
+        padding = np.ptp(coordinates, axis=0).max() / 4
+        bounds = np.c_[coordinates.min(0) - padding, coordinates.max(0) + padding]
+    return Window(checked_bounds(bounds, 2), np.r_[axes.T, [samples.mean(0)]], coordinates)
 
 
 def checked_bounds(bounds: Any, dimension: int) -> np.ndarray:
