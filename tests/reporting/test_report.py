@@ -18,7 +18,7 @@ from sgai.reporting import findings, tables
 from sgai.reporting.curve_plots import seconds_to_start
 from sgai.reporting.lines import choose_lines
 from sgai.reporting.study import read_study
-from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot
+from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
 from sgai.reporting.write import PLOTS, write_report
 
 ODD_NAME = "=1+1<img src=x onerror=alert(1)>$a^{$猫"
@@ -45,7 +45,7 @@ def add(template, tmp_path):
 
 @pytest.fixture
 def sweep(add, template, tmp_path):
-    """Validation prefers τ=0.8 for the subspace and ρ=3 for the network; test the opposite."""
+    """Validation prefers τ=0.8 (subspace) and ρ=3 (network); the test scores prefer the others."""
     data = {"name": "folder", "path": f"/data/{ODD_NAME}"}
     for tau, rho, init, seed in itertools.product(
         [0.8, 0.9], [2.0, 3.0], ["sgai", "xavier"], [0, 1]
@@ -99,7 +99,7 @@ def test_copies_count_once_and_changed_data_is_kept_apart(add, tmp_path):
     assert ([len(setting.runs) for setting in study.settings], study.n_repeats) == ([1, 1], 1)
 
 
-def test_other_validation_rows_and_missing_seeds_do_not_pass_for_a_lead(add, tmp_path):
+def test_val_fractions_are_ranked_separately_and_missing_seeds_are_flagged(add, tmp_path):
     add({"tau": 0.5, "val_fraction": 0.01}, val_accuracy=1.0)
     add({"tau": 0.8}, val_accuracy=0.9)
     for seed in (0, 1):
@@ -125,6 +125,17 @@ def test_plots_show_the_means(sweep):
     assert gates_plot(study).axes[0].images[0].get_array().ravel().tolist() == pytest.approx(
         [23, 33]
     )
+
+
+def test_fixed_widths_are_plotted_and_take_no_part_in_the_recommended_tau(add, tmp_path):
+    add({"tau": 0.8}, subspace_val_accuracy=0.5)
+    add({"width": 40}, width=40, test_accuracy=0.7, subspace_val_accuracy=1.0)
+    assert width_plot(read_study(tmp_path)) is None
+    add({"width": 20}, width=20, test_accuracy=0.6, subspace_val_accuracy=1.0)
+    study = read_study(tmp_path)
+    (line,) = width_plot(study).axes[0].lines
+    assert line.get_xydata().ravel() == pytest.approx([20, 60, 40, 70])
+    assert findings.recommended_tau(study.subspace_settings).keys["tau"] == 0.8
 
 
 def test_too_many_lines_are_held_at_the_best_setting(sweep):

@@ -1,1 +1,1 @@
-"""From results to what people read."""
+"""Turns results into tables, figures and console summaries."""

@@ -1,4 +1,4 @@
-"""How the error falls, by epoch and by second."""
+"""Plots of the error against epochs and against seconds."""
 
 import statistics
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from sgai.reporting.lines import choose_lines
 from sgai.reporting.panels import Panels, title
 from sgai.reporting.study import Setting, Spread, Study, by_data
 
-# Jobs that differ only in these may have taken their decomposition from one another.
-SHARING_WORK = {"lam", "rho", "beta", "init", "protocol", "epochs", "batch_size"}
+# Jobs that differ only in these keys can share a cached decomposition.
+KEYS_SHARING_GEOMETRY = {"lam", "rho", "beta", "init", "protocol", "epochs", "batch_size"}
 
 
 def learning_curves(study: Study) -> Figure | None:
@@ -34,7 +34,11 @@ def time_to_accuracy(study: Study) -> Figure | None:
 
 
 def seconds_to_start(setting: Setting, study: Study) -> float:
-    """Neither side may profit from the cache, nor pay for the other's work."""
+    """The time to build a setting's network, corrected for the cache.
+
+    A job that may have reused a decomposition is charged the longest time among those sharing it.
+    Random weights under the mean readout are charged nothing.
+    """
     if (
         not initializer_traits(setting.keys["init"]).reads_rows
         and setting.keys["readout"] == "mean"
@@ -42,8 +46,8 @@ def seconds_to_start(setting: Setting, study: Study) -> float:
         return 0  # such a job decomposes the classes only to learn S-GAI's width
     # Without the disk cache, each τ has a decomposition of its own.
     is_cached = any(run["config"].get("cache_gb") for run in setting.runs.values())
-    idle = SHARING_WORK | ({"tau"} if is_cached else set())
-    sharing = [s for s in study.settings if differences(s, setting) <= idle]
+    ignored = KEYS_SHARING_GEOMETRY | ({"tau"} if is_cached else set())
+    sharing = [s for s in study.settings if differences(s, setting) <= ignored]
     return max(run["seconds"]["geometry"] for s in sharing for run in s.runs.values())
 
 
@@ -57,20 +61,20 @@ def error_plot(
         rows, field = (
             ("validation", "val_accuracy") if validated else ("training", "train_accuracy")
         )
-        lines, held = choose_lines(validated or group, without_effect=["lam"])
+        lines, fixed = choose_lines(validated or group, without_effect=["lam"])
         errors = []
         for line in lines:
             (setting,) = line.settings
-            # Each epoch's entries from all seeds, as far as all of them got and were scored.
+            # One entry for each seed, for the epochs that every seed reached and scored.
             histories = zip(*(run["history"] for run in setting.runs.values()), strict=False)
             steps = [list(step) for step in histories if all(e[field] is not None for e in step)]
             y = [Spread.of([1 - epoch[field] for epoch in step]) for step in steps]
             x = [x_of(setting, step) for step in steps]
-            # A lone point would hide under the first of a trained line.
-            look = {"markevery": max(len(x) // 15, 1)} if len(x) > 1 else {"ms": 8, "zorder": 1}
-            panels.draw(axes, line, x, y, **look)
+            # A single point is drawn larger, or a trained line's first marker would hide it.
+            style = {"markevery": max(len(x) // 15, 1)} if len(x) > 1 else {"ms": 8, "zorder": 1}
+            panels.draw(axes, line, x, y, **style)
             errors += [point.mean for point in y]
-        if 0 < 4 * min(errors) < max(errors):  # else the last points would all lie together
+        if 0 < 4 * min(errors) < max(errors):  # a linear axis would crowd the last points
             axes.set(yscale="log", ylim=(80 * min(errors), 120 * max(errors)))
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -78,5 +82,5 @@ def error_plot(
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=x_label == "epoch"))
         axes.set_xlim(left=-0.03 * axes.get_xlim()[1])
         axes.set(xlabel=x_label, ylabel=f"{rows} error, %")
-        title(axes, data, held)
+        title(axes, data, fixed)
     return panels.finish()

@@ -1,4 +1,4 @@
-"""What a study shows. Every choice is made on validation rows, and none on test rows."""
+"""A study's best settings and baseline pairs. Choices use validation rows, never test rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,19 +8,19 @@ from sgai.reporting.study import Setting, Spread, grouped
 
 
 class Pair(NamedTuple):
-    """S-GAI and a baseline, each cut down to the seeds that both have."""
+    """S-GAI and a baseline, each restricted to the seeds that both have."""
 
     ours: Setting
     baseline: Setting
 
     def lead(self, field: str) -> Spread:
-        """Seed by seed, as one seed gives both the same split and batches."""
+        """S-GAI minus the baseline, paired by seed: a seed fixes the split and the batches."""
         theirs = self.baseline.runs
         return Spread.of([run[field] - theirs[seed][field] for seed, run in self.ours.runs.items()])
 
 
 def best_by(settings: Sequence[Setting], field: str) -> Setting | None:
-    """Of equals, the narrowest. None if no setting has validation rows."""
+    """The highest mean of `field`, and on a tie the narrowest. None without validation rows."""
     scored = [setting for setting in settings if setting.spread(field)]
     return max(scored, key=lambda s: (round(s.mean(field), 9), -s.mean("width")), default=None)
 
@@ -30,7 +30,7 @@ def best_setting(settings: Sequence[Setting]) -> Setting | None:
 
 
 def recommended_tau(subspace_settings: Sequence[Setting]) -> Setting | None:
-    """By the subspace classifier, as in the paper. A fixed rank or width replaces τ."""
+    """The subspace classifier's best τ, as in the paper, among jobs with no fixed rank or width."""
     return best_by([s for s in subspace_settings if s.is_cut_by_tau], "subspace_val_accuracy")
 
 
@@ -40,8 +40,8 @@ def pairs(settings: Sequence[Setting]) -> list[Pair]:
     for ours in (s for s in settings if s.keys["init"] == "sgai"):
         for init, candidates in baselines.items():
             # One baseline serves for all values of the keys that have no effect on it.
-            idle = {"init", "lam", "rho", "beta"} - set(initializer_traits(init).gate_options)
-            matches = [s for s in candidates if differences(ours, s) <= idle]
+            ignored = {"init", "lam", "rho", "beta"} - set(initializer_traits(init).gate_options)
+            matches = [s for s in candidates if differences(ours, s) <= ignored]
             if not matches:
                 continue
             matches.sort(key=lambda s: len(differences(ours, s)))
@@ -53,4 +53,5 @@ def pairs(settings: Sequence[Setting]) -> list[Pair]:
 
 
 def differences(first: Setting, second: Setting) -> set[str]:
+    """The names of the keys in which two settings differ."""
     return {name for name, _ in first.keys.items() ^ second.keys.items()}

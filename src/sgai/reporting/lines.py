@@ -1,4 +1,4 @@
-"""Cuts a sweep over any keys down to the few lines that one plot can show."""
+"""Reduces a sweep over any keys to the few lines that one plot can show."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -23,25 +23,29 @@ def choose_lines(
     max_lines: int = MAX_LINES,
     best_on: str = "val_accuracy",
 ) -> tuple[list[Line], str]:
-    """One data set's lines, and the keys that had to be held at the best setting's values."""
-    # Of settings that differ to no effect, the one with most seeds.
+    """The lines for one data set, and the text of the keys fixed to stay within `max_lines`.
+
+    `axes` are the keys that vary along a line, and `without_effect` those that the plot ignores.
+    Keys are fixed at the values of the setting with the highest `best_on`.
+    """
+    # Among settings that differ only in ignored keys, keep the one with the most seeds.
     names = [name for name in varying([s.keys for s in settings]) if name not in without_effect]
-    alike = grouped(settings, lambda setting: setting.pick(names)).values()
-    settings = [max(group, key=lambda setting: len(setting.runs)) for group in alike]
+    equivalent = grouped(settings, lambda setting: setting.pick(names)).values()
+    settings = [max(group, key=lambda setting: len(setting.runs)) for group in equivalent]
 
     variant = [name for name in names if name in VARIANT_KEYS]
     free = list(variant)
-    held: list[str] = []
+    fixed: list[str] = []
     for name in (name for name in names if name not in (*axes, *variant)):
-        has_room = len({setting.pick([*free, name]) for setting in settings}) <= max_lines
-        (free if has_room else held).append(name)
+        fits = len({setting.pick([*free, name]) for setting in settings}) <= max_lines
+        (free if fits else fixed).append(name)
 
     best = best_by(settings, best_on) or settings[0]
     lines = []
     for group in grouped(settings, lambda setting: setting.pick(free)).values():
-        nearest = min(group, key=lambda setting: len(differences(setting, best) & set(held)))
-        own = [name for name in held if name in differences(nearest, best)]
-        name = describe(nearest.keys, [key for key in free + own if key != "init"])
-        members = [setting for setting in group if setting.pick(held) == nearest.pick(held)]
+        nearest = min(group, key=lambda setting: len(differences(setting, best) & set(fixed)))
+        deviating = [name for name in fixed if name in differences(nearest, best)]
+        name = describe(nearest.keys, [key for key in free + deviating if key != "init"])
+        members = [setting for setting in group if setting.pick(fixed) == nearest.pick(fixed)]
         lines.append(Line(name, nearest.keys.get("init", "sgai"), members))
-    return lines, describe(best.keys, held)
+    return lines, describe(best.keys, fixed)

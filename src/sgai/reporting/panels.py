@@ -1,4 +1,4 @@
-"""A figure with one panel for each data set, in which a line keeps its look throughout."""
+"""A figure with one panel for each data set, and the same line styles in all panels."""
 
 import math
 import textwrap
@@ -19,7 +19,7 @@ DASHES = {"sgai": "-", "xavier": "--", "kaiming": "-.", "pca": ":", "lsuv": (0, 
 
 class Panels:
     def __init__(self, count: int, stacked: int = 1) -> None:
-        """Each panel is a stack of Axes, of which the first is the tallest."""
+        """Makes `count` panels, each a column of `stacked` Axes of which the first is tallest."""
         rows = math.ceil(count / COLUMNS)
         self.columns = math.ceil(count / rows)
         heights = [2.9, *[1.3] * (stacked - 1)] * rows
@@ -47,27 +47,27 @@ class Panels:
         x: Sequence[float],
         y: Sequence[Spread],
         unit: float = 100,
-        **look: Any,
+        **style: Any,
     ) -> None:
-        """The mean, in a band of one standard deviation."""
-        if "color" not in look:
+        """Draws the means, with a band of ± one standard deviation."""
+        if "color" not in style:
             palette = colormaps["tab10"]
-            look["color"] = self.colours.setdefault(line.name, palette(len(self.colours) % 10))
-        face = look["color"] if line.init == "sgai" else "white"
-        look = {
+            style["color"] = self.colours.setdefault(line.name, palette(len(self.colours) % 10))
+        face = style["color"] if line.init == "sgai" else "white"
+        style = {
             "ls": self.dashes(line.init),
             "marker": "o",
             "ms": 3.5,
             "mfc": face,
             "lw": 1.3,
-        } | look
+        } | style
         mean, deviation = unit * np.array([(s.mean, s.deviation or 0) for s in y]).T
-        (drawn,) = axes.plot(x, mean, **look)
+        (drawn,) = axes.plot(x, mean, **style)
         if len(x) > 1:
             low, high = mean - deviation, mean + deviation
-            axes.fill_between(x, low, high, color=look["color"], alpha=0.15, lw=0)
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.15, lw=0)
         elif deviation.any():
-            axes.errorbar(x, mean, deviation, color=look["color"], lw=1)
+            axes.errorbar(x, mean, deviation, color=style["color"], lw=1)
         axes.grid(True, alpha=0.25)
         self.legend[f"{line.init} {line.name}".strip()] = drawn
 

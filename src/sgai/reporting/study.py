@@ -1,4 +1,4 @@
-"""A folder of jobs, grouped into settings: those that differ in their seed alone."""
+"""Reads a folder of jobs, and groups those that differ only in their seed into settings."""
 
 import statistics
 from collections import defaultdict
@@ -15,7 +15,7 @@ from sgai.experiments.results import Result
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
 
-# All that the subspace classifier depends on, with the keys under `data`.
+# The keys that the subspace classifier depends on; `data` includes all `data.*` keys.
 SUBSPACE_KEYS = ("data", "val_fraction", "standardize", "tau", "rank", "components", "lam")
 # Under a fixed width, these also decide how many directions are left for the classes.
 WIDTH_KEYS = ("width", "readout", "patches")
@@ -32,6 +32,8 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Setting:
+    """The finished jobs that differ only in their seed."""
+
     keys: Keys
     runs: dict[int, Result]  # by seed
 
@@ -44,6 +46,7 @@ class Setting:
 
     @property
     def is_cut_by_tau(self) -> bool:
+        """Whether τ sets the ranks, rather than a fixed `rank` or `width`."""
         return self.keys["rank"] is None and "width" not in self.keys
 
     def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
@@ -55,11 +58,11 @@ class Study:
     folder: Path
     jobs: list[tuple[status.Status, Keys]]
     settings: list[Setting]
-    subspace_settings: list[Setting]  # each once, however many networks were built on it
+    subspace_settings: list[Setting]  # grouped only by the keys of the subspace classifier
 
     @property
     def n_repeats(self) -> int:
-        """Results that repeat another's config and data, and so are not counted again."""
+        """The number of results left out because they repeat another's config and data."""
         counted = sum(len(setting.runs) for setting in self.settings)
         return sum(job.result is not None for job, _ in self.jobs) - counted
 
@@ -86,7 +89,7 @@ def affects_subspace(key: str, keys: Keys) -> bool:
 
 
 def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
-    """With a name for each data set that tells it from all others."""
+    """Each job's flattened config, with `data` set to a name that is unique to its data set."""
     configs = [job.config for job in jobs if job.config]
     paths = {
         label: {c["data"].get("path") for c in group}
@@ -122,11 +125,11 @@ def group_runs(
     settings: dict[frozenset[Any], Setting] = {}
     for job, keys in jobs:
         if job.result:
-            own = {key: value for key, value in keys.items() if matters(key, keys)}
-            setting = settings.setdefault(frozenset(own.items()), Setting(own, {}))
+            relevant = {key: value for key, value in keys.items() if matters(key, keys)}
+            setting = settings.setdefault(frozenset(relevant.items()), Setting(relevant, {}))
             setting.runs.setdefault(keys["seed"], job.result)
     names = varying([setting.keys for setting in settings.values()])
-    return sorted(settings.values(), key=lambda setting: [order(v) for v in setting.pick(names)])
+    return sorted(settings.values(), key=lambda setting: [sort_key(v) for v in setting.pick(names)])
 
 
 def varying(all_keys: Sequence[Keys]) -> list[str]:
@@ -135,8 +138,8 @@ def varying(all_keys: Sequence[Keys]) -> list[str]:
     return [name for name in names if len({keys.get(name) for keys in all_keys}) > 1]
 
 
-def order(value: Any) -> tuple[bool, Any]:
-    """Numbers by size, then text; S-GAI before its baselines, and protocols by their effort."""
+def sort_key(value: Any) -> tuple[bool, Any]:
+    """A sort key: numbers, then sgai, zero_epoch and null, then other text alphabetically."""
     if isinstance(value, int | float):
         return False, value
     return True, "" if value in ("sgai", "zero_epoch", None) else str(value)
@@ -150,7 +153,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[
 
 
 def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
-    """Apart by val_fraction too, since scores on other validation rows do not compare."""
+    """Groups by data set and val_fraction: scores on other validation rows are not comparable."""
     groups = {}
     for data, group in grouped(settings, lambda setting: setting.keys["data"]).items():
         splits = grouped(group, lambda setting: setting.keys["val_fraction"])
@@ -160,11 +163,12 @@ def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
 
 
 def spell(value: Any) -> str:
+    """A value as it is typed on the command line."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def describe(keys: Keys, names: Iterable[str]) -> str:
-    """As overrides that could be typed."""
+    """The named keys as command-line overrides."""
     return " ".join(f"{name}={spell(keys[name])}" for name in names if name in keys)

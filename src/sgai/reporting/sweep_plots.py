@@ -1,4 +1,4 @@
-"""Accuracy against τ, the width, λ, ρ and β. A plot is None if the study cannot show it."""
+"""Accuracy against τ, the width, λ, ρ and β. A plot is None if the study lacks its jobs."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,7 +15,7 @@ def spreads(settings: list[Setting], field: str) -> list[Spread]:
 
 
 def swept_over(settings: list[Setting], *names: str) -> dict[str, list[Setting]]:
-    """By data set, leaving out those with one value only."""
+    """The settings by data set, for the data sets on which any of the named keys was swept."""
     groups = by_data(settings).items()
     return {data: group for data, group in groups if len({s.pick(names) for s in group}) > 1}
 
@@ -32,7 +32,7 @@ def tau_plot(study: Study) -> Figure | None:
         return [setting.keys["tau"] for setting in settings], spreads(settings, field)
 
     for (top, bottom), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
-        lines, held = choose_lines(settings, ["tau"], without_effect=["lam"])
+        lines, fixed = choose_lines(settings, ["tau"], without_effect=["lam"])
         for line in lines:
             panels.draw(top, line, *along_tau(line, "test_accuracy"))
             panels.draw(bottom, line, *along_tau(line, "width"), unit=1)
@@ -40,7 +40,7 @@ def tau_plot(study: Study) -> Figure | None:
         named = Line(f"subspace classifier {at}", "", [])
         x, y = along_tau(reference, "subspace_accuracy")
         panels.draw(top, named, x, y, color="black", ls=":", marker="s")
-        title(top, data, held)
+        title(top, data, fixed)
         taus = sorted({setting.keys["tau"] for setting in settings})
         bottom.sharex(top)
         if len(taus) <= 6:
@@ -56,12 +56,12 @@ def width_plot(study: Study) -> Figure | None:
         return None
     panels = Panels(len(groups))
     for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
-        lines, held = choose_lines(settings, ["width"], without_effect=["lam"])
+        lines, fixed = choose_lines(settings, ["width"], without_effect=["lam"])
         for line in lines:
             ordered = sorted(line.settings, key=lambda setting: setting.keys["width"])
             widths = [setting.keys["width"] for setting in ordered]
             panels.draw(axes, line, widths, spreads(ordered, "test_accuracy"))
-        title(axes, data, held)
+        title(axes, data, fixed)
         axes.set(xlabel="width", ylabel="test accuracy, %")
     return panels.finish()
 
@@ -71,15 +71,15 @@ def lambda_plot(study: Study) -> Figure | None:
     panels = Panels(len(groups))
     for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
         lams = sorted({0, *(setting.keys["lam"] for setting in settings)})
-        lines, held = choose_lines(settings, ["lam"], best_on=SUBSPACE)
+        lines, fixed = choose_lines(settings, ["lam"], best_on=SUBSPACE)
         for line in lines:
-            own = [setting.keys["lam"] for setting in line.settings]
+            line_lams = [setting.keys["lam"] for setting in line.settings]
             # Every job also scores λ = 0.
             points = {0: spreads(line.settings, "subspace_accuracy_no_residual")[0]}
-            points |= zip(own, spreads(line.settings, "subspace_accuracy"), strict=True)
+            points |= zip(line_lams, spreads(line.settings, "subspace_accuracy"), strict=True)
             x, y = zip(*sorted((lams.index(lam), y) for lam, y in points.items()), strict=True)
             panels.draw(axes, Line(line.name or "subspace classifier", "", []), x, y, ls="-")
-        title(axes, data, held)
+        title(axes, data, fixed)
         axes.set_xticks(range(len(lams)), map(spell, lams))
         axes.set(xlabel="λ", ylabel="subspace test accuracy, %")
     return panels.finish()
@@ -89,15 +89,15 @@ def gates_plot(study: Study) -> Figure | None:
     maps = []
     ours = [setting for setting in study.settings if setting.keys["init"] == "sgai"]
     for data, settings in swept_over(ours, "rho", "beta").items():
-        lines, held = choose_lines(settings, ["rho", "beta"], ["lam"], max_lines=6)
-        maps += [(data, line, held) for line in lines if len(line.settings) > 1]
+        lines, fixed = choose_lines(settings, ["rho", "beta"], ["lam"], max_lines=6)
+        maps += [(data, line, fixed) for line in lines if len(line.settings) > 1]
     if not maps:
         return None
     panels = Panels(len(maps))
-    for (axes,), (data, line, held) in zip(panels.stacks, maps, strict=True):
+    for (axes,), (data, line, fixed) in zip(panels.stacks, maps, strict=True):
         split = "validation" if all(s.spread("val_accuracy") for s in line.settings) else "test"
         field = "val_accuracy" if split == "validation" else "test_accuracy"
-        # The values in effect, which stand in for null.
+        # Use the values recorded in the results, since the keys may be null.
         cells = grouped(
             line.settings, lambda s: (round(s.mean("rho"), 9), round(s.mean("beta"), 9))
         )
@@ -113,5 +113,5 @@ def gates_plot(study: Study) -> Figure | None:
         axes.set_xticks(range(len(betas)), [f"{beta:.3g}" for beta in betas])
         axes.set_yticks(range(len(rhos)), [f"{rho:.3g}" for rho in rhos])
         axes.set(xlabel="β", ylabel="ρ")
-        title(axes, data, f"{line.name} {held}".strip())
+        title(axes, data, f"{line.name} {fixed}".strip())
     return panels.finish()

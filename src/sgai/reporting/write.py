@@ -29,7 +29,7 @@ PLOTS = {
 
 
 def write_report(folder: Path) -> str:
-    """Returns a summary for the screen."""
+    """Writes the report into `folder`, and returns a summary for the console."""
     study = read_study(folder)
     write_atomically(folder / "results.csv", csv_bytes(tables.csv_rows(study)))
     states = Counter(job.state for job, _ in study.jobs)
@@ -59,7 +59,7 @@ def write_report(folder: Path) -> str:
 
 
 def write_figures(study: Study) -> dict[str, str]:
-    """Saves each as PDF and PNG, and returns the PNGs in base 64."""
+    """Saves each figure as PDF and PNG, and returns the PNGs in base64."""
     folder = study.folder / "figures"
     folder.mkdir(exist_ok=True)
     pictures = {}
@@ -69,7 +69,7 @@ def write_figures(study: Study) -> dict[str, str]:
             for kind in ("pdf", "png"):
                 path = folder / f"{name}.{kind}"
                 if figure is None:
-                    path.unlink(missing_ok=True)  # an earlier report's
+                    path.unlink(missing_ok=True)  # left by an earlier report
                 else:
                     write_atomically(path, content := figure_bytes(figure, kind))
                     pictures[name] = base64.b64encode(content).decode()  # the PNG comes last
