@@ -16,7 +16,7 @@ import torch
 from helpers import blobs, image_tree, job
 from PIL import Image
 from sklearn.datasets import load_digits
-from tables import HEADER, sample, save_csv, save_xlsx
+from tables import HEADER, as_csv, sample, save_csv, save_xlsx
 
 import sgai
 from sgai._utils.errors import InputError
@@ -73,6 +73,17 @@ def test_predictions_are_the_loaded_networks_in_the_inputs_order(model, tmp_path
         assert lines(tmp_path / "q.csv") == [header, *rows]
 
 
+def test_the_separator_and_encoding_can_be_given(model, tmp_path):
+    path, output = tmp_path / "a.csv", tmp_path / "p.csv"
+    expected = predict_file(model, save_csv(path, [HEADER, *ROWS[:60]]), output)
+    path.write_bytes(as_csv([HEADER, *ROWS[:60]], ":").encode("cp850"))
+    assert predict_file(model, path, output, sep=":", encoding="cp850") == expected
+    with pytest.raises(InputError, match="set sep"):
+        predict_file(model, path, output, encoding="cp850")
+    with pytest.raises(InputError, match="set encoding"):
+        predict_file(model, path, output, sep=":", encoding="utf-8")
+
+
 def test_a_sheet_holds_labels_as_text(model, tmp_path):
     predict_file(model, save_xlsx(tmp_path / "a.xlsx", a=[HEADER, *ROWS[:60]]), tmp_path / "p.xlsx")
     cells = openpyxl.load_workbook(tmp_path / "p.xlsx").active["A"][1:]
@@ -120,7 +131,7 @@ def test_a_parquet_file_is_not_held_at_once(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400_000, 5)), columns=list("abcde"))
     frame.to_parquet(tmp_path / "t.parquet", row_group_size=20_000)
     before = pyarrow.total_allocated_bytes()
-    blocks = open_table(tmp_path / "t.parquet", (), None, None).blocks(list("abcde"))
+    blocks = open_table(tmp_path / "t.parquet").blocks(list("abcde"))
     assert max(pyarrow.total_allocated_bytes() for _ in blocks) - before < 6e6  # of 16 MB
 
 

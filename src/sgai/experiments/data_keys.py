@@ -35,9 +35,22 @@ TEST_SET = {
     ),
 }
 TABLE_LAYOUT = {
-    "header": Option(None, ROW, "A table's header, where the file leaves doubt"),
-    "decimal": Option(None, one_of("point", "comma"), "The decimal mark, where it leaves doubt"),
+    "header": Option(None, ROW, "A table's header row. By default it is detected"),
+    "decimal": Option(None, one_of("point", "comma"), "The decimal mark. By default detected"),
     "sheet": Option(None, NAME, "A workbook's sheet. By default the one that holds a table"),
+    "sep": Option(
+        None,
+        checks.text(
+            "one character, or tab, comma, semicolon, space or bar",
+            r'^([^"\r\n]|\\t|tab|comma|semicolon|space|bar|pipe)$',
+        ),
+        "A text table's separator. By default it is detected",
+    ),
+    "encoding": Option(
+        None,
+        any_of("a codec's name, such as cp1250", NAME).then(str),
+        "A text table's encoding. By default UTF-8, UTF-16, UTF-32 or Windows-1252 is detected",
+    ),
 }
 DATA_KEYS: dict[str, dict[str, Option]] = {
     **{name: {} for name in ("digits", "mnist", "fashion_mnist", "cifar10")},

@@ -26,7 +26,7 @@ class Chunk(NamedTuple):
 
 
 def read_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
-    """In the input's order. `layout` holds a table's header, decimal and sheet."""
+    """The samples in the input's order. `layout` holds the keys that say how to read a table."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.suffix.lower() in (".npy", ".npz") or (path.is_dir() and any(path.glob("*.npy"))):

@@ -2,10 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from sgai._utils.errors import InputError
 from sgai.data.files.tables.numbers import MISSING, looks_like_number
 
 
@@ -18,12 +16,12 @@ Row = dict[int, str]  # its filled cells, by column
 
 
 def find_start(
-    rows: Mapping[int, Sequence[str]],
-    known_names: Collection[str],
-    known_values: Collection[str],
-    path: Path,
-) -> Start:
-    """`rows` go by number, are not blank, and have stripped cells. Known names are lower case."""
+    rows: Mapping[int, Sequence[str]], known_names: Collection[str], known_values: Collection[str]
+) -> Start | None:
+    """The table's first row, or None if it is unclear whether that is a header.
+
+    `rows` are keyed by row number, not blank, and stripped. `known_names` are in lower case.
+    """
     filled = [{i: cell for i, cell in enumerate(row) if cell} for row in rows.values()]
     follows_blank = [number - 1 not in rows for number in rows]
     survey = Survey(filled, known_names)
@@ -33,7 +31,7 @@ def find_start(
         return Start(0, False)
     first_data = next((i for i, row in enumerate(filled) if survey.is_data(row)), None)
     if first_data is None:
-        return start_of_text(filled, survey, path)
+        return start_of_text(filled, survey)
 
     above = [i for i in range(first_data) if survey.is_wide(filled[i])]
     for i in [*above, first_data]:
@@ -51,19 +49,14 @@ def find_start(
     return Start(start, len(counted) > 2 and counted == [str(i) for i in range(len(counted))])
 
 
-def start_of_text(filled: list[Row], survey: "Survey", path: Path) -> Start:
+def start_of_text(filled: list[Row], survey: "Survey") -> Start | None:
     """With no numbers to go by, a header is a row whose cells do not come again."""
     wide = [i for i, row in enumerate(filled) if survey.is_wide(row)] or [0]
     start = next((i for i in wide[:5] if survey.has_known_names(filled[i])), wide[0])
     n_recurring = sum(survey.counts[item] > 1 for item in filled[start].items())
     if survey.has_known_names(filled[start]) or n_recurring == 0:
         return Start(start, True)
-    if 2 * n_recurring > len(filled[start]):
-        return Start(start, False)
-    raise InputError(
-        f"cannot tell whether {path} has a header: set the key header (data.header in "
-        "training) to its row number, or to 0 for none"
-    )
+    return Start(start, False) if 2 * n_recurring > len(filled[start]) else None
 
 
 class Survey:

@@ -17,17 +17,12 @@ log = logging.getLogger(__name__)
 
 
 class MatchedTable:
-    def __init__(
-        self,
-        path: Path,
-        preprocessing: Mapping[str, Any],
-        header: int | None = None,
-        decimal: str | None = None,
-        sheet: str | int | None = None,
-    ) -> None:
+    def __init__(self, path: Path, preprocessing: Mapping[str, Any], **layout: Any) -> None:
+        """`layout` holds any of header, decimal, sheet, sep and encoding."""
+        decimal = layout.pop("decimal", None)
         self.path, columns = path, preprocessing["columns"]
         categories = {name for column in columns for name in column.get("categories", ())}
-        self.table = open_table(path, preprocessing["file_columns"], header, sheet, categories)
+        self.table = open_table(path, preprocessing["file_columns"], categories, **layout)
         own = own_names(self.table, preprocessing)
         self.label = own.get(preprocessing["label"])
         self.needed = list(own.values())
@@ -83,5 +78,5 @@ def own_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
         return readings[0]
     raise InputError(
         f"{table.path} has {len(table.names):,} columns, and no names to match them by: the "
-        f"model needs {len(features):,}, in their order in training"
+        f"model needs {len(features):,}, in their order in training{table.separator_advice}"
     )

@@ -44,6 +44,7 @@ def parse_numbers(cells: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray
         with suppress(pa.ArrowInvalid):  # most columns need no more than this
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             return values, np.zeros(len(cells), bool)
+    # pyarrow has no thousands separator, and DuckDB's accepts any grouping: 1,5 becomes 15.
     is_number = matches(cells, PATTERNS[decimal])
     grouping, mark = ",." if decimal == "point" else ".,"
     plain = pc.replace_substring_regex(

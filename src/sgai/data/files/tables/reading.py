@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,8 +38,13 @@ def read_table(
     header: int | None = None,
     decimal: str | None = None,
     sheet: Name | None = None,
+    sep: str | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
-    table = open_table(path, [label] if isinstance(label, str) else USUAL_LABELS, header, sheet)
+    layout: dict[str, Any] = {"header": header, "sheet": sheet, "sep": sep, "encoding": encoding}
+    table = open_table(path, [label] if isinstance(label, str) else USUAL_LABELS, **layout)
+    if len(table.names) == 1:
+        raise InputError(f"{path} has no column of features; its only column is {table.listing()}")
     ignored = {named(table, name, "data.ignore") for name in ignore}
     as_categories = {named(table, name, "data.categorical") for name in categorical}
     block = read_whole(table, [name for name in table.names if name not in ignored])
@@ -47,7 +53,7 @@ def read_table(
         raise InputError(f"column {label!r} is both data.label and in data.ignore")
 
     labels = labels_of(block, label)
-    class_names = classes_of(block, labels, label)
+    class_names = classes_of(table, block, labels, label)
     indices = class_indices(labels, class_names, path)
     is_test = (
         torch.zeros(len(block), dtype=torch.bool)
@@ -74,7 +80,7 @@ def read_table(
         "decimal": mark,
     }
     if test_path:
-        test = MatchedTable(test_path, preprocessing, header, decimal, sheet)
+        test = MatchedTable(test_path, preprocessing, decimal=decimal, **layout)
         train, held_out = rows, None
         test_rows = labelled_rows(test, label, class_names)
     else:
@@ -131,14 +137,16 @@ def labels_of(block: Block, name: str) -> list[str]:
     return labels
 
 
-def classes_of(block: Block, labels: list[str], name: str) -> list[str]:
+def classes_of(table: Table, block: Block, labels: list[str], name: str) -> list[str]:
     try:
         return class_names_of(labels, f"column {name!r}")
     except InputError as error:
-        if labels.count(labels[0]) > 1 or looks_like_number(labels[0]):
-            raise
-        row = block.row_numbers[0]
-        raise InputError(f"{error}. If row {row} is the header, set data.header={row}") from error
+        row, advice = block.row_numbers[0], ""
+        if labels.count(labels[0]) == 1 and not looks_like_number(labels[0]):
+            advice = f". If row {row} is the header, set data.header={row}"
+        if advice or not table.has_header:
+            advice += table.separator_advice
+        raise InputError(f"{error}{advice}") from error
 
 
 def plan_columns(

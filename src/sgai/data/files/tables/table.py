@@ -44,6 +44,7 @@ class Table(ABC):
     names: list[str]
     has_header = True
     separator: str | None = None
+    separator_advice = ""  # ends each error that a wrong separator could cause
     first_empty_row: int | None = None  # with cells but no values, and above others that were read
 
     @abstractmethod
@@ -64,7 +65,9 @@ class Table(ABC):
             raise InputError(f"{self.path} has several columns named {repeated[0]!r}: rename them")
 
     def listing(self) -> str:
-        return ", ".join(map(repr, self.names[:12])) + (", …" if len(self.names) > 12 else "")
+        """The column names, for the end of an error message."""
+        more = ", …" if len(self.names) > 12 else ""
+        return ", ".join(map(repr, self.names[:12])) + more + self.separator_advice
 
 
 def tidy(name: Any) -> str:
@@ -81,10 +84,13 @@ def unnamed(index: int) -> str:
 
 def open_table(
     path: Path,
-    known_names: Collection[str],
-    header: int | None,
-    sheet: str | int | None,
+    known_names: Collection[str] = (),
     known_values: Collection[str] = (),
+    *,
+    header: int | None = None,
+    sheet: str | int | None = None,
+    sep: str | None = None,
+    encoding: str | None = None,
 ) -> Table:
     """Known names and values help to find the header, unless `header` is its row, or 0."""
     if not path.is_file():
@@ -98,7 +104,8 @@ def open_table(
         )
     if suffix in (".parquet", ".pq"):
         return ParquetTable(path)
-    rows = SheetRows(path, sheet) if suffix in (".xlsx", ".xlsm") else TextRows(path)
+    is_workbook = suffix in (".xlsx", ".xlsm")
+    rows = SheetRows(path, sheet) if is_workbook else TextRows(path, sep, encoding)
     return RowTable(rows, {folded(name) for name in known_names}, known_values, header)
 
 
@@ -113,18 +120,22 @@ class RowTable(Table):
         header: int | None,
     ) -> None:
         self.rows, self.path = rows, rows.path
-        self.separator = rows.separator if isinstance(rows, TextRows) else None
+        if isinstance(rows, TextRows):
+            self.separator, self.separator_advice = rows.separator, rows.separator_advice
         top = list(islice(self.filled_rows(header or 1), SEARCHED_ROWS))
         if not top:
             raise InputError(
                 f"{self.path} holds no rows" + (f" from row {header} on" if header else "")
             )
         require_within_limit("features", len(top[-1][1]) - 1, self.path)
-        if header is None:
-            texts = {number: [tidy(cell) for cell in cells] for number, cells in top}
-            start = find_start(texts, known_names, known_values, self.path)
-        else:
-            start = Start(0, header > 0)
+        texts = {number: [tidy(cell) for cell in cells] for number, cells in top}
+        is_given = header is not None
+        start = Start(0, bool(header)) if is_given else find_start(texts, known_names, known_values)
+        if start is None:
+            raise InputError(
+                f"cannot tell whether {self.path} has a header: set header (data.header in "
+                f"training) to its row number, or to 0 for none{self.separator_advice}"
+            )
         number, cells = top[start.position]
         self.has_header, self.first_row = start.is_header, number + start.is_header
         if start.position:
@@ -167,13 +178,10 @@ class RowTable(Table):
         if len(cells) == width:
             return cells
         if len(cells) < self.least_width or any(map(tidy, cells[width:])):
-            cause = (
-                "is the file cut off?"
-                if len(cells) < width
-                else "is a name missing, or a cell astray?"
-            )
+            cause = "is the file cut off" if len(cells) < width else "is a column name missing"
             raise InputError(
-                f"{self.path}, row {number}: {len(cells)} cells for {width} columns; {cause}"
+                f"{self.path}, row {number}: {len(cells)} cells for {width} columns; {cause}?"
+                + self.separator_advice.removeprefix(".")
             )
         return cells[:width] + [""] * (width - len(cells))
 

@@ -1,0 +1,59 @@
+"""Detects a text file's encoding."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from charset_normalizer import from_bytes
+
+from sgai._utils.errors import InputError
+
+log = logging.getLogger(__name__)
+
+BLOCK_BYTES, SAMPLED_BLOCKS = 1 << 16, 16
+# Keyed by the Unicode form of the first four bytes; any other form is its own only candidate.
+# Offered all forms at once, charset-normalizer reads some short Windows-1252 files as UTF-16.
+CANDIDATES = {"utf-8": ["utf_8", "cp1252"], "utf-8-sig": ["utf_8"]}
+ENCODING_ADVICE = "set encoding (data.encoding in training) to the file's encoding, such as cp1250"
+
+
+def detect_encoding(path: Path) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, judged from the start and the first non-ASCII text."""
+    with path.open("rb") as file:
+        blocks = byte_blocks(file)
+        sample = bytes(next(blocks, b""))
+        sample += b"".join(islice((b for b in blocks if not b.isascii()), SAMPLED_BLOCKS))
+    form = json.detect_encoding(sample)
+    match = from_bytes(
+        sample,
+        cp_isolation=CANDIDATES.get(form, [form]),
+        preemptive_behaviour=False,  # a cell that says "encoding=cp1252" declares nothing
+        # The scores are made for prose, and reject or misread tables with symbols such as µ or ².
+        # Scoring a single byte, with no threshold, leaves only the test that the sample decodes.
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+    ).best()
+    if match is None:
+        raise InputError(
+            f"{path} is cut off, or is not text in UTF-8, UTF-16 or Windows-1252: {ENCODING_ADVICE}"
+        )
+    if match.encoding == "cp1252":
+        log.warning(
+            "%s is not UTF-8, so it is read as Windows-1252; if that is wrong, %s",
+            path.name,
+            ENCODING_ADVICE,
+        )
+    return match.encoding
+
+
+def byte_blocks(file: BinaryIO) -> Iterator[bytearray]:
+    """Each ends in two ASCII bytes at a multiple of four, which splits no UTF character."""
+    while block := bytearray(file.read(BLOCK_BYTES)):
+        while not block[-2:].isascii() and (more := file.read(4)):
+            block += more
+        yield block
