@@ -1,4 +1,4 @@
-"""Images, tables or arrays as the features that a model was built on."""
+"""Reads images, tables or arrays in chunks, as the features that a model expects."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 class Chunk(NamedTuple):
     features: Tensor
-    labels: list[str] | None = None  # the true ones, where the input has them; "" for unknown
+    labels: list[str] | None = None  # true labels, if the input has any; "" if unknown
     files: list[str] | None = None
 
 
@@ -47,54 +47,48 @@ def image_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
     is_labelled = bool({folder.class_of(file, root) for file in files} & set(model.class_names))
     channels, height, width = model.input_shape
     for start in range(0, len(files), BLOCK_ROWS):
-        some = files[start : start + BLOCK_ROWS]
-        read = [images.read_image(file, (height, width), grey=channels == 1)[0] for file in some]
+        batch = files[start : start + BLOCK_ROWS]
+        read = [images.read_image(file, (height, width), grey=channels == 1)[0] for file in batch]
         pixels = images.stack(read, channels).flatten(1)
         yield Chunk(
             pixels if pixels.is_floating_point() else pixels.float().div_(255),
-            [folder.class_of(file, root) for file in some] if is_labelled else None,
-            [str(file.relative_to(root)) for file in some],
+            [folder.class_of(file, root) for file in batch] if is_labelled else None,
+            [str(file.relative_to(root)) for file in batch],
         )
 
 
 def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
     is_table = model.preprocessing["kind"] == "table"
-    stored, labels = arrays.rows_to_score(
-        path, None if is_table else model.preprocessing.get("label")
-    )
+    label = None if is_table else model.preprocessing.get("label")
+    stored, labels = arrays.rows_to_score(path, label)
     arrays.require_samples(stored)
     is_pixels, sample = model.preprocessing["kind"] == "pixels", stored.shape[1:]
-    fitting = [(math.prod(model.input_shape),), model.input_shape]
-    if sample not in fitting and not (
-        is_pixels and arrays.image_shape(sample) == model.input_shape
-    ):
+    accepted = [(math.prod(model.input_shape),), model.input_shape]
+    is_matching_image = is_pixels and arrays.image_shape(sample) == model.input_shape
+    if sample not in accepted and not is_matching_image:
         raise InputError(
             f"{stored} has rows of shape {sample}; the model takes {model.input_shape}"
         )
     if is_pixels and len(sample) == 1 and model.input_shape[0] == 3:
-        log.warning(
-            "warning: flat rows are taken channel by channel: all red, then green, then blue"
-        )
+        log.warning("warning: flat rows are read by channel: all red, then green, then blue")
     if labels and labels.dtype.hasobject:
-        labels = None  # which would need unpickling, and only serve the score
+        labels = None  # loading them would unpickle, and only the accuracy needs them
     if labels:
         arrays.require_label_shape(labels, stored)
     label_chunks = labels.chunks(BLOCK_ROWS) if labels else repeat(None)
     for i, (chunk, truth) in enumerate(zip(stored.chunks(BLOCK_ROWS), label_chunks, strict=False)):
-        rows = arrays.as_rows(
-            arrays.channels_first(chunk) if is_pixels else chunk, stored, i * BLOCK_ROWS
-        )
+        samples = arrays.channels_first(chunk) if is_pixels else chunk
+        rows = arrays.as_rows(samples, stored, i * BLOCK_ROWS)
         if is_pixels:
             white = model.preprocessing["white"]
-            rows = checked_pixels(
-                rows / white if np.issubdtype(chunk.dtype, np.integer) else rows, path, white
-            )
+            is_integer = np.issubdtype(chunk.dtype, np.integer)
+            rows = checked_pixels(rows / white if is_integer else rows, path, white)
         yield Chunk(rows, None if truth is None else arrays.as_labels(truth, labels))
 
 
 def table_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
     preprocessing = model.preprocessing
-    if preprocessing["kind"] != "table":  # it knows no names, so the columns go by their order
+    if preprocessing["kind"] != "table":  # the model has no column names: match by position
         names = [unnamed(i) for i in range(math.prod(model.input_shape))]
         columns = [{"name": name, "fill": None} for name in names]
         preprocessing = {"label": "", "file_columns": names, "columns": columns}
@@ -108,7 +102,7 @@ def table_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> 
 def checked_pixels(rows: Tensor, path: Path, white: int) -> Tensor:
     if rows.min() < 0 or rows.max() > 1:
         raise InputError(
-            f"{path} holds values outside this model's pixels: give numbers from 0 to 1, or an "
-            f"array of integers from 0 to {white}"
+            f"{path} holds values outside this model's pixel range: give numbers from 0 to 1, "
+            f"or an array of integers from 0 to {white}"
         )
     return rows

@@ -1,4 +1,4 @@
-"""A table of predictions, written as it comes and put in place only when whole."""
+"""Streams predictions to a table, which replaces the output file only once it is complete."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -26,8 +26,8 @@ def write_rows(path: Path, rows: Iterator[list[Any]]) -> None:
         if suffix == ".xlsx":
             write_sheet(file, rows)
         else:
-            while some := list(islice(rows, 1024)):
-                file.write(csv_bytes(some, SEPARATORS[suffix]))
+            while batch := list(islice(rows, 1024)):
+                file.write(csv_bytes(batch, SEPARATORS[suffix]))
 
 
 def write_sheet(file: BinaryIO, rows: Iterable[list[Any]]) -> None:
@@ -37,7 +37,7 @@ def write_sheet(file: BinaryIO, rows: Iterable[list[Any]]) -> None:
     def text_cell(text: str) -> Any:
         storable = text.encode(errors="backslashreplace").decode()
         cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", storable))
-        cell.data_type = "s"  # openpyxl makes a formula of text that begins with =
+        cell.data_type = "s"  # otherwise text that begins with = becomes a formula
         return cell
 
     try:
@@ -46,4 +46,4 @@ def write_sheet(file: BinaryIO, rows: Iterable[list[Any]]) -> None:
                 raise InputError(f"a sheet ends at row {MAX_SHEET_ROWS:,}: write a .csv instead")
             sheet.append([text_cell(value) if isinstance(value, str) else value for value in row])
     finally:
-        book.save(file)  # which alone removes openpyxl's temporary file
+        book.save(file)  # only saving removes openpyxl's temporary file

@@ -1,4 +1,4 @@
-"""From a model file and an input file to a file of predictions."""
+"""Runs a saved model on an input file and writes the predictions."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from statistics import mean
 from typing import Any
 
 from sgai._utils.errors import InputError
-from sgai.data.files.labels import respelled
+from sgai.data.files.labels import match_spelling
 from sgai.models.inference import FixedNetwork
 from sgai.models.storage import SavedNetwork, load
 from sgai.prediction.inputs import Chunk, read_chunks
@@ -17,34 +17,34 @@ from sgai.prediction.outputs import write_rows
 
 @dataclass
 class Tally:
+    """Counts the predictions, and per class the labelled and the correct ones."""
+
     class_names: list[str]
     n_rows: int = 0
     labelled: Counter[str] = field(default_factory=Counter)
-    right: Counter[str] = field(default_factory=Counter)
+    correct: Counter[str] = field(default_factory=Counter)
 
     def add(self, predicted: list[str], labels: list[str] | None) -> None:
         self.n_rows += len(predicted)
         if labels:
-            labels = respelled(labels, self.class_names)
+            labels = match_spelling(labels, self.class_names)
             self.labelled.update(filter(None, labels))
-            self.right.update(p for p, label in zip(predicted, labels, strict=True) if p == label)
+            self.correct.update(p for p, y in zip(predicted, labels, strict=True) if p == y)
 
     @property
     def accuracy(self) -> float:
-        return self.right.total() / self.labelled.total()
+        return self.correct.total() / self.labelled.total()
 
     def scores(self) -> list[str]:
         if not self.labelled:
             return []
-        balanced = mean(self.right[name] / count for name, count in self.labelled.items())
+        balanced = mean(self.correct[name] / count for name, count in self.labelled.items())
         lines = [
-            f"accuracy {self.accuracy:.2%} ({self.right.total():,} of {self.labelled.total():,} "
+            f"accuracy {self.accuracy:.2%} ({self.correct.total():,} of {self.labelled.total():,} "
             f"labelled rows), balanced {balanced:.2%}"
         ]
         if unknown := self.labelled.keys() - set(self.class_names):
-            lines.append(
-                f"labels that are no class of the model, such as {min(unknown)!r}, count as wrong"
-            )
+            lines.append(f"labels unknown to the model, such as {min(unknown)!r}, count as wrong")
         return lines
 
 
@@ -60,16 +60,13 @@ def predict_file(model_path: Path, source: Path, output: Path, **layout: Any) ->
 def predicted_rows(
     model: SavedNetwork, chunks: Iterable[Chunk], tally: Tally
 ) -> Iterator[list[Any]]:
-    """The header, then a row for each sample. The arithmetic is that of a job's test score."""
+    """The header, then a row for each sample. Computed exactly as for a job's test score."""
     network = FixedNetwork.of(model)
     for chunk in chunks:
-        last = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
+        files = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
         if tally.n_rows == 0:
-            yield [
-                "prediction",
-                *(f"p_{name}" for name in model.class_names),
-                *["file"] * len(last[0]),
-            ]
+            header = ["prediction", *(f"p_{name}" for name in model.class_names)]
+            yield [*header, "file"] if chunk.files else header
         logits = network(chunk.features).double()
         if not (is_finite := logits.isfinite().all(1)).all():
             position = tally.n_rows + int(is_finite.int().argmin()) + 1
@@ -77,5 +74,5 @@ def predicted_rows(
         predicted = [model.class_names[k] for k in logits.argmax(1).tolist()]
         tally.add(predicted, chunk.labels)
         probabilities = logits.softmax(1).numpy().round(7).tolist()
-        for name, row, file in zip(predicted, probabilities, last, strict=True):
+        for name, row, file in zip(predicted, probabilities, files, strict=True):
             yield [name, *row, *file]

@@ -1,4 +1,4 @@
-"""Which array holds the features and which the labels, by the names that people give them."""
+"""Identifies the feature and label arrays by their names."""
 
 import logging
 import re
@@ -37,12 +37,12 @@ def role_and_split(name: str, label: str | None = None) -> tuple[str | None, str
 
 
 def find_pairs(path: Path, label: str | None = None) -> dict[str, Pair]:
-    """By split: "train", "test", or "" where the names give none."""
+    """The arrays of each split: "train", "test", or "" if the names do not say."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.is_file() and path.suffix.lower() == ".npy":
         is_file = label and label.lower().endswith(".npy")
-        labels = StoredArray(Path(str(label))) if is_file else labels_beside(path, label)
+        labels = StoredArray(Path(str(label))) if is_file else sibling_labels(path, label)
         return {"": Pair(StoredArray(path), labels)}
     arrays = arrays_in(path)
     listing = ", ".join(arrays) or "no arrays"
@@ -70,7 +70,7 @@ def find_pairs(path: Path, label: str | None = None) -> dict[str, Pair]:
     return pairs
 
 
-def labels_beside(path: Path, label: str | None) -> StoredArray | None:
+def sibling_labels(path: Path, label: str | None) -> StoredArray | None:
     """y_train.npy for X_train.npy, and so on."""
     role, split = role_and_split(path.stem)
     beside = [

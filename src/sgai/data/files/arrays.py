@@ -1,4 +1,4 @@
-"""NumPy files to a data set."""
+"""Reads NumPy files as a data set."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from sgai._utils.errors import InputError
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.files.array_names import Pair, find_pairs
 from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_room
+from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_memory
 from sgai.data.files.stored_arrays import StoredArray, arrays_in
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 from sgai.models.storage import PIXELS
@@ -42,7 +42,7 @@ def read_arrays(
     for pair in filter(None, (train, test)):
         require_samples(pair.features)
         n_rows, *sample = pair.features.shape
-        require_room(n_rows, math.prod(sample), pair.features, "leave out rows")
+        require_memory(n_rows, math.prod(sample), pair.features, "leave out rows")
     shape, dtype = train.features.shape[1:], train.features.dtype
     pixels = image_shape(shape) if dtype == np.uint8 else None
     if test and (test.features.shape[1:] != shape or (pixels and test.features.dtype != dtype)):
@@ -55,9 +55,9 @@ def read_arrays(
 
     def features_of(stored: StoredArray) -> Tensor:
         array = stored.load()
-        return (
-            as_rows(channels_first(array), stored).div_(255) if pixels else as_rows(array, stored)
-        )
+        if pixels:
+            return as_rows(channels_first(array), stored).div_(255)
+        return as_rows(array, stored)
 
     labels = required_labels(train)
     class_names = class_names_of(labels, str(train.labels))
@@ -73,11 +73,11 @@ def read_arrays(
 
 
 def rows_to_score(path: Path, label: str | None = None) -> Pair:
-    """The file's test set if it has one, and else its only set."""
+    """The file's test set if it has one, otherwise its only set."""
     pairs = find_pairs(path, label)
     pair = pairs.get("test") or pairs.get("") or pairs["train"]
     if len(pairs) > 1:
-        log.warning("taking %s", pair.features)
+        log.warning("using %s", pair.features)
     return pair
 
 
@@ -103,7 +103,7 @@ def channels_first(images: np.ndarray) -> np.ndarray:
 
 
 def as_rows(array: np.ndarray, source: object, first_row: int = 0) -> Tensor:
-    """Flat, finite float32 rows. A mapped array that is so already stays mapped."""
+    """Flat, finite float32 rows. A memory-mapped array in that form is not copied."""
     with np.errstate(over="ignore"):
         rows = torch.from_numpy(np.ascontiguousarray(array, np.float32)).flatten(1)
     if not (torch.stack(rows.aminmax()).abs() <= LARGEST_VALUE).all():
@@ -118,7 +118,7 @@ def required_labels(pair: Pair) -> list[str]:
     if pair.labels is None:
         raise InputError(
             f"found no labels for {pair.features}: name them y, y_train or y_test to go with X, "
-            "X_train or X_test, or give data.label in the place of y"
+            "X_train or X_test, or set data.label to their name"
         )
     require_label_shape(pair.labels, pair.features)
     return as_labels(pair.labels.load(), pair.labels)

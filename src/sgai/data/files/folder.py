@@ -17,21 +17,10 @@ from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
 
-IMAGE_SUFFIXES = (
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
+IMAGE_SUFFIXES = ("bmp", "gif", "jfif", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff", "webp")
 TRAINING_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # in order of preference
+SPLIT_NAMES = {*TRAINING_NAMES, *TEST_NAMES}
 SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
@@ -65,42 +54,42 @@ def read_folder(
 
 
 def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
-    every = [path for path in visible_entries(root) if path.is_dir()]
-    folders = {split_name(path): path for path in every} | {p.name.lower(): p for p in every}
+    children = subfolders(root)
+    folders = {split_name(p): p for p in children} | {p.name.lower(): p for p in children}
     train = next((folders[name] for name in TRAINING_NAMES if name in folders), None)
     inside = visible_entries(train) if train else []
-    # A folder of pictures of trains is a class.
+    # A "train" folder that holds mostly images is a class (of trains), not a split.
     if train is None or sum(map(Path.is_dir, inside)) <= sum(map(is_image, inside)):
-        if train and {path.name.lower() for path in every} <= {*TRAINING_NAMES, *TEST_NAMES}:
+        if train and {path.name.lower() for path in children} <= SPLIT_NAMES:
             raise InputError(f"{train} holds no class folders: images belong in {train}/CLASS/")
-        below = {frozenset(p.name for p in visible_entries(path) if p.is_dir()) for path in every}
-        if len(every) > 1 and len(below) == 1 and any(below):
+        below = {frozenset(p.name for p in subfolders(path)) for path in children}
+        if len(children) > 1 and len(below) == 1 and any(below):
             log.warning(
                 "warning: the classes in %s all hold the same folders; if those are the classes, "
                 "give data.path=%s and data.test_path",
                 root,
-                every[0],
+                children[0],
             )
         return root, test_path
     tests = [folders[name] for name in TEST_NAMES if name in folders]
-    labelled = [path for path in tests if any(map(Path.is_dir, visible_entries(path)))]
+    labelled = [path for path in tests if subfolders(path)]
     test = test_path or next(iter(labelled or tests), None)
     if test and not test_path and "test" not in test.name.lower():
         log.warning("%s serves as the test set", test)
-    if unused := [path.name for path in every if path not in (train, test)]:
+    if unused := [path.name for path in children if path not in (train, test)]:
         log.warning("%s: not using %s", root, ", ".join(unused))
     return train, test
 
 
 def split_name(folder: Path) -> str:
-    """The part of a name such as training_set, seg_test or TestData that tells its split."""
+    """The part of a name such as training_set, seg_test or TestData that names its split."""
     words = re.findall("[a-z]+", re.sub("(set|data|images)$", "", folder.name.lower()))
-    return next((word for word in words if word in (*TRAINING_NAMES, *TEST_NAMES)), "")
+    return next((word for word in words if word in SPLIT_NAMES), "")
 
 
 def list_classes(split: Path) -> dict[Path, str]:
     """Each image file's class, in sorted order."""
-    folders = [path for path in visible_entries(split) if path.is_dir()]
+    folders = subfolders(split)
     if not folders:
         raise InputError(f"{split} holds no class folders: images belong in {split}/CLASS/")
     classes = {path: name for path in list_images(split) if (name := class_of(path, split))}
@@ -109,18 +98,20 @@ def list_classes(split: Path) -> dict[Path, str]:
         if unicodedata.normalize("NFC", folder.name) not in filled:
             raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)})")
     if loose := [path for path in visible_entries(split) if is_image(path)]:
-        log.warning("left out %d images in no class folder, such as %s", len(loose), loose[0])
+        log.warning(
+            "left out %d images outside the class folders, such as %s", len(loose), loose[0]
+        )
     return classes
 
 
 def class_of(path: Path, root: Path) -> str:
-    """The name of the topmost folder between them, or "" if there is none."""
+    """The name of the top folder below `root` that holds `path`, or "" if there is none."""
     below = path.parts[len(root.parts) :]
     return unicodedata.normalize("NFC", below[0]) if len(below) > 1 else ""
 
 
 def list_images(folder: Path) -> list[Path]:
-    """At any depth, in sorted order. Warns of any visible file that it leaves out."""
+    """The images at any depth, sorted. Warns about other files, unless they are hidden."""
     images: list[Path] = []
     others: list[Path] = []
     for path in files_below(folder):
@@ -139,11 +130,15 @@ def files_below(folder: Path) -> Iterator[Path]:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return path.suffix.lower().removeprefix(".") in IMAGE_SUFFIXES
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [path for path in visible_entries(folder) if path.is_dir()]
 
 
 def visible_entries(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise InputError(f"{folder} is no folder: data.path must hold CLASS/*, or train/CLASS/*")
+        raise InputError(f"{folder} is not a folder: data.path must hold CLASS/*, or train/CLASS/*")
     entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name not in SYSTEM_FILES)
     return sorted(entries, key=lambda path: path.name)

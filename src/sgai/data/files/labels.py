@@ -1,4 +1,4 @@
-"""Labels as users write them, to class names and indices."""
+"""Converts labels to class names and indices."""
 
 import logging
 import re
@@ -15,36 +15,36 @@ from sgai.data.files.limits import require_within_limit
 log = logging.getLogger(__name__)
 
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-# Up to this many numbers may be grades, such as 0.5, 1 and 1.5.
-MAX_GRADES = 20
+# Up to this many distinct numbers can be classes even if fractional, such as grades 1, 1.5 and 2.
+MAX_LEVELS = 20
 NO_LABEL = ("?", "#n/a", "<na>", "n/a", "na", "nan", "null")
 
 
 def class_names_of(labels: Iterable[str], source: str) -> list[str]:
-    """The distinct labels, in the order of their values if all are numbers."""
+    """The distinct labels, sorted numerically if all are numbers."""
     counts = Counter(labels)
     names = sorted(counts)
-    n_lone = sum(count == 1 for count in counts.values())
+    n_singletons = sum(count == 1 for count in counts.values())
     if all(NUMBER.fullmatch(name) for name in names):
         values = {name: float(name.replace(",", ".")) for name in names}
         names.sort(key=values.__getitem__)
         has_fractions = not all(value.is_integer() for value in values.values())
-        is_measured = has_fractions and 2 * n_lone > len(names)
-        if is_measured or (len(names) > MAX_GRADES and (has_fractions or n_lone > 1)):
+        is_continuous = has_fractions and 2 * n_singletons > len(names)
+        if is_continuous or (len(names) > MAX_LEVELS and (has_fractions or n_singletons > 1)):
             raise InputError(
                 f"{source} looks continuous, with {len(names):,} values from {names[0]} to "
                 f"{names[-1]}: sgai predicts classes, so bin the values or set data.label"
             )
-        if len(names) > MAX_GRADES and values[names[0]] not in (0, 1):
-            log.warning("warning: %s may be a measurement, yet each value becomes a class", source)
+        if len(names) > MAX_LEVELS and values[names[0]] not in (0, 1):
+            log.warning("warning: %s may be a measurement, but each value becomes a class", source)
     require_within_limit("classes", len(names), source)
     if len(names) == 1:
         raise InputError(f"a classifier needs 2 or more classes; {source} has one, {names[0]!r}")
-    warn_of_lookalikes(names, f"the classes of {source}")
-    if lone := [name for name in names if counts[name] == 1]:
-        others = f", as do {len(lone) - 1:,} more" if len(lone) > 1 else ""
+    warn_of_similar_names(names, f"the classes of {source}")
+    if singletons := [name for name in names if counts[name] == 1]:
+        others = f", as do {len(singletons) - 1:,} more" if len(singletons) > 1 else ""
         raise InputError(
-            f"class {lone[0]!r} of {source} needs 2 or more training rows; it has 1{others}"
+            f"class {singletons[0]!r} of {source} needs 2 or more training rows; it has 1{others}"
         )
     shown = ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)
     log.warning("%d classes: %s", len(names), shown)
@@ -54,21 +54,21 @@ def class_names_of(labels: Iterable[str], source: str) -> list[str]:
     return names
 
 
-def warn_of_lookalikes(names: Iterable[str], owner: str) -> None:
+def warn_of_similar_names(names: Iterable[str], owner: str) -> None:
     first_spelled: dict[str, str] = {}
     for name in names:
         plain = re.sub(r"\.0*$|\s", "", unicodedata.normalize("NFKC", name).casefold())
         if (other := first_spelled.setdefault(plain, name)) != name:
-            log.warning("warning: %r and %r are kept apart among %s", other, name, owner)
+            log.warning("warning: %r and %r are treated as different among %s", other, name, owner)
             return
 
 
-def respelled(cells: Sequence[str], names: Sequence[str]) -> list[str]:
-    """As in `names`, where programs differ over one value: 3 and 3.0, or True and TRUE."""
+def match_spelling(cells: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Replaces each cell by its spelling in `names`, so 3 matches 3.0 and True matches TRUE."""
 
     def value(text: str) -> str:
-        is_truth = text.lower() in ("true", "false")
-        return text.lower() if is_truth else re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", text)
+        is_boolean = text.lower() in ("true", "false")
+        return text.lower() if is_boolean else re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", text)
 
     if not (unknown := set(cells).difference(names)):
         return list(cells)
@@ -78,7 +78,7 @@ def respelled(cells: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def class_indices(labels: Sequence[str], class_names: Sequence[str], source: object) -> Tensor:
-    labels = respelled(labels, class_names)
+    labels = match_spelling(labels, class_names)
     index = {name: k for k, name in enumerate(class_names)}
     if unseen := set(labels) - index.keys():
         raise InputError(f"class {min(unseen)!r} is in {source} but not in the training set")

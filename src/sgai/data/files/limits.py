@@ -1,4 +1,4 @@
-"""Sizes past which a file is refused at once, and not after filling the memory."""
+"""Size limits, so that a file that is too large is refused before it fills the memory."""
 
 import torch
 
@@ -7,7 +7,7 @@ from sgai._utils.memory import require
 
 LIMITS = {"rows": 100_000_000, "features": 200_000, "classes": 5_000, "pixels": 150_000_000}
 LARGEST_VALUE = 1e30  # so that a column's sum stays within float32
-TOO_LARGE = "infinite or beyond ±1e30, as a mark for no data may be"
+TOO_LARGE = "infinite or beyond ±1e30, perhaps a placeholder for missing data"
 
 
 def require_within_limit(what: str, count: int, owner: object) -> None:
@@ -15,9 +15,9 @@ def require_within_limit(what: str, count: int, owner: object) -> None:
         raise InputError(f"{owner} has {count:,} {what}, and sgai takes at most {LIMITS[what]:,}")
 
 
-def require_room(n_rows: int, n_features: int, owner: object, advice: str) -> None:
+def require_memory(n_rows: int, n_features: int, owner: object, advice: str) -> None:
     require_within_limit("rows", n_rows, owner)
     require_within_limit("features", n_features, owner)
-    # float32 as read, again once split, and a little for what it is converted from.
+    # Per value: 4 bytes as read, 4 for the split's copy, and 1 for conversion buffers.
     work = f"reading {n_rows:,} rows of {n_features:,} features from {owner}"
     require(9 * n_rows * n_features, torch.device("cpu"), work, advice)

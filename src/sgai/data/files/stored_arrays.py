@@ -1,4 +1,4 @@
-"""The arrays in npy and npz files, known by their headers before any is loaded."""
+"""Arrays in npy and npz files. Shape and dtype come from the header, without loading the data."""
 
 import math
 import shutil
@@ -42,7 +42,7 @@ class StoredArray:
             )
 
     def load(self) -> np.ndarray:
-        """An npy file is mapped, so that only the parts in use take memory."""
+        """An npy file is memory-mapped, so that only the parts in use take memory."""
         self.require_no_pickle()
         with self.opened() as file:
             if self.key is None:
@@ -54,7 +54,7 @@ class StoredArray:
         starts = range(0, self.shape[0], n_rows)
         with self.opened() as file:
             read_header(file)
-            if self.is_fortran:  # its rows do not lie one after another
+            if self.is_fortran:  # rows are not contiguous
                 whole = self.load() if self.key is None else self.unpacked(file)
                 yield from (whole[start : start + n_rows] for start in starts)
                 return
@@ -76,7 +76,7 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def arrays_in(path: Path) -> dict[str, StoredArray]:
-    """Those of an npz file, or of a folder of npy files, by name."""
+    """The arrays of an npz file, or of a folder of npy files, by name."""
     if path.is_dir():
         files = [p for p in sorted(path.iterdir()) if p.suffix.lower() == ".npy"]
         return {p.stem: StoredArray(p) for p in files if not p.name.startswith(".")}

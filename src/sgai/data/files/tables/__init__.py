@@ -1,1 +1,1 @@
-"""Tables as people save them: a file's rows, its header, its numbers, and then features."""
+"""Reads CSV, TSV, Parquet and xlsx tables, and encodes their columns as features."""

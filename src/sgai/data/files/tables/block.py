@@ -1,4 +1,4 @@
-"""Some rows of a table, column by column."""
+"""A block of consecutive table rows, stored by column."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ TEXT = pa.large_string()
 
 @dataclass(frozen=True)
 class Block:
-    """A column is stripped text with no nulls, or numbers that the file stores as such."""
+    """Each column is stripped text without nulls, or numeric if the file stores it as numbers."""
 
     path: Path
     row_numbers: np.ndarray  # as an editor or a spreadsheet shows them
@@ -38,32 +38,31 @@ class Block:
         return len(self.row_numbers)
 
     def text(self, name: str) -> list[str]:
-        """In one Unicode form, since macOS and Windows write é differently."""
+        """The column as NFC text, since macOS and Windows encode é differently."""
         cells = self.columns[name].cast(TEXT).fill_null("").dictionary_encode()
         spellings = [unicodedata.normalize("NFC", cell) for cell in cells.dictionary.to_pylist()]
         return [spellings[i] for i in cells.indices.to_numpy()]
 
-    def quote(self, name: str, among: np.ndarray) -> str:
-        """The first cell `among` those marked, and where it is."""
-        i = int(among.argmax())
+    def describe_cell(self, name: str, mask: np.ndarray) -> str:
+        """The location and value of the first cell in `mask`, for an error message."""
+        i = int(mask.argmax())
         cell = str(self.columns[name][i].as_py())[:40]
         return f"{self.path}, row {self.row_numbers[i]}: column {name!r} holds {cell!r}"
 
 
 def as_column(cells: Sequence[str | float | None]) -> pa.Array:
-    """A sheet's cells, among which text and stored numbers may mix."""
+    """Converts a sheet's cells to one array: text if any cell is text, otherwise numbers."""
     values = [None if cell == "" else cell for cell in cells]
     if any(isinstance(value, str) for value in values):
-        return stripped(
-            pa.array([v if v is None or isinstance(v, str) else spell(v) for v in values], TEXT)
-        )
+        texts = [v if v is None or isinstance(v, str) else number_text(v) for v in values]
+        return stripped(pa.array(texts, TEXT))
     if all(v is None or (isinstance(v, int) and abs(v) < 2**63) for v in values):
         return pa.array(values, pa.int64())
     return pa.array([None if value is None else float(value) for value in values], pa.float64())
 
 
-def spell(number: float) -> str:
-    """A stored 1.234 as 1.2340, which cannot be taken for a thousand."""
+def number_text(number: float) -> str:
+    """Writes 1.234 as 1.2340, so that its point cannot be read as a thousands separator."""
     text = str(number).removesuffix(".0")
     return f"{text}0" if re.match(AMBIGUOUS["point"], text) else text
 

@@ -13,17 +13,17 @@ from sgai.data.files.tables.numbers import AMBIGUOUS, PATTERNS, matches
 log = logging.getLogger(__name__)
 
 OTHER = {"point": "comma", "comma": "point"}
-ADVICE = "set the key decimal (data.decimal in training) to point or comma"
+ADVICE = "set decimal (data.decimal in training) to point or comma"
 
 
 def find_decimal_mark(
-    blocks: Iterable[Block], separator: str | None, usual: str | None = None
+    blocks: Iterable[Block], separator: str | None, default: str | None = None
 ) -> str:
-    """By the cells that are numbers under one mark only, else `usual`. Stops when it knows."""
-    doubt = None
+    """Votes with the cells that parse under only one mark, in the first block that has any."""
+    ambiguous_cell = None
     for block in blocks:
         votes: Counter[str] = Counter()
-        undecided: dict[str, str] = {}  # by mark, a cell in a column with no evidence of its own
+        undecided: dict[str, str] = {}  # per mark, a cell from a column that casts no vote
         for name, cells in block.columns.items():
             if cells.type != TEXT or not matches(cells, "[.,]").any():
                 continue
@@ -32,23 +32,23 @@ def find_decimal_mark(
                 continue  # a column of text
             votes.update(point=int((point & ~comma).sum()), comma=int((comma & ~point).sum()))
             for mark, pattern in AMBIGUOUS.items():
-                if (point == comma).all() and (among := matches(cells, pattern)).any():
-                    undecided.setdefault(mark, block.quote(name, among))
-                    if mark == "comma" or points_may_group(cells, separator):
-                        doubt = doubt or block.quote(name, among)
+                if (point == comma).all() and (mask := matches(cells, pattern)).any():
+                    undecided.setdefault(mark, block.describe_cell(name, mask))
+                    if mark == "comma" or may_be_thousands_points(cells, separator):
+                        ambiguous_cell = ambiguous_cell or block.describe_cell(name, mask)
         if votes.total():
             mark = "comma" if votes["comma"] > votes["point"] else "point"
             if cell := undecided.get(OTHER[mark]):
-                if mark == "comma" and separator == ",":  # "1,2" may as well be a list
+                if mark == "comma" and separator == ",":  # "1,2" could be a list
                     raise InputError(f"{cell}, while others hold commas: {ADVICE}")
                 log.warning("%s, read as thousands, since others have a decimal %s", cell, mark)
             return mark
-    if doubt and not usual:
-        raise InputError(f"{doubt}, which may be a fraction or thousands: {ADVICE}")
-    return usual or "point"
+    if ambiguous_cell and not default:
+        raise InputError(f"{ambiguous_cell}, which may be a fraction or thousands: {ADVICE}")
+    return default or "point"
 
 
-def points_may_group(cells: pa.Array, separator: str | None) -> bool:
-    """Semicolons come with decimal commas. And who writes a fraction as 7.730 writes 950.000."""
+def may_be_thousands_points(cells: pa.Array, separator: str | None) -> bool:
+    """True in a semicolon file, or if 7.730 occurs with 950: a fraction would be 950.000."""
     is_uneven = matches(cells, r"\.[0-9]{2}0$").any() and matches(cells, "^[1-9][0-9]+$").any()
     return separator == ";" or bool(is_uneven)

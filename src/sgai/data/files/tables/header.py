@@ -1,4 +1,4 @@
-"""Where a table starts among a file's first rows, and whether with a header."""
+"""Finds the row where a table starts, and whether that row is a header."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +12,7 @@ class Start(NamedTuple):
     is_header: bool
 
 
-Row = dict[int, str]  # its filled cells, by column
+Row = dict[int, str]  # the non-empty cells, by column index
 
 
 def find_start(
@@ -24,43 +24,43 @@ def find_start(
     """
     filled = [{i: cell for i, cell in enumerate(row) if cell} for row in rows.values()]
     follows_blank = [number - 1 not in rows for number in rows]
-    survey = Survey(filled, known_names)
+    stats = RowStatistics(filled, known_names)
     texts = [cell for cell in filled[0].values() if not looks_like_number(cell)]
     n_values = sum(cell in known_values and cell.casefold() not in known_names for cell in texts)
     if 2 * n_values >= len(texts) > 0:
         return Start(0, False)
-    first_data = next((i for i, row in enumerate(filled) if survey.is_data(row)), None)
+    first_data = next((i for i, row in enumerate(filled) if stats.is_data(row)), None)
     if first_data is None:
-        return start_of_text(filled, survey)
+        return find_start_without_numbers(filled, stats)
 
-    above = [i for i in range(first_data) if survey.is_wide(filled[i])]
+    above = [i for i in range(first_data) if stats.is_wide(filled[i])]
     for i in [*above, first_data]:
-        if survey.has_known_names(filled[i]):
+        if stats.has_known_names(filled[i]):
             return Start(i, True)
     if above:
         fullest = max(above, key=lambda i: (len(filled[i]), i > 0 and follows_blank[i]))
-        return Start(fullest, bool(survey.in_numeric_columns(filled[fullest])))
+        return Start(fullest, bool(stats.in_numeric_columns(filled[fullest])))
     start = first_data
-    while start and survey.is_sparse_data(filled[start - 1]):
+    while start and stats.is_sparse_data(filled[start - 1]):
         start -= 1
-    numbers = list(filter(looks_like_number, survey.in_numeric_columns(filled[start])))
-    # pandas names its columns 0, 1, 2, and a Series that is joined to them 0 again.
+    numbers = list(filter(looks_like_number, stats.in_numeric_columns(filled[start])))
+    # pandas names its columns 0, 1, 2, and an appended Series 0 again.
     counted = numbers[:-1] if numbers[-1:] == ["0"] else numbers
     return Start(start, len(counted) > 2 and counted == [str(i) for i in range(len(counted))])
 
 
-def start_of_text(filled: list[Row], survey: "Survey") -> Start | None:
-    """With no numbers to go by, a header is a row whose cells do not come again."""
-    wide = [i for i, row in enumerate(filled) if survey.is_wide(row)] or [0]
-    start = next((i for i in wide[:5] if survey.has_known_names(filled[i])), wide[0])
-    n_recurring = sum(survey.counts[item] > 1 for item in filled[start].items())
-    if survey.has_known_names(filled[start]) or n_recurring == 0:
+def find_start_without_numbers(filled: list[Row], stats: "RowStatistics") -> Start | None:
+    """In a table of only text, the header is a row whose cells do not recur below."""
+    wide = [i for i, row in enumerate(filled) if stats.is_wide(row)] or [0]
+    start = next((i for i in wide[:5] if stats.has_known_names(filled[i])), wide[0])
+    n_recurring = sum(stats.counts[item] > 1 for item in filled[start].items())
+    if stats.has_known_names(filled[start]) or n_recurring == 0:
         return Start(start, True)
     return Start(start, False) if 2 * n_recurring > len(filled[start]) else None
 
 
-class Survey:
-    """The later half of the rows shows which columns are in use, and which hold numbers."""
+class RowStatistics:
+    """Which columns are used and which are numeric, judged from the second half of the rows."""
 
     def __init__(self, rows: list[Row], known_names: Collection[str]) -> None:
         cells = [item for row in rows[len(rows) // 2 :] for item in row.items()]
@@ -82,11 +82,11 @@ class Survey:
         return self.is_wide(row) and 2 * sum(map(looks_like_number, cells)) > len(cells)
 
     def is_sparse_data(self, row: Row) -> bool:
-        """Numbers, and text that comes again below: a title has neither."""
+        """True if each cell is a number or recurs in its column, unlike those of a title."""
         return all(looks_like_number(c) or self.counts[i, c] > 1 for i, c in row.items())
 
     def has_known_names(self, row: Row) -> bool:
-        """Names may be numbers too, such as wavelengths, but one number alone proves nothing."""
+        """Numeric names, such as wavelengths, count only if the whole row is known names."""
         known = [
             c for i, c in row.items() if c.casefold() in self.known_names and self.counts[i, c] == 1
         ]

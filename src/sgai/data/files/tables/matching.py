@@ -1,4 +1,4 @@
-"""Another table, read into the features that training chose."""
+"""Reads a test or prediction table with the column encoding that was fitted in training."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -23,15 +23,16 @@ class MatchedTable:
         self.path, columns = path, preprocessing["columns"]
         categories = {name for column in columns for name in column.get("categories", ())}
         self.table = open_table(path, preprocessing["file_columns"], categories, **layout)
-        own = own_names(self.table, preprocessing)
-        self.label = own.get(preprocessing["label"])
-        self.needed = list(own.values())
-        numeric = [own[column["name"]] for column in columns if "fill" in column]
+        names = matched_names(self.table, preprocessing)
+        self.label = names.get(preprocessing["label"])
+        self.needed = list(names.values())
+        numeric = [names[column["name"]] for column in columns if "fill" in column]
         separator = self.table.separator
-        is_alike = separator == preprocessing.get("separator")  # so likely from the same program
-        usual = preprocessing.get("decimal") if is_alike else None
-        decimal = decimal or find_decimal_mark(self.table.blocks(numeric), separator, usual)
-        self.encoder = Encoder(columns, own, decimal)
+        # A file with the same separator probably comes from the same program.
+        is_same = separator == preprocessing.get("separator")
+        default = preprocessing.get("decimal") if is_same else None
+        decimal = decimal or find_decimal_mark(self.table.blocks(numeric), separator, default)
+        self.encoder = Encoder(columns, names, decimal)
 
     def encoded(self) -> Iterator[tuple[Block, Tensor]]:
         block = None
@@ -41,20 +42,20 @@ class MatchedTable:
             raise InputError(f"{self.path} has column names but no rows")
         self.encoder.report()
         if row := self.table.first_empty_row:
-            log.warning("rows with no value count as no sample, such as row %d", row)
+            log.warning("empty rows are skipped, such as row %d", row)
 
 
-def own_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
-    """For each column of the training file, its name in `table`. By position if either has none."""
+def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
+    """Maps training columns to those of `table`: by name, or by position without a header."""
     trained_on, label = preprocessing["file_columns"], preprocessing["label"]
     features = [column["name"] for column in preprocessing["columns"]]
     had_header = trained_on != [unnamed(i) for i in range(len(trained_on))]
     if had_header and table.has_header:
         present = set(table.names)
-        own = {name: name if name in present else table.find(name) for name in [*features, label]}
-        # A column that another has matched exactly is not also a near match.
-        exact = present.intersection(own)
-        found = {n: o for n, o in own.items() if o and (o == n or o not in exact)}
+        names = {name: name if name in present else table.find(name) for name in [*features, label]}
+        # A column that matches one name exactly cannot also match another loosely.
+        exact = present.intersection(names)
+        found = {n: o for n, o in names.items() if o and (o == n or o not in exact)}
         if missing := [name for name in features if name not in found]:
             more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
             raise InputError(
@@ -63,19 +64,19 @@ def own_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
         return found
     without_label = [name for name in trained_on if name != label]
     wanted = {*features, label}
-    readings = [
-        {name: own for name, own in zip(layout, table.names, strict=True) if name in wanted}
+    candidates = [
+        {name: other for name, other in zip(layout, table.names, strict=True) if name in wanted}
         for layout in (trained_on, without_label, features, [n for n in trained_on if n in wanted])
         if len(layout) == len(table.names)
     ]
-    if len({tuple(reading[name] for name in features) for reading in readings}) > 1:
+    if len({tuple(candidate[name] for name in features) for candidate in candidates}) > 1:
         raise InputError(
-            f"{table.path} has no names to match, and could lack the labels or an ignored column: "
+            f"{table.path} has no header to match, and could lack the labels or an ignored column: "
             f"give just the model's {len(features):,} columns, or all {len(trained_on):,}"
         )
-    if readings:
+    if candidates:
         log.warning("the columns of %s are matched by their order", table.path.name)
-        return readings[0]
+        return candidates[0]
     raise InputError(
         f"{table.path} has {len(table.names):,} columns, and no names to match them by: the "
         f"model needs {len(features):,}, in their order in training{table.separator_advice}"

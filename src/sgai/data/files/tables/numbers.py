@@ -1,4 +1,4 @@
-"""Numbers as they are written in cells: 1,234.5 or 1.234,5, with a mark for none."""
+"""Parses numbers such as 1,234.5 or 1.234,5, and missing values such as NA."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = ("", "-", "?", "#n/a", "<na>", "n/a", "na", "nan", "none", "null")
-SPACES = " \u00a0\u202f\u2009'’"  # each may group the thousands, whatever the decimal mark
+SPACES = " \u00a0\u202f\u2009'’"  # thousands separators under either decimal mark
 
 
 def number_pattern(mark: str, grouping: str) -> str:
@@ -19,7 +19,7 @@ def number_pattern(mark: str, grouping: str) -> str:
 
 PATTERNS = {"point": number_pattern(".", ","), "comma": number_pattern(",", ".")}
 ANY_NUMBER = "|".join(PATTERNS.values())
-# A thousand and more under one mark, and a fraction under the other.
+# 1.234 or 1,234: a fraction under one decimal mark, and thousands under the other.
 AMBIGUOUS = {
     "point": r"^[+\-−]?[1-9][0-9]{0,2}\.[0-9]{3}$",
     "comma": r"^[+\-−]?[1-9][0-9]{0,2},[0-9]{3}$",
@@ -39,9 +39,9 @@ def is_missing(cells: pa.Array) -> np.ndarray:
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """float64 values, NaN where there is none; and which cells hold other text."""
+    """The float64 values (NaN if missing), and a mask of the cells that hold other text."""
     if not pa.types.is_large_string(cells.type) or decimal == "point":
-        with suppress(pa.ArrowInvalid):  # most columns need no more than this
+        with suppress(pa.ArrowInvalid):  # the fast path, for plain numbers
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             return values, np.zeros(len(cells), bool)
     # pyarrow has no thousands separator, and DuckDB's accepts any grouping: 1,5 becomes 15.

@@ -1,4 +1,4 @@
-"""A table to a data set, and further tables to the same features."""
+"""Reads a table as a data set."""
 
 import logging
 from collections.abc import Sequence
@@ -12,18 +12,18 @@ import torch
 from sgai._utils.errors import InputError
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.files.limits import require_room
+from sgai.data.files.limits import require_memory
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Column, Encoder, feature_names, plan_column
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.numbers import looks_like_number
-from sgai.data.files.tables.table import ParquetTable, Table, folded, open_table, unnamed
+from sgai.data.files.tables.table import ParquetTable, Table, name_key, open_table, unnamed
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
 
-USUAL_LABELS = ("label", "labels", "class", "target")
+DEFAULT_LABELS = ("label", "labels", "class", "target")
 Name = str | int  # a column's name, or its number from 1
 
 
@@ -42,13 +42,15 @@ def read_table(
     encoding: str | None = None,
 ) -> Dataset:
     layout: dict[str, Any] = {"header": header, "sheet": sheet, "sep": sep, "encoding": encoding}
-    table = open_table(path, [label] if isinstance(label, str) else USUAL_LABELS, **layout)
+    table = open_table(path, [label] if isinstance(label, str) else DEFAULT_LABELS, **layout)
     if len(table.names) == 1:
         raise InputError(f"{path} has no column of features; its only column is {table.listing()}")
-    ignored = {named(table, name, "data.ignore") for name in ignore}
-    as_categories = {named(table, name, "data.categorical") for name in categorical}
-    block = read_whole(table, [name for name in table.names if name not in ignored])
-    label = usual_label(table, block) if label is None else named(table, label, "data.label")
+    ignored = {column_name(table, name, "data.ignore") for name in ignore}
+    as_categories = {column_name(table, name, "data.categorical") for name in categorical}
+    block = read_all_rows(table, [name for name in table.names if name not in ignored])
+    label = (
+        default_label(table, block) if label is None else column_name(table, label, "data.label")
+    )
     if label in ignored:
         raise InputError(f"column {label!r} is both data.label and in data.ignore")
 
@@ -66,7 +68,7 @@ def read_table(
     mark = decimal or find_decimal_mark([replace(block, columns=numeric)], table.separator)
     columns = plan_columns(table, block, ~is_test.numpy(), mark, as_categories)
     names = feature_names(columns)
-    require_room(len(block), len(names), path, "leave out rows or columns")
+    require_memory(len(block), len(names), path, "leave out rows or columns")
     encoder = Encoder(columns, {name: name for name in block.columns}, mark)
     rows = Rows(encoder.encode(block), indices)
     encoder.report()
@@ -92,7 +94,7 @@ def read_table(
     return Dataset(train, test_rows, class_names, (len(names),), preprocessing, names, held_out)
 
 
-def named(table: Table, name: Name, key: str) -> str:
+def column_name(table: Table, name: Name, key: str) -> str:
     if found := table.find(str(name)):
         return found
     if isinstance(name, int) and 1 <= abs(name) <= len(table.names):
@@ -100,29 +102,29 @@ def named(table: Table, name: Name, key: str) -> str:
     raise InputError(f"{key}: {table.path} has no column {name!r}; it has {table.listing()}")
 
 
-def read_whole(table: Table, names: Sequence[str]) -> Block:
+def read_all_rows(table: Table, names: Sequence[str]) -> Block:
     advice = "leave out rows or columns"
     if isinstance(table, ParquetTable):
-        require_room(table.n_rows, len(names) - 1, table.path, advice)
+        require_memory(table.n_rows, len(names) - 1, table.path, advice)
     blocks, n_rows = [], 0
     for block in table.blocks(names):
         blocks.append(block)
         n_rows += len(block)
-        require_room(n_rows, len(names) - 1, table.path, advice)
+        require_memory(n_rows, len(names) - 1, table.path, advice)
     if not blocks:
         raise InputError(f"{table.path} has column names but no rows")
     return Block.join(blocks)
 
 
-def usual_label(table: Table, block: Block) -> str:
-    usual = [name for name in block.columns if folded(name) in USUAL_LABELS]
-    if len(usual) > 1:
-        raise InputError(f"{usual[0]!r} or {usual[1]!r} could hold the labels: set data.label")
-    own = [name for name in block.columns if not name.startswith("__index_level_")]  # pandas's
-    filled = (name for name in reversed(own) if any(block.text(name)))
-    if (label := usual[0] if usual else next(filled, None)) is None:
+def default_label(table: Table, block: Block) -> str:
+    likely = [name for name in block.columns if name_key(name) in DEFAULT_LABELS]
+    if len(likely) > 1:
+        raise InputError(f"{likely[0]!r} or {likely[1]!r} could hold the labels: set data.label")
+    names = [name for name in block.columns if not name.startswith("__index_level_")]  # from pandas
+    filled = (name for name in reversed(names) if any(block.text(name)))
+    if (label := likely[0] if likely else next(filled, None)) is None:
         raise InputError(f"{table.path} has no column left for the labels")
-    log.warning("the labels come from column %r; data.label chooses another", label)
+    log.warning("the labels come from column %r; set data.label to choose another", label)
     return label
 
 
@@ -157,7 +159,7 @@ def plan_columns(
         if column := plan_column(block, name, is_training, decimal, name in as_categories):
             columns.append(column)
         elif name not in nameless or any(block.text(name)):
-            log.warning("column %r is left out: no training row has a value there", name)
+            log.warning("column %r is left out: it is empty in all training rows", name)
     if not columns:
         raise InputError(
             f"{table.path} has no column of features; its columns are {table.listing()}"

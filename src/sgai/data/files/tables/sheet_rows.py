@@ -14,7 +14,7 @@ from sgai._utils.errors import InputError, unreadable
 
 log = logging.getLogger(__name__)
 
-# A sheet with fewer rows of several cells holds notes, if another has this many.
+# If any sheet has this many rows of several cells, sheets with fewer are taken to be notes.
 MIN_TABLE_ROWS = 8
 
 
@@ -38,13 +38,13 @@ class SheetRows:
                 yield {sheet.title: sheet for sheet in book.worksheets}
 
     def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
-        """Each row with its number. A cell is text, or a number that is stored as one."""
+        """Each row with its number. Cells are text, except numbers stored as numbers."""
         with self.sheets() as sheets:
             for number, cells in enumerate(sheets[self.name].values, 1):
-                yield number, [plain(cell) for cell in cells]
+                yield number, [cell_value(cell) for cell in cells]
 
 
-def plain(cell: Any) -> str | float:
+def cell_value(cell: Any) -> str | float:
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, int | float):
@@ -60,16 +60,16 @@ def choose_sheet(sheets: dict[str, Any], wanted: str | int | None, path: Path) -
         if isinstance(wanted, int) and 1 <= wanted <= len(sheets):
             return list(sheets)[wanted - 1]
         raise InputError(f"{path} has no sheet {wanted!r}; it has {', '.join(map(repr, sheets))}")
-    sizes = {name: table_rows(sheet) for name, sheet in sheets.items()}
+    sizes = {name: count_table_rows(sheet) for name, sheet in sheets.items()}
     enough = max(min(max(sizes.values()), MIN_TABLE_ROWS), 1)
     tables = [name for name, size in sizes.items() if size >= enough] or list(sheets)[:1]
     if len(tables) > 1:
         raise InputError(
-            f"{path} has tables on the sheets {', '.join(map(repr, tables))}: choose one with the "
-            "key sheet (data.sheet in training)"
+            f"{path} has tables on the sheets {', '.join(map(repr, tables))}: choose one with "
+            "sheet (data.sheet in training)"
         )
     return tables[0]
 
 
-def table_rows(sheet: Any) -> int:
+def count_table_rows(sheet: Any) -> int:
     return sum(sum(cell is not None for cell in row) > 1 for row in islice(sheet.values, 100))

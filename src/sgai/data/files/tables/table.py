@@ -1,4 +1,4 @@
-"""A table file of any format as named columns, a block of rows at a time."""
+"""Opens a table of any format as named columns, read one block of rows at a time."""
 
 import logging
 import unicodedata
@@ -24,19 +24,7 @@ log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 1024
 SEARCHED_ROWS = 60
-OTHER_FORMATS = (
-    ".xls",
-    ".xlsb",
-    ".ods",
-    ".numbers",
-    ".gz",
-    ".zip",
-    ".json",
-    ".pkl",
-    ".npy",
-    ".npz",
-    ".pt",
-)
+UNSUPPORTED = ("xls", "xlsb", "ods", "numbers", "gz", "zip", "json", "pkl", "npy", "npz", "pt")
 
 
 class Table(ABC):
@@ -45,21 +33,21 @@ class Table(ABC):
     has_header = True
     separator: str | None = None
     separator_advice = ""  # ends each error that a wrong separator could cause
-    first_empty_row: int | None = None  # with cells but no values, and above others that were read
+    first_empty_row: int | None = None  # the first row of empty cells that has data below it
 
     @abstractmethod
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        """These columns, in blocks of BLOCK_ROWS rows but for the last."""
+        """The named columns, in blocks of up to BLOCK_ROWS rows."""
 
     def find(self, name: str) -> str | None:
         """The column of this name, or else the only one that differs in case or spacing alone."""
         if name in self.names:
             return name
-        alike = [own for own in self.names if folded(own) == folded(name)]
-        return alike[0] if len(alike) == 1 else None
+        similar = [other for other in self.names if name_key(other) == name_key(name)]
+        return similar[0] if len(similar) == 1 else None
 
     def name_columns(self, header: Iterable[Any]) -> None:
-        self.names = [tidy(cell) or unnamed(i) for i, cell in enumerate(header)]
+        self.names = [clean_name(cell) or unnamed(i) for i, cell in enumerate(header)]
         require_within_limit("features", len(self.names) - 1, self.path)
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise InputError(f"{self.path} has several columns named {repeated[0]!r}: rename them")
@@ -70,12 +58,13 @@ class Table(ABC):
         return ", ".join(map(repr, self.names[:12])) + more + self.separator_advice
 
 
-def tidy(name: Any) -> str:
+def clean_name(name: Any) -> str:
     return " ".join(unicodedata.normalize("NFC", str(name)).split())
 
 
-def folded(name: str) -> str:
-    return tidy(name).casefold()
+def name_key(name: str) -> str:
+    """Equal for names that differ only in case or spacing."""
+    return clean_name(name).casefold()
 
 
 def unnamed(index: int) -> str:
@@ -92,21 +81,18 @@ def open_table(
     sep: str | None = None,
     encoding: str | None = None,
 ) -> Table:
-    """Known names and values help to find the header, unless `header` is its row, or 0."""
+    """Known column names and cell values help to detect the header, if `header` is None."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, not a table")
     if not path.is_file():
-        raise InputError(
-            f"{path} is a folder, not a table" if path.is_dir() else f"{path} does not exist"
-        )
-    suffix = path.suffix.lower()
-    if suffix in OTHER_FORMATS:
-        raise InputError(
-            f"{path} is no table that sgai reads: save it as CSV, TSV, Parquet or xlsx"
-        )
-    if suffix in (".parquet", ".pq"):
+        raise InputError(f"{path} does not exist")
+    suffix = path.suffix.lower().removeprefix(".")
+    if suffix in UNSUPPORTED:
+        raise InputError(f"{path} has an unsupported format: save it as CSV, TSV, Parquet or xlsx")
+    if suffix in ("parquet", "pq"):
         return ParquetTable(path)
-    is_workbook = suffix in (".xlsx", ".xlsm")
-    rows = SheetRows(path, sheet) if is_workbook else TextRows(path, sep, encoding)
-    return RowTable(rows, {folded(name) for name in known_names}, known_values, header)
+    rows = SheetRows(path, sheet) if suffix in ("xlsx", "xlsm") else TextRows(path, sep, encoding)
+    return RowTable(rows, {name_key(name) for name in known_names}, known_values, header)
 
 
 class RowTable(Table):
@@ -122,13 +108,12 @@ class RowTable(Table):
         self.rows, self.path = rows, rows.path
         if isinstance(rows, TextRows):
             self.separator, self.separator_advice = rows.separator, rows.separator_advice
-        top = list(islice(self.filled_rows(header or 1), SEARCHED_ROWS))
+        top = list(islice(self.nonblank_rows(header or 1), SEARCHED_ROWS))
         if not top:
-            raise InputError(
-                f"{self.path} holds no rows" + (f" from row {header} on" if header else "")
-            )
+            where = f" from row {header} on" if header else ""
+            raise InputError(f"{self.path} holds no rows{where}")
         require_within_limit("features", len(top[-1][1]) - 1, self.path)
-        texts = {number: [tidy(cell) for cell in cells] for number, cells in top}
+        texts = {number: [clean_name(cell) for cell in cells] for number, cells in top}
         is_given = header is not None
         start = Start(0, bool(header)) if is_given else find_start(texts, known_names, known_values)
         if start is None:
@@ -143,15 +128,14 @@ class RowTable(Table):
         if self.has_header:
             self.name_columns(cells)
         else:
-            log.warning("%s has no header, so its columns go by number", self.path.name)
+            log.warning("%s has no header, so its columns are numbered", self.path.name)
             widths = [len(cells) for _, cells in top[start.position :]]
             self.name_columns([""] * (widths[0] if self.separator else max(widths)))
-        # A sheet leaves out a row's last cells if they are empty. Text does so only when cut off.
-        self.least_width = (
-            1 + max(i for i, c in enumerate(cells) if tidy(c)) if self.separator else 0
-        )
+        # A sheet omits a row's trailing empty cells. In text, a short row means a truncated file.
+        last_filled = max(i for i, cell in enumerate(texts[number]) if cell)
+        self.min_width = last_filled + 1 if self.separator else 0
 
-    def filled_rows(self, first: int) -> Iterator[tuple[int, list[Any]]]:
+    def nonblank_rows(self, first: int) -> Iterator[tuple[int, list[Any]]]:
         empty_row = None
         for number, cells in self.rows:
             if number < first:
@@ -164,20 +148,20 @@ class RowTable(Table):
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         position = {name: i for i, name in enumerate(self.names)}
-        rows = self.filled_rows(self.first_row)
-        while some := list(islice(rows, BLOCK_ROWS)):
-            cells = list(zip(*(self.evened(*row) for row in some), strict=True))
+        rows = self.nonblank_rows(self.first_row)
+        while batch := list(islice(rows, BLOCK_ROWS)):
+            cells = list(zip(*(self.fit_to_width(*row) for row in batch), strict=True))
             columns = {name: self.column(cells[position[name]]) for name in names}
-            yield Block(self.path, np.array([number for number, _ in some]), columns)
+            yield Block(self.path, np.array([number for number, _ in batch]), columns)
 
     def column(self, cells: Sequence[Any]) -> pa.Array:
         return stripped(pa.array(cells, TEXT)) if self.separator else as_column(cells)
 
-    def evened(self, number: int, cells: list[Any]) -> list[Any]:
+    def fit_to_width(self, number: int, cells: list[Any]) -> list[Any]:
         width = len(self.names)
         if len(cells) == width:
             return cells
-        if len(cells) < self.least_width or any(map(tidy, cells[width:])):
+        if len(cells) < self.min_width or any(map(clean_name, cells[width:])):
             cause = "is the file cut off" if len(cells) < width else "is a column name missing"
             raise InputError(
                 f"{self.path}, row {number}: {len(cells)} cells for {width} columns; {cause}?"
