@@ -61,6 +61,10 @@ def text(allowed: str) -> Rule:
     return Rule(allowed, core_schema.is_instance_schema(str)).then(require_text)
 
 
+def matching(allowed: str, pattern: str) -> Rule:
+    return Rule(allowed, core_schema.str_schema(pattern=pattern))
+
+
 def one_of(*choices: Any) -> Rule:
     spelled = ", ".join(str(choice).lower() for choice in choices)
     return Rule(f"one of {spelled}", core_schema.literal_schema(list(choices)))
@@ -92,9 +96,7 @@ POSITIVE_COUNT = integer(ge=1)
 SEED = integer(ge=0, le=2**32 - 1)
 BOOLEAN = one_of(True, False)
 CALLABLE = Rule("a function", core_schema.callable_schema())
-IMPORT_PATH = Rule(
-    "an import path such as my_module.my_name", core_schema.str_schema(pattern=r"^\w+(\.\w+)+$")
-)
+IMPORT_PATH = matching("an import path such as my_module.my_name", r"^\w+(\.\w+)+$")
 
 
 def checked(name: str, value: Any, rule: Rule) -> Any:

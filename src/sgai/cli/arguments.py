@@ -45,7 +45,8 @@ def read_keys(description: str | None, keys: Mapping[str, Option]) -> dict[str, 
 
 
 def parse(text: str, rule: Rule) -> Any:
-    if rule in (TEXT, FILE):
+    is_symbol = len(text) == 1 and not text.isdigit()  # to YAML, | and # mean something else
+    if rule in (TEXT, FILE) or is_symbol:
         is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""  # as for Hydra
         return text[1:-1] if is_quoted else text
     try:

@@ -9,7 +9,9 @@ from sgai.cli.usage_errors import exit_on_usage_error
 from sgai.experiments.data_keys import TABLE_LAYOUT
 
 KEYS = {
-    "model": Option(REQUIRED, FILE, "A job's folder, or its model.safetensors"),
+    "model": Option(
+        REQUIRED, FILE, "A job's folder, its model.safetensors, or a folder with one job"
+    ),
     "input": Option(REQUIRED, FILE, "A table, an npy or npz file, an image, or a folder of images"),
     "output": Option(Path("predictions.csv"), FILE, "The .csv, .tsv or .xlsx file to write"),
     **TABLE_LAYOUT,

@@ -40,7 +40,7 @@ TABLE_LAYOUT = {
     "sheet": Option(None, NAME, "A workbook's sheet. By default the one that holds a table"),
     "sep": Option(
         None,
-        checks.text(
+        checks.matching(
             "one character, or tab, comma, semicolon, space or bar",
             r'^([^"\r\n]|\\t|tab|comma|semicolon|space|bar|pipe)$',
         ),
@@ -60,7 +60,8 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         "label": Option(
             None,
             NAME,
-            "The column of labels. By default label, labels, class or target, else the last",
+            "The column of labels, which are kept as written. By default label, labels, class or target, "
+            "else the last column",
         ),
         "ignore": Option(None, NAMES, "Columns to leave out"),
         "categorical": Option(
