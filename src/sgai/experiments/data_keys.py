@@ -60,8 +60,8 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         "label": Option(
             None,
             NAME,
-            "The column of labels, which are kept as written. By default label, labels, class or target, "
-            "else the last column",
+            "The column of labels, which are kept as written. By default label, labels, class or "
+            "target, else the last column",
         ),
         "ignore": Option(None, NAMES, "Columns to leave out"),
         "categorical": Option(
