@@ -36,5 +36,22 @@ def degenerate(widths, seed):
     )
 
 
+def with_slope(net, slope):
+    """The same Linear layers, with LeakyReLU between them."""
+    return nn.Sequential(*(nn.LeakyReLU(slope) if isinstance(m, nn.ReLU) else m for m in net))
+
+
+def batch_norm(width, seed=0, affine=True):
+    """In eval mode, with statistics far from 0 and 1, and weights of both signs."""
+    random = np.random.default_rng(seed)
+    norm = nn.BatchNorm1d(width, eps=0.1, affine=affine, dtype=torch.float64)
+    norm.running_mean = torch.tensor(random.normal(0, 0.3, width))
+    norm.running_var = torch.tensor(random.uniform(0.2, 3, width))
+    if affine:
+        norm.weight.data = torch.tensor(random.uniform(0.5, 2, width) * (-1) ** np.arange(width))
+        norm.bias.data = torch.tensor(random.normal(0, 0.3, width))
+    return norm.eval()
+
+
 def outputs(net, points):
     return net(torch.tensor(np.asarray(points, float))).detach().numpy()

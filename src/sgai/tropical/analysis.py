@@ -44,15 +44,15 @@ class Analysis:
         ν is the only output, or the difference of the two outputs that win the largest areas.
         """
         origin, *ends = self.regions.inputs_at([[0, 0], [1, 0], [0, 1]])
-        (weight, bias, threshold), *later = self.layers
-        layers = [Layer(weight @ (ends - origin).T, weight @ origin + bias, threshold), *later]
+        (weight, bias, *activation), *later = self.layers
+        layers = [Layer(weight @ (ends - origin).T, weight @ origin + bias, *activation), *later]
         if (n := self.widths[-1]) == 1:
             return network_of(layers), "the output"
         areas = [
             sum(shapely.Polygon(p).area for p in self.positive_sets.get(k, ())) for k in range(n)
         ]
         low, high = sorted(np.argsort(areas)[-2:])
-        weight, bias, _ = layers.pop()
+        weight, bias, *_ = layers.pop()
         layers.append(Layer(weight[[high]] - weight[[low]], bias[[high]] - bias[[low]]))
         return network_of(layers), f"output {high} − output {low}"
 

@@ -45,7 +45,7 @@ def apply_linear(maps: np.ndarray, layer: Layer) -> tuple[np.ndarray, np.ndarray
 
 def subdivide(polygons: Polygons, maps: np.ndarray, layers: Sequence[Layer]) -> Iterator[Cells]:
     """Cuts the polygons by each layer in turn; depth first, to keep few cells' maps in memory."""
-    threshold, rest = layers[0].threshold, layers[1:]
+    threshold, slope, rest = layers[0].threshold, layers[0].slope, layers[1:]
     maps, tolerances = apply_linear(maps, layers[0])
     if threshold == -np.inf:
         yield from subdivide(polygons, maps, rest) if rest else [Cells(polygons, maps, tolerances)]
@@ -61,7 +61,9 @@ def subdivide(polygons: Polygons, maps: np.ndarray, layers: Sequence[Layer]) -> 
             tolerances[parents[chunk]],
         )
         centres = np.c_[cells.centres(), np.ones(len(cells))]
-        chunk_maps *= centres[:, None] @ chunk_maps > chunk_tolerances[:, None]
+        values, margin = centres[:, None] @ chunk_maps, chunk_tolerances[:, None]
+        # A unit that is 0 on a whole cell gets no slope: the next layer would cut along its noise.
+        chunk_maps *= (values > margin) + slope * (values < -margin)
         chunk_maps[:, -1] += threshold
         if rest:
             yield from subdivide(cells, chunk_maps, rest)

@@ -55,7 +55,8 @@ def count_regions(
     Parameters
     ----------
     network : torch.nn.Module
-        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+        A chain of Linear, ReLU, LeakyReLU, Threshold(t, t) and eval-mode BatchNorm1d layers,
+        with d inputs.
     bounds : array of shape (d, 2) or None, default=None
         (low, high) for each input, for d up to 32. None means all of space.
     max_regions : float, default=20_000
@@ -113,6 +114,8 @@ def split_by_layer(regions: Sequence[Region], layer: Layer, max_regions: float) 
             found.append(Region(region.constraints, affine, tolerances, region.states))
             continue
         affine[-1] -= layer.threshold
+        # A unit that is 0 on the region gets no slope: the next layer would cut along its noise.
+        slopes = layer.slope * (np.abs(affine).sum(0) > tolerances)
         stack: list[tuple[np.ndarray, list[bool]]] = [(region.constraints, [])]
         while stack:
             constraints, states = stack.pop()
@@ -120,7 +123,7 @@ def split_by_layer(regions: Sequence[Region], layer: Layer, max_regions: float) 
                 sides = split(constraints, affine[:, unit], tolerances[unit])
                 stack += [(side, [*states, is_on]) for side, is_on in sides]
                 continue
-            activated = affine * states
+            activated = affine * np.where(states, 1, slopes)
             activated[-1] += layer.threshold
             found.append(Region(constraints, activated, tolerances, (*region.states, *states)))
             if len(found) > max_regions:

@@ -155,7 +155,8 @@ def activation_regions(
     Parameters
     ----------
     network : torch.nn.Module
-        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+        A chain of Linear, ReLU, LeakyReLU, Threshold(t, t) and eval-mode BatchNorm1d layers,
+        with d inputs.
     bounds : array of shape (2, 2) or None, default=None
         The window, as ((left, right), (bottom, top)). None means [−1, 1]², or with `through` a
         padded box around the samples.
@@ -185,7 +186,8 @@ def linear_regions(
     Parameters
     ----------
     network : torch.nn.Module
-        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+        A chain of Linear, ReLU, LeakyReLU, Threshold(t, t) and eval-mode BatchNorm1d layers,
+        with d inputs.
     bounds : array of shape (2, 2) or None, default=None
         The window, as for `activation_regions`.
     through : array or tensor of shape (3, d) or None, default=None

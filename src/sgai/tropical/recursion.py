@@ -85,7 +85,8 @@ def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwo
     Parameters
     ----------
     network : torch.nn.Module
-        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+        A chain of Linear, ReLU, LeakyReLU, Threshold(t, t) and eval-mode BatchNorm1d layers,
+        with d inputs.
     budget : float, default=3_000_000
         A limit on the work, past which a ValueError is raised. It counts the intermediate terms,
         each weighted by the cost of pruning it, which grows with d.
@@ -101,19 +102,31 @@ def from_network(network: nn.Module, *, budget: float = BUDGET) -> TropicalNetwo
     pruner.spend(d * d / ENTRIES_PER_TERM)  # F⁰ = x is a matrix of that size
     F, G = list(np.eye(d, d + 1)[:, None]), [np.zeros((1, d + 1))] * d
     done: tuple[TropicalNetwork, ...] = ()
-    for weight, bias, threshold in layers:
+    for weight, bias, threshold, slope in layers:
         pruner.layer += 1
         units = []
         for row, b in zip(weight, bias, strict=True):
             H = add_constant(pruner.weighted_sum(row, F, G), b)  # A₊F + A₋G + b
             new_G = pruner.weighted_sum(row, G, F)  # A₊G + A₋F
-            if threshold > -np.inf:
-                H = pruner.pruned(np.r_[H, add_constant(new_G, threshold)])
-            units.append((H, new_G))
+            units.append(activated(H, new_G, threshold, slope, pruner))
         F, G = (list(side) for side in zip(*units, strict=True))
         numerator, denominator = Polynomials(map(from_lifted, F)), Polynomials(map(from_lifted, G))
         done = TropicalNetwork(numerator, denominator, done).layers
     return done[-1]
+
+
+def activated(
+    H: Terms, G: Terms, threshold: float, slope: float, pruner: "Pruner"
+) -> tuple[Terms, Terms]:
+    """The numerator and denominator of s·z + (1 − s)·max(z, t), where z = H − G."""
+    if threshold == -np.inf:
+        return H, G
+    M = pruner.pruned(np.r_[H, add_constant(G, threshold)])
+    if slope == 0:
+        return M, G
+    # It is s·H + (1 − s)·M − G. A part with a negative factor belongs to the denominator.
+    factors, parts, zeros = np.array([slope, 1 - slope, -1]), [H, M, G], [np.zeros_like(G[:1])] * 3
+    return pruner.weighted_sum(factors, parts, zeros), pruner.weighted_sum(factors, zeros, parts)
 
 
 def add_constant(terms: Terms, constant: float) -> Terms:

@@ -58,7 +58,7 @@ class Scaled(NamedTuple):
     Attributes
     ----------
     network : torch.nn.Sequential
-        In float64, with integer weights. Its biases and thresholds need not be integers.
+        In float64, with integer weights. Its biases, thresholds and slopes need not be integers.
     scale : float
         The factor by which its outputs are scaled. Multiply a decision level by it too.
     """
@@ -73,9 +73,11 @@ def with_integer_weights(network: nn.Module, *, denominator: int = 10**6) -> Sca
     Parameters
     ----------
     network : torch.nn.Module
-        A chain of Linear, ReLU and Threshold(t, t) layers with d inputs.
+        A chain of Linear, ReLU, LeakyReLU, Threshold(t, t) and eval-mode BatchNorm1d layers,
+        with d inputs.
     denominator : int, default=10**6
-        The weights are rounded to multiples of 1 / denominator. Biases are not rounded.
+        The weights are rounded to multiples of 1 / denominator. Biases and slopes are not
+        rounded. A BatchNorm is first folded into a Linear layer.
 
     Returns
     -------
@@ -85,7 +87,7 @@ def with_integer_weights(network: nn.Module, *, denominator: int = 10**6) -> Sca
     """
     denominator = checked("denominator", denominator, POSITIVE_COUNT)
     layers, scale = [], 1.0
-    for weight, bias, threshold in layers_of(network):
+    for weight, bias, threshold, slope in layers_of(network):
         if not np.abs(weight).max() * denominator < 2**53:
             raise InputError(f"denominator={denominator} gives integers too large for float64")
         integers = np.rint(weight * denominator).astype(np.int64)
@@ -93,5 +95,5 @@ def with_integer_weights(network: nn.Module, *, denominator: int = 10**6) -> Sca
         scale *= denominator // common
         if scale > torch.finfo(torch.float64).max ** 0.9:
             raise InputError("the scale overflows at this depth: give a smaller denominator")
-        layers.append(Layer(integers // common, scale * bias, scale * threshold))
+        layers.append(Layer(integers // common, scale * bias, scale * threshold, slope))
     return Scaled(network_of(layers), scale)

@@ -1,7 +1,9 @@
 """Traces a network's `forward` with torch.fx, and rejects any step that is not tropical."""
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
@@ -10,20 +12,33 @@ from torch.nn import functional
 from sgai._utils.errors import InputError, first_line
 
 RELUS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
+LEAKY_RELUS = (functional.leaky_relu, functional.leaky_relu_)
+DEFAULT_SLOPE = 0.01  # torch's
 CLAMPS = (torch.clamp, torch.clamp_min, "clamp", "clamp_min")
 # These are the identity on flat rows in eval mode.
 NO_OP_MODULES = (nn.Identity, nn.Flatten, nn.Dropout)
 NO_OP_CALLS = (functional.dropout, torch.flatten, "flatten", "squeeze", "contiguous")
-SUPPORTED = "only a chain of Linear, ReLU and Threshold(t, t) layers can be converted"
+SUPPORTED = (
+    "only a chain of Linear, BatchNorm1d, ReLU, LeakyReLU and Threshold(t, t) layers can be "
+    "converted"
+)
+
+
+class Activation(NamedTuple):
+    """x above the threshold t, and t + slope · (x − t) below it."""
+
+    threshold: float
+    slope: float = 0.0
 
 
 class Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return type(module).forward is nn.Linear.forward or super().is_leaf_module(module, name)
+        is_known = type(module).forward in (nn.Linear.forward, nn.BatchNorm1d.forward)
+        return is_known or super().is_leaf_module(module, name)
 
 
-def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | float]]:
-    """Linear layers and thresholds, in their order and with their names."""
+def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | nn.BatchNorm1d | Activation]]:
+    """Linear layers, BatchNorms and activations, in their order and with their names."""
     root = checked_root(network)
     try:
         last, *nodes = Tracer().trace(root).nodes
@@ -41,8 +56,14 @@ def steps_of(network: nn.Module) -> Iterator[tuple[str, nn.Linear | float]]:
         if isinstance(step, nn.Linear):
             width = step.out_features
             yield name, step
+        elif isinstance(step, nn.BatchNorm1d):
+            width = step.num_features
+            yield name, step
         elif (threshold := threshold_of(node, step)) is not None:
-            yield name, threshold
+            yield name, Activation(threshold)
+        elif isinstance(step, nn.LeakyReLU) or step in LEAKY_RELUS:
+            if (slope := slope_of(name, node, step)) != 1:  # 1 is the identity, and cuts nothing
+                yield name, Activation(0.0, slope)
         elif not (node.op == "output" or is_no_op(node, step, width)):
             raise InputError(f"{name} is not supported: {SUPPORTED}")
 
@@ -84,6 +105,18 @@ def threshold_of(node: fx.Node, step: Any) -> float | None:
     else:
         return None
     return float(pair[0]) if isinstance(pair[0], int | float) and pair[0] == pair[1] else None
+
+
+def slope_of(name: str, node: fx.Node, step: Any) -> float:
+    if isinstance(step, nn.LeakyReLU):
+        slope: Any = step.negative_slope
+    elif len(node.args) > 1:
+        slope = node.args[1]
+    else:
+        slope = node.kwargs.get("negative_slope", DEFAULT_SLOPE)
+    if not (isinstance(slope, Real) and math.isfinite(slope)):
+        raise InputError(f"the slope of {name} must be a fixed, finite number; got {slope}")
+    return float(slope)
 
 
 def is_no_op(node: fx.Node, step: Any, width: int | None) -> bool:
