@@ -176,6 +176,10 @@ def with_batches(kind):
     return datamodule
 
 
+def with_a_mistake():
+    return {}["size"]
+
+
 def with_a_new_test_class():
     return with_loaders(["train", "test"], labels=np.r_[Y[:-1], 7])
 
@@ -189,7 +193,9 @@ def with_a_new_test_class():
         ("with_batches", {"kind": "dictionaries"}, r"must be \(features, labels\) pairs"),
         ("with_batches", {"kind": "fractions"}, "integer class numbers"),
         ("with_batches", {"kind": "ragged"}, "must have one shape"),
-        ("with_batches", {"kind": "gaps"}, "hold NaN"),
+        ("with_batches", {"kind": "gaps"}, r"train_dataloader\(\): the features hold NaN"),
+        ("with_batches", {"kind": "-inf"}, "data.kind cannot be -inf"),
+        ("with_a_mistake", {}, r"failed: KeyError: 'size' \(test_custom.py, line \d+\)"),
         ("with_batches", {"kind": "nothing"}, "gave no loader"),
         ("with_a_new_test_class", {}, r"class '7' is in test_dataloader\(\) but not"),
     ],

@@ -103,3 +103,11 @@ def test_a_width_that_the_data_cannot_give_is_refused_with_the_limit(options, me
 def test_a_baseline_needs_no_directions_and_so_takes_any_width(init):
     for width in (1, 500):
         assert build(*load_iris(return_X_y=True), init=init, width=width)[0].out_features == width
+
+
+def test_every_width_up_to_the_limit_is_reached_when_only_offsets_are_left():
+    X, y = load_iris(return_X_y=True)
+    widths = [build(X, y, readout="ridge", rank=1, width=w)[0].out_features for w in range(6, 13)]
+    assert widths == list(range(6, 13))
+    with pytest.raises(InputError, match="at most 12 units"):
+        build(X, y, readout="ridge", rank=1, width=13)

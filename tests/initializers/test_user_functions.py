@@ -86,7 +86,10 @@ def reshaping(layer, inputs, labels):
         ("no_such_module.function", "cannot be imported: ModuleNotFoundError"),
         ("math.nothing", "cannot be imported: AttributeError"),
         ("math.pi", "neither a function nor a class"),
-        ("torch.nn.init.zeros_", r"must take \(layer, inputs, labels\)"),
+        ("my_init.py", "is a file: write my_init.NAME"),
+        ("torch.nn.init.xavier_uniform_", "it takes a tensor"),
+        (lambda layer, inputs, labels: setattr(layer, "bias", None), "must not change"),
+        ("math.sqrt", r"must take \(layer, inputs, labels\)"),
         (lambda layer, inputs, labels: inputs.mean(0), "must change the layer in place"),
         (lambda layer, inputs, labels: layer.bias.fill_(np.nan), "left NaN or infinity"),
         (reshaping, "must not change the layer's shape"),
@@ -95,6 +98,11 @@ def reshaping(layer, inputs, labels):
 def test_a_part_that_cannot_serve_is_refused_by_its_key(key, value, message):
     with pytest.raises(InputError, match=f"^{key}.*{message}"):
         sgai.SlabClassifier(**{key: value}).fit(*blobs())
+
+
+def test_a_function_that_changes_nothing_gets_a_warning():
+    with pytest.warns(UserWarning, match="left a layer as it was"):
+        build(*blobs(), init=lambda layer, inputs, labels: None)
 
 
 @pytest.mark.parametrize("function", [Recorder(), lambda *_: None, partial(Recorder())])

@@ -1,11 +1,16 @@
 """Errors in the user's input, which need no traceback; and one-line warnings."""
 
 import logging
+import sysconfig
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 log = logging.getLogger(__name__)
+
+PACKAGE = Path(__file__).parents[1]
 
 
 class InputError(ValueError):
@@ -15,6 +20,15 @@ class InputError(ValueError):
 def first_line(error: BaseException) -> str:
     """The first line of another library's error, for quoting in an InputError."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def located(error: BaseException) -> str:
+    """An error from a user's code, with the last line that it passed outside installed packages."""
+    frames = traceback.extract_tb(error.__traceback__)
+    packages = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), str(PACKAGE), "<"
+    own = [frame for frame in frames if not frame.filename.startswith(packages)]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {first_line(error)}{place}"
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from sgai._utils.errors import InputError, first_line
+from sgai._utils.errors import InputError, located
 
 
 def import_callable(key: str, path: str) -> Callable[..., Any]:
@@ -13,9 +13,9 @@ def import_callable(key: str, path: str) -> Callable[..., Any]:
     try:
         found = pkgutil.resolve_name(path)
     except Exception as error:  # importing runs the user's module, which may raise anything
-        raise InputError(
-            f"{key}={path} cannot be imported: {type(error).__name__}: {first_line(error)}"
-        ) from error
+        if path.endswith(".py"):
+            raise InputError(f"{key}={path} is a file: write {path[:-3]}.NAME") from error
+        raise InputError(f"{key}={path} cannot be imported: {located(error)}") from error
     if not callable(found):
         raise InputError(f"{key}={path} is neither a function nor a class")
     return found

@@ -35,7 +35,9 @@ def explain(error: Exception) -> str | None:
         return f"cannot read {error.override!r} as key=value: quote odd values, as in \"key='a é'\""
     if isinstance(error, errors.MissingConfigException) and error.options:
         key, _, value = str(error.missing_cfg_file).rpartition("/")
-        return f"{key} must be one of {', '.join(error.options)}; got {value!r}"
+        own = f". For your own, write {key}=custom {key}._target_={value}"
+        advice = own if "." in value and "custom" in error.options else ""
+        return f"{key} must be one of {', '.join(error.options)}; got {value!r}{advice}"
     is_composing = isinstance(error, errors.ConfigCompositionException)
     if is_composing and isinstance(error.__cause__, ConfigAttributeError | ConfigKeyError):
         return unknown_key(str(error.__cause__.full_key))

@@ -11,13 +11,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from sgai._utils.datamodules import apply_transfer_hooks, datamodule_base, overrides
 from sgai._utils.errors import InputError
 from sgai._utils.files import locked
 from sgai._utils.seeding import seeded
 from sgai.data.batches import ONE_PASS_WARNING
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.loaders import apply_transfer_hooks, datamodule_base, overrides, read_loader
+from sgai.data.loaders import read_loader
 from sgai.data.split import TEST_FRACTION, choose_test_rows, hold_out
 from sgai.geometry.rows import as_features
 from sgai.geometry.source import CHUNK_ROWS
@@ -123,7 +124,10 @@ class SplitReader:
                 f"samples have {self.input_shape}"
             )
         indices = class_indices(list(map(str, labels.tolist())), self.class_names, source)
-        return Rows(as_features(features.float()), indices)
+        try:
+            return Rows(as_features(features.float()), indices)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error
 
 
 def listed_loaders(given: Any) -> list[Any]:

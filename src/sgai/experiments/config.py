@@ -1,5 +1,6 @@
 """Checks a composed Hydra config, and turns it into plain Python values."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -47,8 +48,19 @@ def checked_config(composed: DictConfig) -> Config:
     }
     if given:
         raise InputError(f"{min(given)} is not a key; --help lists them")
+    require_finite("data", config["data"].get("arguments"))
+    require_finite("trainer", config["trainer"])
     Method.from_keys(config).check_precision(config["trainer"].get("precision"))
     return config
+
+
+def require_finite(key: str, value: Any) -> None:
+    """result.json holds the config, and JSON has no infinity or NaN."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{key} cannot be {value}: give a finite number, or quote it as text")
+    if isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            require_finite(f"{key}.{name}", inner)
 
 
 def folder_or_default(key: str, given: Any) -> Any:

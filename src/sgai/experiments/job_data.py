@@ -9,7 +9,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from sgai._utils.cache import NO_CACHE, Cache
-from sgai._utils.errors import InputError, first_line
+from sgai._utils.errors import InputError, located
 from sgai._utils.memo import Memo
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
@@ -44,7 +44,5 @@ def make_datamodule(keys: Mapping[str, Any]) -> Any:
     try:
         return instantiate({"_target_": keys["_target_"], "_convert_": "all", **keys["arguments"]})
     except InstantiationException as error:
-        cause = error.__cause__ or error
-        raise InputError(
-            f"data._target_={keys['_target_']} failed: {type(cause).__name__}: {first_line(cause)}"
-        ) from error
+        cause = located(error.__cause__ or error)
+        raise InputError(f"data._target_={keys['_target_']} failed: {cause}") from error

@@ -9,6 +9,7 @@ from torch import Tensor
 from sgai._utils.cache import NO_CACHE, Cache
 
 CHUNK_ROWS = 2048
+MIN_CLASS_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,13 @@ def sample(indices: Tensor, size: int, seed: int) -> Tensor:
     """At most `size` of the indices, at random: a fixed stride could skip whole classes."""
     generator = torch.Generator().manual_seed(seed)
     return indices[torch.randperm(len(indices), generator=generator)[:size]]
+
+
+def stratified_sample(labels: Tensor, size: int, seed: int) -> Tensor:
+    """Row indices in random order, with each class's share of `size` and no class missing."""
+    shuffled = sample(torch.arange(len(labels)), len(labels), seed)
+    is_chosen = torch.zeros(len(labels), dtype=torch.bool)
+    by_class = labels[shuffled].argsort(stable=True).split(labels.bincount().tolist())
+    for positions in by_class:
+        is_chosen[positions[: max(len(positions) * size // len(labels), MIN_CLASS_ROWS)]] = True
+    return shuffled[is_chosen]

@@ -23,7 +23,7 @@ FIRST_SHARE = 1.5
 
 
 class Unpaired(NamedTuple):
-    owner: int  # the class, as an index
+    owner: int | None  # the class, as an index; None for an offset
     spectrum: Spectrum  # of rank 1
 
 
@@ -48,8 +48,11 @@ def share_gates(
         if is_stable:
             break
 
-    if not is_odd or n_kept >= len(order):
+    if not is_odd:
         return kept, offsets, None
+    if n_kept >= len(order):  # no class has another direction, but there may be another offset
+        spare = offset_spectra(kept, owners)[len(offsets) :] if with_offsets else []
+        return kept, offsets, Unpaired(None, spare[0]) if spare else None
     i = int(order[n_kept])
     return kept, offsets, Unpaired(owners[i], part(spectra[i], ranks[i], ranks[i] + 1))
 

@@ -1,6 +1,7 @@
 """Adapts a user's `function(layer, inputs, labels)` to the protocol, for `init` and `readout`."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,11 @@ from sgai._utils.errors import InputError
 from sgai._utils.imports import import_callable, name_of
 from sgai._utils.layers import Layer
 from sgai._utils.seeding import seeded
-from sgai.geometry.source import sample
+from sgai.geometry.source import stratified_sample
 from sgai.initializers.protocol import Context
 
 # The sample stays within both, apart from the rows that are added for rare classes.
 MAX_ROWS, MAX_NUMBERS = 10_000, 2**26
-MIN_CLASS_ROWS = 2
 
 
 class UserFunction:
@@ -25,6 +25,8 @@ class UserFunction:
         self.name = f"{key}={name_of(given)}"
         self.function = import_callable(key, given) if isinstance(given, str) else given
         try:
+            if getattr(self.function, "__module__", None) == nn.init.__name__:
+                raise TypeError("it takes a tensor, so call it from a function of your own")
             inspect.signature(self.function).bind("layer", "inputs", "labels")
         except (TypeError, ValueError) as error:
             raise InputError(f"{self.name} must take (layer, inputs, labels): {error}") from error
@@ -36,24 +38,20 @@ class UserFunction:
         with seeded(context.options.seed):
             # PyTorch's default start, for whatever the function leaves alone.
             own = nn.Linear(layer.in_features, layer.out_features, dtype=inputs.dtype)
-            before = Layer.of(own).double()
-            labels = context.labels[indices].to(inputs.device)
-            returned = self.function(own.to(inputs.device), inputs, labels)
-        after = Layer.of(own).double()
+            self.apply(own.to(inputs.device), inputs, context.labels[indices])
+        Layer.of(own).copy_into(layer)
+
+    def apply(self, layer: nn.Module, inputs: Tensor, labels: Tensor) -> None:
+        before = [tensor.detach().clone() for tensor in layer.parameters()]
+        returned = self.function(layer, inputs, labels.to(inputs.device))
+        after = list(layer.parameters())
         if [tensor.shape for tensor in after] != [tensor.shape for tensor in before]:
             raise InputError(f"{self.name} must not change the layer's shape")
-        if returned is not None and all(map(torch.equal, before, after)):
-            raise InputError(f"{self.name} returned a value, but must change the layer in place")
+        if all(map(torch.equal, before, after)):
+            if returned is not None:
+                raise InputError(
+                    f"{self.name} returned a value, but must change the layer in place"
+                )
+            warnings.warn(f"{self.name} left a layer as it was", stacklevel=2)
         if not all(tensor.isfinite().all() for tensor in after):
             raise InputError(f"{self.name} left NaN or infinity in the layer")
-        after.copy_into(layer)
-
-
-def stratified_sample(labels: Tensor, size: int, seed: int) -> Tensor:
-    """Row indices in random order, with each class's share of `size` and no class missing."""
-    shuffled = sample(torch.arange(len(labels)), len(labels), seed)
-    is_chosen = torch.zeros(len(labels), dtype=torch.bool)
-    by_class = labels[shuffled].argsort(stable=True).split(labels.bincount().tolist())
-    for positions in by_class:
-        is_chosen[positions[: max(len(positions) * size // len(labels), MIN_CLASS_ROWS)]] = True
-    return shuffled[is_chosen]

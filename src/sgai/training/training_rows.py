@@ -5,8 +5,9 @@ from typing import Any
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from sgai._utils.datamodules import apply_transfer_hooks, overrides
 from sgai._utils.seeding import seeded
-from sgai.data.loaders import apply_transfer_hooks, overrides, read_loader
+from sgai.data.loaders import read_loader
 from sgai.geometry.rows import as_features
 from sgai.training.private_api import loader_passed_to_fit
 

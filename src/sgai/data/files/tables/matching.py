@@ -58,8 +58,11 @@ def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, s
         found = {n: o for n, o in names.items() if o and (o == n or o not in exact)}
         if missing := [name for name in features if name not in found]:
             more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
+            may_be_misread = table.separator and not "".join(table.names).isascii()
+            advice = ". If its letters look wrong, set encoding" if may_be_misread else ""
             raise InputError(
                 f"{table.path} lacks the column {missing[0]!r}{more}; it has {table.listing()}"
+                + advice
             )
         return found
     without_label = [name for name in trained_on if name != label]
