@@ -1,21 +1,27 @@
 """python -m sgai.tropical, and the files of weights that it reads."""
 
+import json
 import re
 import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, command
+from helpers import ROOT, blobs, command, job
 from PIL import Image
 from relu_networks import generic, outputs
 from safetensors.torch import save_file
 from torch import nn
 
 from sgai.cli import tropical as tropical_command
+from sgai.cli.tropical_jobs import spanning_rows
+from sgai.data.builtin.digits import read_digits
+from sgai.models.storage import load, save
 from sgai.tropical import activation_regions, growth
 from sgai.tropical.examples import random_network
 from sgai.tropical.weight_files import read_network
+
+ADVICE = "model=mlp model.activation=relu"
 
 
 @pytest.fixture
@@ -93,7 +99,108 @@ def test_other_content_is_refused(tmp_path, content, message):
         read_network(tmp_path / "m.pt")
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "last.ckpt"])
-def test_a_sigmoid_model_is_not_taken_for_a_relu_one(name):
-    with pytest.raises(ValueError, match="sigmoid gates"):
-        read_network(ROOT / "tests/stored/format-1" / name)
+@pytest.mark.parametrize("name", ["", "model.safetensors", "last.ckpt"])
+def test_a_sigmoid_model_is_not_taken_for_a_relu_one(run, name):
+    with pytest.raises(SystemExit, match=ADVICE):
+        run(f"model={ROOT / 'tests/stored/format-1' / name}")
+
+
+def mlp_job(folder, *overrides, activation="relu"):
+    job(
+        folder,
+        "model=mlp",
+        "model.widths=[5,4]",
+        f"model.activation={activation}",
+        "epochs=1",
+        *overrides,
+    )
+    return load(folder)
+
+
+def arrays(folder, X, y):
+    np.savez(folder / "data.npz", X=X, y=y)
+    return "data=arrays", f"data.path={folder / 'data.npz'}"
+
+
+def n_regions(text):
+    return int(re.search(r"activation regions +(\d+)", text)[1])
+
+
+@pytest.mark.usefixtures("blank_pictures")
+def test_a_job_is_drawn_through_three_of_its_test_samples(run, tmp_path):
+    net = mlp_job(tmp_path / "out/job", "model.batch_norm=true", activation="leaky_relu")
+    test = read_digits().test
+    a, b, c = rows = [test.labels.tolist().index(k) for k in range(3)]
+    text = run("model=out/job")
+    assert f"samples {a + 1} (class 0), {b + 1} (class 1) and {c + 1} (class 2)\n" in text
+    assert re.search("widths +64-5-4-10\n", text)
+    assert re.search("bound for a plane +176\n", text)
+    assert n_regions(text) == len(activation_regions(net, through=test.features[rows])) > 1
+    assert run("model=out") == run("model=out/job/model.safetensors") == text
+
+
+@pytest.mark.usefixtures("blank_pictures")
+def test_a_job_on_two_features_is_drawn_around_its_data(run, tmp_path):
+    X, y = blobs(n_features=2)
+    X = X * [1, 30] + [100, -500]
+    mlp_job(tmp_path / "job", *arrays(tmp_path, X, np.array(["ant", "bee", "cat"])[y]))
+    text = run("model=job")
+    window = np.array(re.search(r"\[(.*), (.*)\] × \[(.*), (.*)\]", text).groups(), float)
+    assert (window[::2] < X.min(0)).all()
+    assert (window[1::2] > X.max(0)).all()
+    assert (window[1::2] - window[::2] < 1.5 * np.ptp(X, axis=0)).all()
+    assert re.search("of class (ant|bee|cat)", text)
+
+    (tmp_path / "data.npz").unlink()
+    with pytest.raises(SystemExit, match=r"data cannot be read .*: give bounds="):
+        run("model=job")
+    assert "[90, 110] × [-600, -400]" in run("model=job", "bounds=[[90,110],[-600,-400]]")
+
+
+@pytest.mark.usefixtures("blank_pictures")
+def test_a_job_without_its_data_asks_for_three_samples(run, tmp_path, monkeypatch):
+    X, y = blobs(sizes=(40, 40), n_features=4)
+    net = mlp_job(tmp_path / "job", *arrays(tmp_path, X, y))
+    assert re.findall(r"\(class (.)\)", run("model=job")) == ["0", "1", "0"]
+
+    arrays(tmp_path, X + 1, y)
+    with pytest.raises(SystemExit, match=r"has changed .*: give through="):
+        run("model=job")
+
+    path = tmp_path / "job/result.json"
+    result = json.loads(path.read_text())
+    result["config"]["data"] = {"name": "custom", "_target_": "stored_name.Data", "arguments": {}}
+    path.write_text(json.dumps(result))
+    (tmp_path / "stored_name.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(SystemExit, match=r"data=custom.*: give through="):
+        run("model=job")
+    assert "stored_name" not in sys.modules
+
+    path.unlink()
+    with pytest.raises(SystemExit, match=r"no result.json .*: give through="):
+        run("model=job")
+    np.save("s.npy", X[:3])
+    text = run("model=job", "through=s.npy")
+    assert n_regions(text) == len(activation_regions(net, through=X[:3]))
+
+
+@pytest.mark.usefixtures("blank_pictures")
+def test_a_job_with_a_smooth_activation_is_told_what_to_train(run, tmp_path):
+    mlp_job(tmp_path / "job", activation="gelu")
+    with pytest.raises(SystemExit, match=f"MLP with GELU.*{ADVICE}"):
+        run("model=job")
+
+
+def test_a_custom_model_is_told_what_to_train(run, tmp_path):
+    architecture = {"name": "custom", "_target_": "mine.Net", "arguments": {}}
+    save(generic((2, 3, 2)), tmp_path, ["a", "b"], [2], architecture=architecture)
+    with pytest.raises(SystemExit, match=f"has model=custom.*{ADVICE}"):
+        run("model=.")
+
+
+def test_samples_that_span_no_plane_are_skipped():
+    features = torch.tensor([[0.0, 0, 0], [0, 0, 0], [1, 1, 1], [2, 2, 2], [5, 0, 0], [0, 1, 0]])
+    assert spanning_rows(features, torch.tensor([0, 1, 1, 2, 0, 2])) == [0, 2, 5]
+    with pytest.raises(ValueError, match="lie on one line"):
+        spanning_rows(features[:4], torch.tensor([0, 1, 1, 2]))

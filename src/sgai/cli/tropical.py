@@ -1,21 +1,22 @@
-"""python -m sgai.tropical: draws a ReLU network's regions, boundary and tropical curve."""
+"""python -m sgai.tropical: draws a ReLU or LeakyReLU MLP's regions, boundary and tropical curve."""
 
-import os
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
 from tabulate import tabulate
+from torch import nn
 
 from sgai._utils import checks
 from sgai._utils.checks import POSITIVE, POSITIVE_COUNT, SEED, Option, one_of
 from sgai._utils.drawing import STYLE, require_picture_path, save_figure
 from sgai._utils.errors import InputError
+from sgai.cli import tropical_jobs as jobs
 from sgai.cli.arguments import FILE, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
-from sgai.experiments.config import folder_or_default
-from sgai.experiments.data_keys import absolute
 from sgai.tropical.analysis import Analysis
 from sgai.tropical.examples import Example, planar_example, trained_network
 from sgai.tropical.figures import analysis_figure, growth_figure
@@ -32,10 +33,16 @@ KEYS = {
     "model": Option(
         None,
         FILE,
-        "A state dict of Linear layers, in a .pt, .safetensors or .npz file. ReLU is assumed "
-        "between the layers",
+        "A job of sgai.train with model=mlp and model.activation=relu or leaky_relu: its folder, "
+        "its model.safetensors, or an output folder with one job. Or a state dict of Linear "
+        "layers, in a .pt, .safetensors or .npz file, with ReLU assumed between them",
     ),
-    "through": Option(None, FILE, "An .npy file of three samples that span the plane to draw"),
+    "through": Option(
+        None,
+        FILE,
+        "An .npy file of three samples that span the plane to draw. For a job with over two "
+        "features, by default three of its test samples",
+    ),
     "data": Option(
         None,
         DATA,
@@ -45,7 +52,10 @@ KEYS = {
         None, WIDTHS, "The hidden widths to train. By default 8 and 8, or 16 and 16 for images"
     ),
     "bounds": Option(
-        None, BOUNDS, "The window to draw. By default ±1 on both axes, or a box around the samples"
+        None,
+        BOUNDS,
+        "The window to draw. By default a box around the three samples or a job's data, else ±1 "
+        "on both axes",
     ),
     "level": Option(
         0.0,
@@ -70,32 +80,79 @@ def example_of(name: str, seed: int) -> Example:
         return planar_example(name, seed)
     from sgai.data.readers import read_dataset  # torchvision takes seconds to import
 
-    data_dir = folder_or_default("data_dir", os.environ.get("SGAI_DATA_DIR"))
-    data = read_dataset({"name": name}, absolute(data_dir))
-    return Example(data.train.features, data.train.labels, data.test.features, data.test.labels)
+    return jobs.as_example(read_dataset({"name": name}, jobs.default_data_dir()))
+
+
+class View(NamedTuple):
+    """The plane and the window to draw, and the data to draw in it."""
+
+    bounds: Any
+    through: Any
+    example: Example | None = None
+    sample_names: Sequence[str] | None = None
+
+
+def given_view(keys: dict[str, Any], data: str | None) -> View:
+    example = example_of(data, keys["seed"]) if data else None
+    through: Any = keys["through"] and read_samples(keys["through"])
+    if example and example.features.shape[1] > 2 and through is None:
+        through = [example.test_features[example.test_labels == k][0] for k in (0, 1, 2)]
+        print("the plane goes through the first 0, 1 and 2 of the test set")
+    return View(keys["bounds"], through, example)
+
+
+def job_view(path: Path, n_inputs: int, bounds: Any) -> View:
+    """A window around the job's data if that is planar, else a plane through three test samples."""
+    try:
+        data = jobs.read_job_data(path)
+        rows = jobs.spanning_rows(data.test.features, data.test.labels) if n_inputs > 2 else []
+    except InputError as error:
+        if n_inputs > 2:
+            raise InputError(f"{error}: give through=, an .npy file of three samples") from error
+        if bounds is None:
+            raise InputError(f"{error}: give bounds=[[left,right],[bottom,top]]") from error
+        print(f"no data is drawn, because {error}")
+        return View(bounds, None)
+    if n_inputs == 2:
+        example = jobs.as_example(data)
+        if bounds is None:
+            print("the window is a box around the job's data")
+        return View(jobs.window_around(example) if bounds is None else bounds, None, example)
+    names = [f"class {data.class_names[k]}" for k in data.test.labels[rows]]
+    a, b, c = (f"{row + 1} ({name})" for row, name in zip(rows, names, strict=True))
+    print(f"the plane goes through the job's test samples {a}, {b} and {c}")
+    return View(bounds, data.test.features[rows], None, names)
 
 
 def analyse(keys: dict[str, Any]) -> Figure:
-    if keys["model"] and keys["widths"] is not None:
+    path, output_names = keys["model"], None
+    if path and keys["widths"] is not None:
         raise InputError("give either model or widths: widths is for a network to be trained")
-    name = keys["data"] or (None if keys["model"] else "moons")
-    example = example_of(name, keys["seed"]) if name else None
-    through: Any = keys["through"] and read_samples(keys["through"])
-    is_planar = example is None or example.features.shape[1] == 2
-    if example and not is_planar and through is None:
-        through = [example.test_features[example.test_labels == k][0] for k in (0, 1, 2)]
-        print("the plane goes through the first 0, 1 and 2 of the test set")
-    if keys["model"]:
-        network, names = read_network(keys["model"])
+    network: nn.Module
+    if path and jobs.is_job(path):
+        network = mlp = jobs.read_mlp(path)
+        output_names = [f"class {name}" for name in mlp.class_names]
+        n_inputs = math.prod(mlp.input_shape)
+        if keys["through"] or keys["data"] or n_inputs < 2:
+            view = given_view(keys, keys["data"])
+        else:
+            view = job_view(path, n_inputs, keys["bounds"])
+    elif path:
+        network, names = read_network(path)
         print(f"layers {', '.join(names)}, with ReLU assumed between them")
+        view = given_view(keys, keys["data"])
     else:
-        assert example
-        widths = keys["widths"] or ([8, 8] if is_planar else [16, 16])
-        network, accuracy = trained_network(example, widths, keys["seed"])
+        name = keys["data"] or "moons"
+        view = given_view(keys, name)
+        assert view.example
+        widths = keys["widths"] or ([8, 8] if view.example.features.shape[1] == 2 else [16, 16])
+        network, accuracy = trained_network(view.example, widths, keys["seed"])
         print(f"trained on {name}: {accuracy:.1%} on test")
-    analysis = Analysis(network, keys["bounds"], through, keys["level"], keys["budget"])
+    analysis = Analysis(
+        network, view.bounds, view.through, keys["level"], keys["budget"], output_names
+    )
     print(tabulate(analysis.summary().items(), tablefmt="plain", disable_numparse=True))
-    return analysis_figure(analysis, example)
+    return analysis_figure(analysis, view.example, view.sample_names)
 
 
 def show_growth(keys: dict[str, Any]) -> Figure:

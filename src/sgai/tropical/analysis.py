@@ -1,5 +1,6 @@
 """Everything that the command computes for one network in one window."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,17 @@ class Analysis:
     """Regions, decision boundary and, within the budget, the tropical form and its curve."""
 
     def __init__(
-        self, network: nn.Module, bounds: Any, through: Any, level: float, budget: float
+        self,
+        network: nn.Module,
+        bounds: Any,
+        through: Any,
+        level: float,
+        budget: float,
+        output_names: Sequence[str] | None = None,
     ) -> None:
         self.layers, self.level = layers_of(network), level
         self.widths = widths_of(self.layers)
+        self.output_names = output_names or [f"output {k}" for k in range(self.widths[-1])]
         self.regions = activation_regions(network, bounds, through=through)
         self.linear = self.regions.linear_regions()
         self.boundary = self.regions.decision_boundary(level)
@@ -54,7 +62,7 @@ class Analysis:
         low, high = sorted(np.argsort(areas)[-2:])
         weight, bias, *_ = layers.pop()
         layers.append(Layer(weight[[high]] - weight[[low]], bias[[high]] - bias[[low]]))
-        return network_of(layers), f"output {high} − output {low}"
+        return network_of(layers), f"{self.output_names[high]} − {self.output_names[low]}"
 
     def score_boundary(self) -> np.ndarray:
         """The segments where ν equals the level, even where a third output is the largest."""
@@ -74,7 +82,7 @@ class Analysis:
             "boundary": f"{len(self.boundary):,} segments",
             "positive components": str(components.get(0, 0))
             if self.widths[-1] == 1
-            else ", ".join(f"{n} of output {k}" for k, n in components.items()) or "0",
+            else ", ".join(f"{n} of {self.output_names[k]}" for k, n in components.items()) or "0",
         }
         if self.polynomial is None:
             return lines | {"tropical form": f"left out, because {self.curve_error}"}

@@ -1,5 +1,7 @@
 """Regions, the decision boundary, the tropical curve and its dual subdivision."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -14,21 +16,25 @@ from sgai.tropical.growth import N_NETWORKS, Count
 from sgai.tropical.polynomials import Polynomial
 
 BOUNDARY = "crimson"
+MAX_POINTS = 2_000  # more would hide the boundary
 
 
-def analysis_figure(analysis: Analysis, example: Example | None) -> Figure:
+def analysis_figure(
+    analysis: Analysis, example: Example | None, sample_names: Sequence[str] | None = None
+) -> Figure:
     polynomial = analysis.polynomial
     figure = Figure((9, 4.6 if polynomial is None else 9), layout="constrained")
     panels = figure.subplots(1 if polynomial is None else 2, 2).ravel()
     draw_regions(panels[0], analysis)
-    draw_decisions(panels[1], analysis, example)
+    draw_decisions(panels[1], analysis, example, sample_names or [f"sample {i}" for i in range(3)])
     if polynomial is not None:
         draw_curve(panels[2], analysis.curve, analysis)
         draw_subdivision(panels[3], polynomial)
     for panel in panels[:3]:
         panel.set(xlim=analysis.regions.bounds[0], ylim=analysis.regions.bounds[1])
-        sides = np.ptp(analysis.regions.bounds, axis=1)
-        panel.set_box_aspect(np.clip(sides[1] / sides[0], 1 / 3, 3))
+        width, height = np.ptp(analysis.regions.bounds, axis=1)
+        # Sides that differ by more are features in different units, with no scale to keep.
+        panel.set_box_aspect(height / width if 1 / 3 <= height / width <= 3 else 1)
     return figure
 
 
@@ -43,24 +49,37 @@ def draw_regions(panel: Axes, analysis: Analysis) -> None:
     panel.set_title(f"Linear regions: {len(analysis.linear):,}")
 
 
-def draw_decisions(panel: Axes, analysis: Analysis, example: Example | None) -> None:
-    handles = []
+def draw_decisions(
+    panel: Axes, analysis: Analysis, example: Example | None, sample_names: Sequence[str]
+) -> None:
+    handles, has_one_output = [], analysis.widths[-1] == 1
     for i, (output, polygons) in enumerate(analysis.positive_sets.items()):
         colour = colormaps["tab20"]((2 * i + 1) % 20)
         panel.add_collection(PolyCollection(polygons, color=colour, linewidths=0.5))
-        label = f"output {output}" if analysis.widths[-1] > 1 else f"above {analysis.level:g}"
+        label = f"above {analysis.level:g}" if has_one_output else analysis.output_names[output]
         handles.append(Patch(color=colour, label=label))
     panel.add_collection(LineCollection(list(analysis.boundary), colors=BOUNDARY))
     if (samples := analysis.regions.samples) is not None:
         panel.scatter(samples[:, 0], samples[:, 1], c="black", s=16, zorder=3)
-        for i, point in enumerate(samples):
-            panel.annotate(f"sample {i}", point, (0, 5), textcoords="offset points", ha="center")
+        for name, point in zip(sample_names, samples, strict=True):
+            panel.annotate(name, point, (0, 5), textcoords="offset points", ha="center")
     elif example:
-        colours = np.where(example.labels, "navy", "darkorange")
-        panel.scatter(example.features[:, 0], example.features[:, 1], c=colours, s=4, zorder=3)
+        draw_points(panel, analysis, example)
     if 0 < len(handles) <= 10:
         panel.legend(handles=handles, fontsize="small", loc="upper right")
     panel.set_title("Decision boundary")
+
+
+def draw_points(panel: Axes, analysis: Analysis, example: Example) -> None:
+    """Each in a darker shade of the colour of the set where its class wins."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(example.labels))[:MAX_POINTS])
+    points, labels = example.features.numpy()[rows], example.labels.numpy()[rows]
+    if analysis.widths[-1] == 1:
+        colours = np.where(labels, "navy", "darkorange")
+    else:
+        order = list(dict.fromkeys([*analysis.positive_sets, *np.unique(labels)]))
+        colours = colormaps["tab20"]([2 * order.index(label) % 20 for label in labels])
+    panel.scatter(points[:, 0], points[:, 1], c=colours, s=4, zorder=3)
 
 
 def draw_curve(panel: Axes, curve: Curve, analysis: Analysis) -> None:

@@ -15,7 +15,13 @@ from sgai._utils.errors import InputError, unreadable
 from sgai._utils.matrices import finite_array
 from sgai.tropical.layers import Layer, network_of
 
-NOT_RELU = "is an sgai model, whose sigmoid gates have no linear regions: give a ReLU network"
+
+def is_sgai_model(path: Path) -> bool:
+    """Such a file names its own activations, so it is not for `read_network`."""
+    if path.suffix.lower() != ".safetensors" or not path.is_file():
+        return False
+    with unreadable(path, "file of weights"), safetensors.safe_open(path, framework="pt") as file:
+        return "sgai" in (file.metadata() or {})
 
 
 def read_network(path: Path) -> tuple[nn.Sequential, list[str]]:
@@ -46,14 +52,14 @@ def read_network(path: Path) -> tuple[nn.Sequential, list[str]]:
 def read_tensors(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
+    if is_sgai_model(path):
+        raise InputError(f"{path} is an sgai model, not a state dict: open it with sgai.load")
     with unreadable(path, "file of weights"):
         if path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as archive:
                 return dict(archive)
         if path.suffix.lower() == ".safetensors":  # this format does not keep the layers' order
             with safetensors.safe_open(path, framework="pt") as file:
-                if "sgai" in (file.metadata() or {}):
-                    raise InputError(f"{path} {NOT_RELU}")
                 return {
                     key: file.get_tensor(key) for key in sorted(file.keys(), key=natural_sort_key)
                 }
@@ -73,7 +79,10 @@ def read_state_dict(path: Path) -> dict[str, Any]:
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict")
     if "sgai_format_version" in content:
-        raise InputError(f"{path} {NOT_RELU}")
+        raise InputError(
+            f"{path} is an sgai checkpoint: give the folder of a job that was trained with "
+            "model=mlp model.activation=relu"
+        )
     inner = (content.get(key) for key in ("state_dict", "model_state_dict", "model"))
     return dict(next((found for found in inner if isinstance(found, Mapping)), content))
 
