@@ -4,6 +4,7 @@ defaults:
   - _self_
   - keys
   - data: digits
+  - model: slab
   - optimizer: adam
   - trainer: default
   - experiment: none

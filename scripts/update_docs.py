@@ -13,11 +13,13 @@ from sgai.cli import predict
 from sgai.cli.arguments import spelled_default
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import KEYS
+from sgai.options.architectures import MODEL_KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = {"train": KEYS, "predict": predict.KEYS} | {
-    f"data={name}": {f"data.{key}": option for key, option in keys.items()}
-    for name, keys in DATA_KEYS.items()
+    f"{group}={name}": {f"{group}.{key}": option for key, option in keys.items()}
+    for group, kinds in (("data", DATA_KEYS), ("model", MODEL_KEYS))
+    for name, keys in kinds.items()
 }
 
 

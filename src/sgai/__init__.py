@@ -10,16 +10,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sgai.estimators import SlabClassifier, SubspaceClassifier
     from sgai.geometry.fit import fit_geometry
+    from sgai.models.layerwise.initialize import initialize
     from sgai.models.storage import load
+    from sgai.training.geometric_init import GeometricInit
     from sgai.training.module import SlabMLP
 
-__all__ = ["SlabClassifier", "SlabMLP", "SubspaceClassifier", "fit_geometry", "load"]
+__all__ = [
+    "GeometricInit",
+    "SlabClassifier",
+    "SlabMLP",
+    "SubspaceClassifier",
+    "fit_geometry",
+    "initialize",
+    "load",
+]
 
 _MODULE_OF = {
+    "GeometricInit": "sgai.training.geometric_init",
     "SlabClassifier": "sgai.estimators",
     "SlabMLP": "sgai.training.module",
     "SubspaceClassifier": "sgai.estimators",
     "fit_geometry": "sgai.geometry.fit",
+    "initialize": "sgai.models.layerwise.initialize",
     "load": "sgai.models.storage",
 }
 

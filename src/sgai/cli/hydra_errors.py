@@ -12,6 +12,7 @@ from sgai._utils.errors import InputError, first_line
 from sgai.cli.usage_errors import exit_on_usage_error
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import GROUPS
+from sgai.options.architectures import MODEL_KEYS
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def explain(error: Exception) -> str | None:
             if is_composing and not {"-m", "--multirun"} & set(sys.argv):
                 return f"{override.input_line} gives several values: add -m to sweep over them"
         elif is_group and not isinstance(override.value(), str | list):
-            return "data, optimizer and experiment each take a name; --help lists them"
+            return "data, model, optimizer and experiment each take a name; --help lists them"
     return None
 
 
@@ -62,6 +63,11 @@ def unknown_key(key: str) -> str:
         if kinds:
             otherwise = "; for the other data sets, set data_dir" if inner == "path" else ""
             return f"{key} needs {' or '.join(kinds)}{otherwise}"
+    if group == "model":
+        if "model=custom" in sys.argv:
+            return f"{key} is not in the config: write +{key}=... to pass it to your model"
+        if kinds := [f"model={name}" for name, keys in MODEL_KEYS.items() if inner in keys]:
+            return f"{key} needs {' or '.join(kinds)}"
     if key == "optimizer.momentum":
         return "optimizer.momentum needs optimizer=sgd"
     if key == "trainer.max_epochs":

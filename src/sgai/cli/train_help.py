@@ -3,12 +3,14 @@
 from sgai.cli.arguments import help_text
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import SECTIONS
+from sgai.options.architectures import MODEL_KEYS
 
 OPENING = """\
-Builds a sigmoid network from the geometry of each class (S-GAI), trains it and scores it.
+Builds a network from the geometry of each class (S-GAI), trains it and scores it.
 
   python -m sgai.train data=mnist protocol=frozen      one job
   python -m sgai.train experiment=no_gradient          an accurate network with no training
+  python -m sgai.train data=mnist model=convnet        a deep network, set layer by layer
   python -m sgai.train -m tau=0.8,0.9,0.95             a sweep over every combination
   python -m sgai.train experiment=paper                the paper's comparison, as a sweep"""
 CLOSING = """\
@@ -27,8 +29,9 @@ Then python -m sgai.predict applies a model, and python -m sgai.report sums up a
 
 def train_help() -> str:
     sections = SECTIONS | {
-        f"With data={name}": {f"data.{key}": option for key, option in keys.items()}
-        for name, keys in DATA_KEYS.items()
+        f"With {group}={name}": {f"{group}.{key}": option for key, option in keys.items()}
+        for group, kinds in (("data", DATA_KEYS), ("model", MODEL_KEYS))
+        for name, keys in kinds.items()
         if keys
     }
     body = [f"{title}\n{help_text(keys)}" for title, keys in sections.items()]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgai.data.augmentation import Augmentation
 from sgai.data.dataset import Rows
 
 ONE_PASS_WARNING = (
@@ -32,10 +33,15 @@ class Batches:
     """Replaces a DataLoader, which would fetch and collate the rows one by one."""
 
     batch_sampler = None  # Lightning reads this from any loader that has a `sampler`
-    has_fixed_rows = True
 
     def __init__(
-        self, rows: Rows, batch_size: int, seed: int | None = None, rank: int = 0, n_ranks: int = 1
+        self,
+        rows: Rows,
+        batch_size: int,
+        seed: int | None = None,
+        rank: int = 0,
+        n_ranks: int = 1,
+        augmentation: Augmentation | None = None,
     ) -> None:
         """With a `seed` the rows are shuffled, in an order set by it and the epoch alone.
 
@@ -46,6 +52,8 @@ class Batches:
         self.batch_size = batch_size
         self.seed = seed
         self.epoch = 0
+        self.augmentation = augmentation
+        self.has_fixed_rows = augmentation is None
 
     @property
     def sampler(self) -> "Batches":
@@ -60,22 +68,25 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         order = np.arange(len(self.rows))
+        random = np.random.default_rng([self.seed or 0, self.epoch + 1])  # the split uses 0
         if self.seed is not None:
-            np.random.default_rng([self.seed, self.epoch + 1]).shuffle(order)  # the split uses 0
-        features, labels = self.rows.features, self.rows.labels
+            random.shuffle(order)
+        features, labels, augment = self.rows.features, self.rows.labels, self.augmentation
+        draws = augment.draw(len(order), random).to(labels.device) if augment else labels
         for whole in torch.from_numpy(order).to(labels.device).split(self.batch_size):
             own, share = whole[self.rank :: self.n_ranks], len(whole) / self.n_ranks
-            yield Batch(features.index_select(0, own), labels[own], self, own, share)
+            rows = features.index_select(0, own)
+            yield Batch(
+                augment(rows, draws[own]) if augment else rows, labels[own], self, own, share
+            )
 
 
 class AugmentedBatches(Batches):
     """Reads the rows again for each epoch, under a seed set by the job's seed and the epoch."""
 
-    has_fixed_rows = False
-
     def __init__(self, reread: Callable[[int], Rows], *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.reread = reread
+        self.reread, self.has_fixed_rows = reread, False
 
     def __iter__(self) -> Iterator[Batch]:
         seed = np.random.SeedSequence([self.seed or 0, self.epoch]).generate_state(1)[0]

@@ -77,7 +77,9 @@ def read_datamodule(make: Callable[[], Any], data_dir: Path) -> Dataset:
         if varies:
             log.warning(ONE_PASS_WARNING, "test", "add val_dataloader() or test_dataloader()")
     described = reader.class_names, reader.input_shape, {"kind": "numbers"}
-    return Dataset(train, test, *described, val=val, reread=reread)
+    return Dataset(
+        train, test, *described, val=val, reread=reread, has_integers=reader.has_integers
+    )
 
 
 class SplitReader:
@@ -89,6 +91,7 @@ class SplitReader:
             raise InputError("train_dataloader() gave no loader")
         self.class_names = class_names_of(map(str, first[1].tolist()), "train_dataloader()")
         self.input_shape = tuple(first[0].shape[1:])
+        self.has_integers = first[0].dtype in (torch.int32, torch.int64)
         self.train = self.as_rows("train", *first)
 
     def read(self, split: str, seed: int = 0) -> Rows | None:

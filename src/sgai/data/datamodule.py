@@ -11,6 +11,7 @@ from lightning.pytorch import LightningDataModule
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.memo import Memo
 from sgai._utils.memory import fits
+from sgai.data.augmentation import Augmentation
 from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.split import hold_out
@@ -31,10 +32,14 @@ class TensorDataModule(LightningDataModule):
         seed: int,
         cache: Cache = NO_CACHE,
         memo: Memo | None = None,
+        augment: str = "none",
     ) -> None:
         super().__init__()
         self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
         self.memo = memo or Memo()
+        self.augmentation = (
+            None if augment == "none" else Augmentation(augment, dataset.input_shape)
+        )
         train, val = dataset.train, dataset.val
         if val is None:
             split = partial(hold_out, dataset.train, val_fraction, seed)
@@ -69,7 +74,7 @@ class TensorDataModule(LightningDataModule):
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def train_dataloader(self) -> Batches:
-        arguments = self.splits["train"], self.batch_size, self.seed, *self.ranks
+        arguments = self.splits["train"], self.batch_size, self.seed, *self.ranks, self.augmentation
         return AugmentedBatches(self.reread, *arguments) if self.reread else Batches(*arguments)
 
     def val_dataloader(self) -> Batches | list[Batches]:

@@ -50,6 +50,7 @@ class Dataset:
     val: Rows | None = None  # the user's own validation set
     # For training rows that are augmented: from a seed to another pass over them.
     reread: Callable[[int], Rows] | None = None
+    has_integers: bool = False  # whether the user's loader gave int64, as for token numbers
 
     @cached_property
     def fingerprint(self) -> str:

@@ -13,6 +13,8 @@ from sgai._utils.imports import import_callable
 from sgai.experiments.data_keys import checked_data
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
 from sgai.options import Method
+from sgai.options.architectures import MODEL, SLAB_KEYS, checked_model, is_slab
+from sgai.options.layerwise import Layerwise
 from sgai.options.training import OPTIMIZER, checked_optimizer
 
 Config = dict[str, Any]
@@ -42,16 +44,29 @@ def checked_config(composed: DictConfig) -> Config:
     }
     config = {
         "data": checked_data(given.pop("data", None), plain.pop("cifar10_folder")),
+        "model": checked_model(given.pop("model", MODEL.default)),
         **plain,
         "optimizer": checked_optimizer(given.pop("optimizer", OPTIMIZER.default)),
         "trainer": checked_trainer(given.pop("trainer", {})),
     }
     if given:
         raise InputError(f"{min(given)} is not a key; --help lists them")
-    require_finite("data", config["data"].get("arguments"))
+    for group in ("data", "model"):
+        require_finite(group, config[group].get("arguments"))
     require_finite("trainer", config["trainer"])
-    Method.from_keys(config).check_precision(config["trainer"].get("precision"))
+    name, unused = config["model"]["name"], ["max_rows"] if is_slab(config) else SLAB_KEYS
+    for key in unused:
+        if config[key] != PLAIN_KEYS[key].default:
+            advice = ": set model.widths" if key == "width" and name != "custom" else ""
+            raise InputError(f"{key} has no effect on model={name}{advice}")
+    method = method_of(config)
+    if is_slab(config):
+        method.check_precision(config["trainer"].get("precision"))
     return config
+
+
+def method_of(config: Config) -> Method:
+    return Method.from_keys(config) if is_slab(config) else Layerwise.from_keys(config).method
 
 
 def require_finite(key: str, value: Any) -> None:
@@ -81,12 +96,13 @@ def checked_trainer(trainer: Mapping[str, Any]) -> Config:
 
 def check_import_paths(config: Config) -> None:
     """Imports the user's own parts. Call it only for a config that the user has just given."""
-    if target := config["data"].get("_target_"):
-        import_callable("data._target_", target)
+    for group in ("data", "model"):
+        if target := config[group].get("_target_"):
+            import_callable(f"{group}._target_", target)
     if "." in config["init"] + config["readout"]:
-        from sgai.models.build import load_parts  # torch takes seconds to import
+        from sgai.initializers.loading import load_parts  # torch takes seconds to import
 
-        load_parts(Method.from_keys(config))
+        load_parts(method_of(config))
 
 
 def device_count(trainer: Mapping[str, Any]) -> int:

@@ -15,6 +15,7 @@ from torch.utils.tensorboard import FileWriter
 from torch.utils.tensorboard.summary import hparams, scalar
 
 from sgai._utils.drawing import missing_glyphs_ignored
+from sgai.experiments.job_name import model_label
 from sgai.experiments.results import Result
 from sgai.options.method import METHOD_OPTIONS
 
@@ -76,8 +77,11 @@ class Dashboard:
         settings: dict[str, Any] = {key: config[key] or 0 for key in CONFIG_COLUMNS} | {
             "data": data.get("path") or data.get("_target_") or data["name"],
             "standardize": str(config["standardize"]).lower(),
-            "rho": result["rho"],
-            "beta": result["beta"],
+            "model": model_label(config),
+            "model.widths": str(config["model"].get("widths", "")),
+            "augment": config["augment"],
+            "rho": result["rho"] or 0,
+            "beta": result["beta"] or 0,
             "optimizer": config["optimizer"]["name"],
             **{
                 f"optimizer.{key}": config["optimizer"].get(key, 0.0)

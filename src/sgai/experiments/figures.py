@@ -45,7 +45,9 @@ def spectra_figure(geometry: Geometry, method: Method) -> Figure:
     scale_axes.set(yscale="log", xlabel="direction", ylabel="σ", title="Scales; dots mark the cut")
     energy_axes.set(xlabel="directions", ylabel="share of variance", title=f"Cut at {rule}")
     if len(lines) <= MAX_NAMED_CLASSES:
-        labels = [f"{n} ({r})" for n, r in zip(names(geometry), geometry.ranks, strict=True)]
+        labels = [
+            f"{n} ({r})" for n, r in zip(names(geometry.classes), geometry.ranks, strict=True)
+        ]
         figure.legend(lines.values(), labels, loc="outside right center", title="class (rank)")
     return figure
 
@@ -77,7 +79,7 @@ def directions_figure(
     axes.set_xticks(
         range(1 + SHOWN_DIRECTIONS), ["mean", *map(str, range(1, 1 + SHOWN_DIRECTIONS))]
     )
-    axes.set_yticks(range(len(spectra)), names(geometry)[: len(spectra)])
+    axes.set_yticks(range(len(spectra)), names(geometry.classes)[: len(spectra)])
     axes.set(title="Class means and leading directions (mid-grey is 0)", frame_on=False)
     axes.tick_params(length=0)
     return figure
@@ -96,7 +98,7 @@ def loadings_figure(geometry: Geometry, feature_names: Sequence[str] | None) -> 
     for axes, (title, values) in zip(figure.subplots(2, sharex=True), panels.items(), strict=True):
         limit = max(float(np.abs(values).max()), 1e-9)
         figure.colorbar(axes.imshow(values, aspect="auto", cmap="RdBu_r", vmin=-limit, vmax=limit))
-        axes.set_yticks(classes, names(geometry)[: len(spectra)])
+        axes.set_yticks(classes, names(geometry.classes)[: len(spectra)])
         axes.set_title(title)
     if feature_names and len(feature_names) <= MAX_NAMED_FEATURES:
         axes.set_xticks(range(len(feature_names)), map(shortened, feature_names), rotation=90)
@@ -107,7 +109,7 @@ def loadings_figure(geometry: Geometry, feature_names: Sequence[str] | None) -> 
 
 def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figure:
     """`activations` is (classes, H): each unit's mean over the rows of each class."""
-    figure, axes = class_grid(geometry, width=9, height=2.8, right=1.1)
+    figure, axes = class_grid(geometry.classes, width=9, height=2.8, right=1.1)
     # Relative to each unit's average, since raw gates all lie near sigmoid(βρ).
     contrast = (activations - activations.nanmean(0)).numpy()
     limit = max(float(np.nanquantile(np.abs(contrast), 0.99)), 1e-9)
@@ -118,25 +120,27 @@ def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figu
     bar.set_label("mean − the unit's average")
     axes.set_title("Gate activations on test rows", y=1, size=10)
     axes.set(xlabel="hidden unit", ylabel="true class")
-    label_classes(axes, geometry, "y")
+    label_classes(axes, geometry.classes, "y")
     if grouped and len(geometry.classes) <= MAX_NAMED_CLASSES:
         edges = np.cumsum([0, *geometry.ranks]) * 2 - 0.5
         axes.vlines(edges[1:], -0.5, len(activations) - 0.5, color="black", lw=0.6)
-        axes.set_xticks((edges[:-1] + edges[1:]) / 2, names(geometry), **slant(geometry))
+        axes.set_xticks(
+            (edges[:-1] + edges[1:]) / 2, names(geometry.classes), **slant(geometry.classes)
+        )
         rest = ", then the rest" if activations.shape[1] > 2 * sum(geometry.ranks) else ""
         axes.set_xlabel(f"hidden units, by the class that they came from{rest}")
     return figure
 
 
-def confusion_figure(geometry: Geometry, confusion: Tensor) -> Figure:
-    figure, axes = class_grid(geometry, width=4.5, height=4.5, right=0.2)
+def confusion_figure(classes: Sequence[Any], confusion: Tensor) -> Figure:
+    figure, axes = class_grid(classes, width=4.5, height=4.5, right=0.2)
     shares = (confusion / confusion.sum(1, keepdim=True).clamp_min(1)).numpy()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     accuracy = float(confusion.trace() / confusion.sum())
     axes.set_title(f"Test accuracy {accuracy:.1%}; shade is the share of the row", y=1, size=10)
     axes.set(xlabel="predicted", ylabel="true class")
-    label_classes(axes, geometry, "x")
-    label_classes(axes, geometry, "y")
+    label_classes(axes, classes, "x")
+    label_classes(axes, classes, "y")
     if len(confusion) <= MAX_NAMED_CLASSES:
         size = min(8, math.ceil(90 / len(confusion)))
         for true, predicted in confusion.nonzero().tolist():
@@ -147,13 +151,13 @@ def confusion_figure(geometry: Geometry, confusion: Tensor) -> Figure:
 
 
 def class_grid(
-    geometry: Geometry, width: float, height: float, right: float
+    classes: Sequence[Any], width: float, height: float, right: float
 ) -> tuple[Figure, Axes]:
     """Axes of this size in inches, with room for class names to the left and below.
 
     Every job draws these, and a layout engine would take longer than the drawing.
     """
-    room = 0.1 * max(map(len, names(geometry)))
+    room = 0.1 * max(map(len, names(classes)))
     left, bottom, top = 0.7 + room, 0.6 + 0.7 * room, 0.35
     whole = (left + width + right, bottom + height + top)
     figure = Figure(figsize=whole)
@@ -161,23 +165,23 @@ def class_grid(
     return figure, figure.add_axes(box)
 
 
-def label_classes(axes: Axes, geometry: Geometry, axis: str) -> None:
-    if len(geometry.classes) > MAX_NAMED_CLASSES:
+def label_classes(axes: Axes, classes: Sequence[Any], axis: str) -> None:
+    if len(classes) > MAX_NAMED_CLASSES:
         return
-    positions = range(len(geometry.classes))
+    positions = range(len(classes))
     if axis == "x":
-        axes.set_xticks(positions, names(geometry), **slant(geometry))
+        axes.set_xticks(positions, names(classes), **slant(classes))
     else:
-        axes.set_yticks(positions, names(geometry))
+        axes.set_yticks(positions, names(classes))
 
 
-def slant(geometry: Geometry) -> dict[str, Any]:
-    are_long = max(map(len, names(geometry))) > 3
+def slant(classes: Sequence[Any]) -> dict[str, Any]:
+    are_long = max(map(len, names(classes))) > 3
     return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if are_long else {}
 
 
-def names(geometry: Geometry) -> list[str]:
-    return [shortened(name) for name in geometry.classes]
+def names(classes: Sequence[Any]) -> list[str]:
+    return [shortened(name) for name in classes]
 
 
 def shortened(name: object) -> str:

@@ -3,13 +3,14 @@
 import logging
 import platform
 import time
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from matplotlib.figure import Figure
 from torch import nn
 
 from sgai._utils.errors import InputError
@@ -23,32 +24,24 @@ from sgai.experiments.job_data import load_data
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import make_trainer, sigterm_as_failure
-from sgai.geometry.source import RowSource
-from sgai.geometry.subspace import subspace_distances
 from sgai.models import storage
-from sgai.models.build import Built, build_network
-from sgai.options import Method
-from sgai.options.training import TRAINING_OPTIONS
 from sgai.training.checkpoints import resumable_epochs
-from sgai.training.module import SlabMLP
-from sgai.training.scores import Scores, accuracy, evaluate
+from sgai.training.classifier import Classifier
+from sgai.training.scores import Scores, evaluate
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 REPORTED_PACKAGES = ("sgai", "torch", "lightning", "hydra-core", "numpy")
 # What `standardize=auto` means where the kind of data is known.
 STANDARDIZE: dict[str, bool | str] = {"table": True, "pixels": False, "numbers": "auto"}
 
 
-class Job:
+class Job(ABC):
+    """The steps that are the same for every `model`."""
+
     def __init__(self, config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
         self.started = time.perf_counter()
         self.config, self.folder = config, folder
-        self.method = Method.from_keys(config)
-        training = {key: config[key] for key in TRAINING_OPTIONS}
-        self.model = SlabMLP(**self.method.as_keys(), **training)
         self.dashboard = Dashboard(folder)
         self.history = History(self.dashboard, folder / CHECKPOINT)
         # The Trainer first, so that a mistake in its options shows before any data is read.
@@ -60,16 +53,38 @@ class Job:
         self.dataset = self.data.dataset
         self.seconds = {"data": time.perf_counter() - reading_started}
         self.history.owner = f"{config_hash(config)} {self.dataset.fingerprint}"
+        self.standardize = config["standardize"]
+        if self.standardize == "auto":
+            self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]
+        self.model = self.make_model()
+
+    @abstractmethod
+    def make_model(self) -> Classifier: ...
+
+    @abstractmethod
+    def build(self) -> Any:
+        """The starting weights, in a form that can be sent to the other ranks."""
+
+    @abstractmethod
+    def start_from(self, built: Any) -> None: ...
+
+    @abstractmethod
+    def own_fields(self) -> dict[str, Any]:
+        """The fields of the result that depend on the kind of model."""
+
+    def show_start(self) -> None:
+        """Draws what the start was built from, where there is a picture of that."""
+        return
 
     def run(self) -> results.Result | None:
         """Returns the result on the first rank, which alone scores the test rows."""
         with closing(self.dashboard):
             done_epochs = resumable_epochs(self.history.checkpoint, self.history.owner)
-            self.build()
+            self.set_up()
             start = network = self.model.export().to(self.device)
             self.history.record_start(self.trainer, start, self.data.splits)
             if self.trainer.is_global_zero:
-                self.show_geometry()
+                self.show_start()
                 initial = self.test(start)
             if not done_epochs:
                 self.history.save(self.trainer)
@@ -89,24 +104,15 @@ class Job:
             log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
             return result
 
-    def build(self) -> None:
+    def set_up(self) -> None:
         strategy = self.trainer.strategy
         strategy.connect(self.model)  # so that a checkpoint can be saved without training
         strategy.setup_environment()  # selects the device, and joins the other ranks
         self.data.move_to(self.device)
-        rows, method = self.data.splits["train"], self.method
-        if method.standardize == "auto":
-            method = replace(method, standardize=STANDARDIZE[self.dataset.preprocessing["kind"]])
-        source = RowSource(rows.features, self.device, self.data.training_cache)
-        started, built = time.perf_counter(), None
-        # One rank builds for all, as rounding could otherwise give them different widths.
-        if self.trainer.is_global_zero:
-            built = build_network(source, rows.labels, self.dataset.class_names, method)
-        built = strategy.broadcast(built)
-        assert isinstance(built, Built)
+        started = time.perf_counter()
+        # One rank builds for all, as rounding could otherwise give them different weights.
+        self.start_from(strategy.broadcast(self.build() if self.trainer.is_global_zero else None))
         self.seconds["geometry"] = time.perf_counter() - started
-        self.geometry, self.standardizer = built.geometry, built.network.standardizer
-        self.model._start_from(built)
 
     def train(self, done_epochs: int) -> nn.Sequential:
         checkpoint = self.history.checkpoint if done_epochs else None
@@ -130,77 +136,40 @@ class Job:
             dataset.input_shape,
             dataset.preprocessing,
             dataset.feature_names,
+            self.config["model"],
         )
         if dataset.held_out:
             rows = [list(dataset.held_out), *zip(*dataset.held_out.values(), strict=True)]
             write_atomically(self.folder / "test_rows.csv", csv_bytes(rows))
 
-    def once_per_geometry(self, kind: str, compute: Callable[[], T]) -> T:
-        """Shares work among the jobs that differ only in their gates or their training."""
-        method = self.method
-        geometry = method.geometry_options(len(self.geometry.classes))
-        scaling = method.standardize, method.readout_traits.is_fitted
-        key = self.dataset.fingerprint, geometry, scaling, self.device
-        return self.data.training_cache.at(*key).remember(kind, compute)
+    def picture(self, figure: Figure) -> Any:
+        return render(figure)
 
-    def show_geometry(self) -> None:
-        def draw() -> dict[str, Any]:
-            if self.dataset.preprocessing["kind"] == "pixels":
-                to_pixels = self.standardizer.undo if self.standardizer else nn.Identity()
-                shape = self.dataset.input_shape
-                directions = figures.directions_figure(self.geometry, shape, to_pixels)
-            else:
-                directions = figures.loadings_figure(self.geometry, self.dataset.feature_names)
-            spectra = figures.spectra_figure(self.geometry, self.method)
-            return {"spectra": render(spectra), "means_and_directions": render(directions)}
-
-        for name, picture in self.once_per_geometry("pictures", draw).items():
-            self.dashboard.add_picture(f"geometry/{name}", picture, 0)
+    def show(self, tag: str, figure: Figure) -> None:
+        self.dashboard.add_picture(tag, self.picture(figure), self.history.epochs[-1]["epoch"])
 
     def test(self, network: nn.Sequential) -> Scores:
         """Scores the network as it would be saved, so that the model file gives the same."""
         scores = evaluate(network, self.data.splits["test"])
-        gates = figures.gates_figure(self.geometry, scores.activations, self.method.init == "sgai")
-        confusion = figures.confusion_figure(self.geometry, scores.confusion)
-        epoch = self.history.epochs[-1]["epoch"]
-        self.dashboard.add_picture("network/gate_activations", render(gates), epoch)
-        self.dashboard.add_picture("network/confusion_matrix", render(confusion), epoch)
+        confusion = figures.confusion_figure(self.dataset.class_names, scores.confusion)
+        self.show("network/confusion_matrix", confusion)
         return scores
-
-    def subspace_accuracy(self, split: str, lam: float) -> float | None:
-        if (rows := self.data.splits.get(split)) is None:
-            return None
-        source = RowSource(rows.features, self.device)
-        if self.standardizer:
-            source = source.through(self.standardizer)
-        distances = self.once_per_geometry(
-            f"{split} distances", lambda: subspace_distances(self.geometry, source)
-        )
-        return accuracy(distances.predict(lam), rows.labels)
 
     def describe(
         self, initial: Scores, final: Scores, val_accuracy: float | None
     ) -> results.Result:
-        rho, beta = self.method.rho_and_beta
         versions = {name: version(name) for name in REPORTED_PACKAGES}
         return {
-            "format_version": results.FORMAT_VERSION,
+            **self.own_fields(),
             "versions": versions | {"python": platform.python_version()},
             "config": dict(self.config),
             "data_fingerprint": self.dataset.fingerprint,
-            "ranks": self.geometry.ranks,
-            "width": self.model.network.hidden.out_features,
-            "rho": rho,
-            "beta": beta,
             "initial_test_accuracy": initial.accuracy,
             "test_accuracy": final.accuracy,
             "val_accuracy": val_accuracy,
             "test_balanced_accuracy": final.balanced_accuracy,
             "test_nll": final.nll,
             "test_calibration_error": final.calibration_error,
-            "subspace_accuracy": self.subspace_accuracy("test", self.config["lam"]),
-            "subspace_accuracy_no_residual": self.subspace_accuracy("test", 0),
-            "subspace_val_accuracy": self.subspace_accuracy("val", self.config["lam"]),
             "history": self.history.epochs,
             "seconds": {
                 **self.seconds,

@@ -5,15 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-
 from sgai._utils.cache import NO_CACHE, Cache
-from sgai._utils.errors import InputError, located
 from sgai._utils.memo import Memo
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
 from sgai.data.readers import DOWNLOADS, read_dataset
+from sgai.experiments.targets import instantiate_target
 from sgai.experiments.trainer import quiet_lightning
 
 
@@ -27,7 +24,7 @@ def load_data(config: Mapping[str, Any], memo: Memo | None = None) -> TensorData
         read = partial(read_dataset, keys, data_dir, cache)
     dataset = memo.get("data set", repr((keys, data_dir)), read)
     split = {key: config[key] for key in ("val_fraction", "batch_size", "seed")}
-    return TensorDataModule(dataset, **split, cache=cache, memo=memo)
+    return TensorDataModule(dataset, **split, cache=cache, memo=memo, augment=config["augment"])
 
 
 def download_data(config: Mapping[str, Any]) -> None:
@@ -41,8 +38,4 @@ def download_data(config: Mapping[str, Any]) -> None:
 
 def make_datamodule(keys: Mapping[str, Any]) -> Any:
     quiet_lightning()
-    try:
-        return instantiate({"_target_": keys["_target_"], "_convert_": "all", **keys["arguments"]})
-    except InstantiationException as error:
-        cause = located(error.__cause__ or error)
-        raise InputError(f"data._target_={keys['_target_']} failed: {cause}") from error
+    return instantiate_target("data", keys)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sgai.experiments.keys import KEYS
+from sgai.options.architectures import SLAB, is_slab
 
 KEYS_WITHOUT_EFFECT = ("data_dir", "cache_dir", "cache_gb", "trainer.enable_progress_bar")
 # These are always in the hash. Never add one: later keys count only away from their defaults, so
@@ -22,12 +23,14 @@ MAX_PART_LENGTH = 40
 
 def job_name(config: Mapping[str, Any]) -> str:
     size = next(key for key in ("width", "rank", "tau") if config.get(key) is not None)
+    cut = f"tau{config['tau']:g}" if size == "tau" else f"{size}{config[size]}"
     parts = [
         re.sub(r"[^\w.-]+", "_", data_label(config))[:MAX_PART_LENGTH].lstrip(".-") or "data",
+        *([] if is_slab(config) else [model_label(config)[:MAX_PART_LENGTH]]),
         config["init"][-MAX_PART_LENGTH:],
         *([] if config["readout"] == "mean" else [config["readout"][-MAX_PART_LENGTH:]]),
         config["protocol"],
-        f"tau{config['tau']:g}" if size == "tau" else f"{size}{config[size]}",
+        *([cut] if is_slab(config) else []),
         f"seed{config['seed']}",
         config_hash(config),
     ]
@@ -46,7 +49,8 @@ def relevant_keys(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_relevant(key: str, value: Any) -> bool:
-    is_unused = key not in FORMAT_1_KEYS and key in KEYS and value == KEYS[key].default
+    default = SLAB if key == "model" else KEYS[key].default if key in KEYS else ...
+    is_unused = key not in FORMAT_1_KEYS and value == default
     return not is_unused and key not in KEYS_WITHOUT_EFFECT
 
 
@@ -56,3 +60,9 @@ def data_label(config: Mapping[str, Any]) -> str:
     if "_target_" in data:
         return data["_target_"].rpartition(".")[2]
     return Path(data.get("path", data["name"])).name
+
+
+def model_label(config: Mapping[str, Any]) -> str:
+    """An architecture's name, or that of the user's own class or function."""
+    model = config.get("model", SLAB)
+    return model.get("_target_", model["name"]).rpartition(".")[2]

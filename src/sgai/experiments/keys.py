@@ -5,6 +5,8 @@ from hydra.core.config_store import ConfigStore
 from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE_COUNT, Option, one_of, or_null
 from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH
+from sgai.options.architectures import MODEL, MODEL_KEYS
+from sgai.options.layerwise import LAYERWISE_OPTIONS
 from sgai.options.method import METHOD_OPTIONS
 from sgai.options.training import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
 
@@ -48,18 +50,25 @@ SECTIONS: dict[str, dict[str, Option]] = {
         ),
     },
     "Method": {
+        "model": MODEL,
         **METHOD_OPTIONS,
+        "max_rows": LAYERWISE_OPTIONS["max_rows"],
         "experiment": Option(
             "none",
             checks.text("a name in conf/experiment"),
-            "no_gradient or no_gradient_wide: our best settings without training. paper or "
-            "ablation: whole sweeps",
+            "no_gradient, no_gradient_wide or no_gradient_conv: our best settings without "
+            "training. paper or ablation: whole sweeps",
         ),
     },
     "Training": {
         **TRAINING_OPTIONS,
         "epochs": Option(10, COUNT, "Passes over the training rows"),
         "batch_size": Option(128, POSITIVE_COUNT, "Rows in one step, over all devices"),
+        "augment": Option(
+            "none",
+            one_of("none", "flip", "crop", "flip_crop"),
+            "For images in training: mirrors half of them, or shifts each by up to an eighth",
+        ),
         **{f"trainer.{key}": option for key, option in TRAINER_KEYS.items()},
     },
     "Cache": {
@@ -73,7 +82,7 @@ SECTIONS: dict[str, dict[str, Option]] = {
     },
 }
 KEYS = {key: option for section in SECTIONS.values() for key, option in section.items()}
-GROUPS = ("data", "optimizer", "trainer", "experiment")  # Hydra's config groups
+GROUPS = ("data", "model", "optimizer", "trainer", "experiment")  # Hydra's config groups
 PLAIN_KEYS = {key: KEYS[key] for key in KEYS if key.partition(".")[0] not in GROUPS}
 
 
@@ -88,3 +97,9 @@ def register_defaults() -> None:
         # A custom DataModule may have an argument called `name`.
         named = {} if name == "custom" else {"name": name}
         store.store(name, named | dict.fromkeys(keys), group="data")
+    layerwise = {key: LAYERWISE_OPTIONS[key].default for key in ("readout", "refits")}
+    for name, keys in MODEL_KEYS.items():
+        named = {} if name == "custom" else {"name": name}
+        model = {"model": named | {key: option.default for key, option in keys.items()}}
+        defaults = {} if name == "slab" else layerwise
+        store.store(name, model | defaults, group="model", package="_global_")

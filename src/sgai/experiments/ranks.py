@@ -22,7 +22,7 @@ from sgai._utils.errors import InputError, log_warnings
 from sgai._utils.memo import Memo
 from sgai._utils.workers import WORKER_DEATHS, describe_exit, worker_pool
 from sgai.experiments.config import device_count
-from sgai.experiments.job import Job
+from sgai.experiments.job_kinds import make_job
 from sgai.experiments.results import Result
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def run_rank(config: Mapping[str, Any], folder: Path, logging_config: Any) -> Re
     if logging_config:
         logging.config.dictConfig(logging_config)  # all ranks append to the job's log
     log_warnings()
-    job = Job(config, folder, Memo())
+    job = make_job(config, folder, Memo())
     result = job.run()
     weights = digest(*job.model.export().state_dict().values())
     log.info("rank %d ends with the weights %s", job.trainer.global_rank, weights[:16])

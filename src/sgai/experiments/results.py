@@ -9,10 +9,19 @@ from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
 from sgai.experiments.job_name import config_hash, data_label
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a job on the paper's network still writes format 1
 FILE_NAME = "result.json"
 
 Result = dict[str, Any]  # docs/outputs.md lists the fields
+# In format 2, these are null.
+SLAB_FIELDS = (
+    "ranks",
+    "rho",
+    "beta",
+    "subspace_accuracy",
+    "subspace_accuracy_no_residual",
+    "subspace_val_accuracy",
+)
 # The fields that tables and figures are made from.
 FIELDS: dict[str, Any] = {
     "config": dict,
@@ -53,7 +62,8 @@ def read_result(folder: Path) -> Result | None:
 
 def check_fields(result: Result) -> None:
     for field, kind in FIELDS.items():
-        if not isinstance(result.get(field, ...), kind):
+        is_null = result["format_version"] == 2 and field in SLAB_FIELDS
+        if not isinstance(result.get(field, ...), type(None) if is_null else kind):
             raise ValueError(f"its field {field} is missing or of the wrong type")
     check_config(result["config"])
     require_keys("seconds", result["seconds"], "geometry total")

@@ -10,8 +10,8 @@ from sgai._utils.files import locked, remove_partial_files
 from sgai._utils.memo import Memo
 from sgai.experiments import status
 from sgai.experiments.config import device_count
-from sgai.experiments.job import Job
 from sgai.experiments.job_data import load_data
+from sgai.experiments.job_kinds import make_job
 from sgai.experiments.ranks import run_on_ranks
 from sgai.experiments.results import Result, read_result, write_result
 
@@ -48,7 +48,7 @@ def new_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result:
     if device_count(config["trainer"]) > 1:
         result = run_on_ranks(config, folder)
     else:
-        result = Job(config, folder, memo).run()
+        result = make_job(config, folder, memo).run()
     assert result is not None
     write_result(folder, result)
     return result

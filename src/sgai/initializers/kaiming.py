@@ -2,8 +2,9 @@
 
 from torch import nn
 
+from sgai.geometry.receptive_fields import Weighted
 from sgai.initializers.protocol import Context
 
 
-def initialize(layer: nn.Linear, context: Context) -> None:
+def initialize(layer: Weighted, context: Context) -> None:
     nn.init.kaiming_normal_(layer.weight, generator=context.generator)

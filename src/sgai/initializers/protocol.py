@@ -6,20 +6,41 @@ Each built-in one is a module with a function of that name, listed in options/pa
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sgai.geometry.fit import Geometry
 from sgai.geometry.source import RowSource, sample
 from sgai.options import Method
 
 
+class Role(NamedTuple):
+    """What a network does with a layer's outputs."""
+
+    activation: str | None = None  # the kind: "ReLU" for all rectifiers, "tanh" or "sigmoid"
+    norm: str | None = None  # the function that comes before the activation, such as "batch_norm"
+    is_residual: bool = False  # it ends a branch that is added to a shortcut
+    is_first: bool = False  # it sees the network's own inputs
+    is_head: bool = False
+    # The weighted layers between it and an average over all positions, if the network has one.
+    layers_to_pooling: int | None = None
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether a norm removes each unit's bias."""
+        return self.norm in ("batch_norm", "instance_norm")
+
+    @property
+    def is_near_pooling(self) -> bool:
+        return self.layers_to_pooling is not None and self.layers_to_pooling < 3
+
+
 @dataclass(frozen=True)
 class Context:
     inputs: RowSource  # the training rows as this layer sees them
     labels: Tensor  # (n,) class indices, on the CPU
-    geometry: Geometry  # of the hidden layer's inputs
     options: Method
     generator: torch.Generator  # seeded by `options.seed`, and shared by the layers
 
@@ -29,8 +50,22 @@ class Context:
         return self.inputs.take(indices).cpu(), self.labels[indices]
 
 
+@dataclass(frozen=True)
+class SlabContext(Context):
+    """For the two layers of the paper's network."""
+
+    geometry: Geometry  # of the hidden layer's inputs
+
+
+@dataclass(frozen=True)
+class LayerContext(Context):
+    """For a layer of any network. Its inputs keep their channel, position or token axes."""
+
+    role: Role
+
+
 # Sets `layer` in place, without gradients. The layer is on the CPU, and starts as zeros.
-Part = Callable[[nn.Linear, Context], None]
+Part = Callable[[Any, Any], None]
 
 
 def built_in(package: str, module: str) -> Part:

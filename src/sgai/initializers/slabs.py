@@ -7,13 +7,13 @@ from sgai._utils.errors import InputError
 from sgai._utils.layers import Layer
 from sgai.geometry.spectrum import Spectrum
 from sgai.initializers.linear_units import linear_units
-from sgai.initializers.protocol import Context
+from sgai.initializers.protocol import SlabContext
 
 # On validation rows, a patch's gates did best at twice the sharpness of a class's.
 PATCH_SHARPNESS = 2
 
 
-def initialize(layer: nn.Linear, context: Context) -> None:
+def initialize(layer: nn.Linear, context: SlabContext) -> None:
     """The units, in order: each class's gates, offsets, patches, an unpaired gate, linear units."""
     geometry, (rho, beta) = context.geometry, context.options.rho_and_beta
     units = [gate_pairs(spectrum, rho, beta) for spectrum in geometry.spectra + geometry.offsets]
@@ -36,7 +36,7 @@ def gate_pairs(spectrum: Spectrum, rho: float, beta: float) -> Layer:
     return Layer(pairs, (beta * rho - pairs.double() @ spectrum.mean.double()).float())
 
 
-def require_width(width: int, nearest: int, context: Context) -> None:
+def require_width(width: int, nearest: int, context: SlabContext) -> None:
     """`nearest` is the number of units that the geometry gives, as near to `width` as it can."""
     options = context.options
     if nearest > width:

@@ -15,13 +15,12 @@ from sgai.geometry.patches import DIRECTIONS_PER_PATCH
 from sgai.geometry.products import full_precision
 from sgai.geometry.source import RowSource
 from sgai.geometry.standardizer import standardize
-from sgai.initializers.protocol import Context, Part, built_in
-from sgai.initializers.user_function import UserFunction
+from sgai.initializers.loading import load_parts
+from sgai.initializers.protocol import Part, SlabContext
 from sgai.models.inference import FixedLayer, warn_about_rounding
 from sgai.models.step_sizes import step_sizes
 from sgai.models.trainable import TrainableNetwork
 from sgai.options import Method
-from sgai.options.parts import initializer_traits
 
 STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 128
 
@@ -50,7 +49,8 @@ def build_network(
     width = method.width or geometry.n_gates + method.n_linear_units(len(classes))
     require_memory(width, source, method)
 
-    context = Context(inputs, labels, geometry, method, torch.Generator().manual_seed(method.seed))
+    generator = torch.Generator().manual_seed(method.seed)
+    context = SlabContext(inputs, labels, method, generator, geometry)
     with full_precision(inputs.device):
         hidden = set_layer(initializer, context, inputs.n_features, width, torch.float32)
         if not all(tensor.isfinite().all() for tensor in hidden):
@@ -73,17 +73,8 @@ def build_network(
         return Built(geometry, network)
 
 
-def load_parts(method: Method) -> tuple[Part, Part]:
-    """The initialiser and the readout. This is where a user's import paths are imported."""
-    init, readout = initializer_traits(method.init).module, method.readout_traits.module
-    return (
-        built_in("initializers", init) if init else UserFunction("init", method.init),
-        built_in("readouts", readout) if readout else UserFunction("readout", method.readout),
-    )
-
-
 def set_layer(
-    part: Part, context: Context, n_inputs: int, n_outputs: int, dtype: torch.dtype
+    part: Part, context: SlabContext, n_inputs: int, n_outputs: int, dtype: torch.dtype
 ) -> Layer:
     layer = zero_linear(n_inputs, n_outputs, dtype)
     part(layer, context)

@@ -1,6 +1,7 @@
 """The forward pass without gradients, for readouts, scores, predictions and the estimators."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,10 @@ from torch.nn.functional import linear
 
 from sgai._utils.layers import Layer
 from sgai.geometry.products import full_precision
+from sgai.models.layerwise.tracing import logits_of
+
+# Few enough that a wide convolution's activations stay in a CPU's cache.
+BATCH_ROWS = 32
 
 
 class FixedLayer:
@@ -48,6 +53,32 @@ class FixedNetwork:
 
     def __call__(self, rows: Tensor) -> Tensor:
         return self.activations_and_logits(rows)[1]
+
+
+class FixedModule:
+    """Any other network in eval mode. It has no one hidden layer, and so gives no activations."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network, self.device = network, next(network.parameters()).device
+
+    def activations_and_logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self(rows)
+        return logits[:, :0], logits
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        with full_precision(self.device):
+            batches = rows.to(self.device).split(BATCH_ROWS)
+            return torch.cat([as_logits(self.network(batch.clone())) for batch in batches])
+
+
+def fixed_form(network: nn.Sequential) -> FixedNetwork | FixedModule:
+    """Only the paper's network begins with a Linear layer."""
+    return FixedNetwork.of(network) if isinstance(network[0], nn.Linear) else FixedModule(network)
+
+
+def as_logits(output: Any) -> Tensor:
+    """(n, classes), whatever else a user's model returns with them."""
+    return logits_of(output).flatten(1)
 
 
 def warn_about_rounding(hidden: Layer, output: Layer, rows: Tensor, logits: Tensor) -> None:

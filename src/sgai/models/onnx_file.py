@@ -1,11 +1,20 @@
-"""A saved network as an ONNX graph. Four operators do not need torch's slow exporter."""
+"""A saved network as an ONNX graph, from flat features to logits and probabilities."""
 
 import json
+import logging
+import math
+import warnings
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
 from sgai.models.storage import SavedNetwork
+from sgai.options.architectures import SLAB
 
 # Old versions, which every runtime in use reads.
 OPSET, IR_VERSION = 13, 7
@@ -14,14 +23,52 @@ MAX_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the names
 
 def write_onnx(model: SavedNetwork, path: Path) -> None:
     try:
-        from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+        from onnx import helper
     except ImportError as error:
         raise InputError("ONNX export needs the package onnx: pip install onnx") from error
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"output must be an .onnx file; got {path}")
-    weights = model.state_dict()
-    if sum(tensor.nbytes for tensor in weights.values()) > MAX_BYTES:
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_BYTES:
         raise InputError("this model is larger than the 2 GB that one ONNX file holds")
+    exported = slab_graph(model) if model.architecture == SLAB else traced_graph(model)
+    described = ("class_names", "feature_names", "input_shape", "preprocessing")
+    helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in described})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, exported.SerializeToString())
+
+
+class WithProbabilities(nn.Sequential):
+    def forward(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        logits = super().forward(input)
+        return logits, logits.softmax(1)
+
+
+def traced_graph(model: SavedNetwork) -> Any:
+    if not find_spec("onnxscript"):
+        raise InputError("ONNX export of this model needs onnxscript: pip install onnxscript")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # of torch's own calls
+        program = torch.onnx.export(
+            WithProbabilities(model).to(memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
+            (torch.zeros(2, math.prod(model.input_shape)),),
+            input_names=["features"],
+            output_names=["logits", "probabilities"],
+            dynamic_shapes=[{0: "rows"}],
+            verbose=False,
+        )
+    assert program is not None
+    exported = program.model_proto
+    for node in exported.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the user's machine
+    return exported
+
+
+def slab_graph(model: SavedNetwork) -> Any:
+    """Four operators do not need torch's slow exporter."""
+    from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+
+    weights = model.state_dict()
 
     def matrix(name: str, width: int) -> ValueInfoProto:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
@@ -39,13 +86,9 @@ def write_onnx(model: SavedNetwork, path: Path) -> None:
         [matrix("logits", n_classes), matrix("probabilities", n_classes)],
         [numpy_helper.from_array(tensor.numpy(), name) for name, tensor in weights.items()],
     )
-    exported = helper.make_model(
+    return helper.make_model(
         graph,
         producer_name="sgai",
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
     )
-    described = ("class_names", "feature_names", "input_shape", "preprocessing")
-    helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in described})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, exported.SerializeToString())

@@ -2,30 +2,31 @@
 
 import hashlib
 import json
-import math
 import os
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
-from sgai._utils.layers import Layer
-from sgai.models.trainable import sigmoid_network
+from sgai.models.restoring import SLAB_TENSORS, restore_built_in, restore_into, restore_slab
+from sgai.options.architectures import SLAB, Architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the paper's network is still saved in format 1
 FILE_NAME = "model.safetensors"
-TENSORS = ("0.weight", "0.bias", "2.weight", "2.bias")
 PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
 
 class SavedNetwork(nn.Sequential):
-    """Linear, Sigmoid, Linear from (n, d) features to logits."""
+    """From (n, d) features to logits."""
 
+    architecture: Architecture = SLAB  # the keys under `model`
     class_names: list[str]  # in the order of the logits
     input_shape: tuple[int, ...]  # of one sample before flattening
     feature_names: list[str] | None  # a table's
@@ -39,15 +40,22 @@ def save(
     input_shape: Sequence[int],
     preprocessing: Mapping[str, Any] = PIXELS,
     feature_names: Sequence[str] | None = None,
+    architecture: Architecture = SLAB,
 ) -> None:
-    tensors = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+    # Copies, as safetensors takes neither tied weights nor the channels-last layout.
+    tensors = {
+        name: tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in network.state_dict().items()
+    }
     description = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "class_names": list(class_names),
         "input_shape": list(input_shape),
         "feature_names": feature_names,
         "preprocessing": preprocessing,
     }
+    if architecture != SLAB:
+        description |= {"format_version": 2, "model": architecture}
     description["sha256"] = checksum(tensors, description)
     # One entry: safetensors orders several at random, and equal models should be equal files.
     content = safetensors.torch.save(tensors, {"sgai": json.dumps(description)})
@@ -57,8 +65,8 @@ def save(
 def checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:
     """safetensors has no checksum, so a flipped bit would go unnoticed."""
     total = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    for name in TENSORS:
-        total.update(tensors[name].contiguous().numpy().data)
+    for name in SLAB_TENSORS if description["format_version"] == 1 else sorted(tensors):
+        total.update(tensors[name].flatten().view(torch.uint8).numpy().data)
     return total.hexdigest()
 
 
@@ -75,21 +83,25 @@ def model_file(job_dir: str | os.PathLike[str]) -> Path:
     return path
 
 
-def load(job_dir: str | os.PathLike[str]) -> SavedNetwork:
+def load(job_dir: str | os.PathLike[str], model: nn.Module | None = None) -> Any:
     """Opens the network that a job saved. It needs neither the data nor Lightning.
 
     Parameters
     ----------
     job_dir : str or path
         A job's folder, its model.safetensors, or an output folder that holds just one job.
+    model : torch.nn.Module or None; default=None
+        For a job with `model=custom`: an instance of that network. It gets the weights, and is
+        returned in place of a Sequential.
 
     Returns
     -------
     torch.nn.Sequential
-        From unstandardised (n_rows, n_features) to (n_rows, n_classes) logits, in float32. Pixels
-        lie in 0..1, channel by channel. It also has `class_names` in the order of the logits,
-        one sample's `input_shape`, a table's `feature_names` or None, and the `preprocessing`
-        that makes the features from a file.
+        In eval mode, from unstandardised (n_rows, n_features) to (n_rows, n_classes) logits, in
+        float32. Pixels lie in 0..1, channel by channel. All but the paper's network also take
+        samples in their own shape. It has `class_names` in the order of the logits, one sample's
+        `input_shape`, a table's `feature_names` or None, the `preprocessing` that makes the
+        features from a file, and the keys under `model` as its `architecture`.
     """
     path = model_file(job_dir)
     try:
@@ -97,30 +109,37 @@ def load(job_dir: str | os.PathLike[str]) -> SavedNetwork:
             description = json.loads(file.metadata()["sgai"])
             if (version := description["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}: upgrade sgai to read it")
-            tensors = {name: file.get_tensor(name) for name in TENSORS}
-        return assemble(tensors, description)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return assemble(tensors, description, model)
     except InputError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged or not an sgai model: {first_line(error)}") from error
 
 
-def assemble(tensors: Mapping[str, Tensor], description: dict[str, Any]) -> SavedNetwork:
+def assemble(
+    tensors: Mapping[str, Tensor], description: dict[str, Any], model: nn.Module | None
+) -> nn.Module:
     if "sha256" in description and description.pop("sha256") != checksum(tensors, description):
         raise ValueError("its content does not match its checksum")
-    width, n_classes = tensors["0.bias"].numel(), len(description["class_names"])
-    shapes = [
-        (width, math.prod(description["input_shape"])),
-        (width,),
-        (n_classes, width),
-        (n_classes,),
-    ]
-    if [tensor.shape for tensor in tensors.values()] != shapes:
-        raise ValueError("its layers do not fit its inputs and classes")
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+    architecture = description.get("model", SLAB)
+    network: Any
+    if architecture["name"] == "custom":
+        if not isinstance(model, nn.Module):
+            raise InputError(
+                f"this is a custom model, and sgai never imports what a file names. In Python, "
+                f"open it with sgai.load(path, model=instance), an instance of "
+                f"{architecture['_target_']}"
+            )
+        network = restore_into(model, tensors)
+    elif model is not None:
+        raise InputError(f"model= is only for custom models; this one is {architecture['name']}")
+    elif not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("its weights are not finite")
-    hidden, output = (Layer(tensors[f"{i}.weight"], tensors[f"{i}.bias"]) for i in (0, 2))
-    network = SavedNetwork(*sigmoid_network(hidden, output))
+    else:
+        restore = restore_slab if architecture == SLAB else restore_built_in
+        network = SavedNetwork(OrderedDict(restore(tensors, description).named_children()))
+    network.architecture = architecture
     network.class_names = description["class_names"]
     network.input_shape = tuple(description["input_shape"])
     network.feature_names = description.get("feature_names")

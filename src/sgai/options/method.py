@@ -20,7 +20,13 @@ def built_in_or_own(names: Iterable[str]) -> checks.Rule:
     return checks.any_of(allowed, built_in, checks.IMPORT_PATH, checks.CALLABLE)
 
 
-INIT, READOUT = built_in_or_own(INITIALIZERS), built_in_or_own(READOUTS)
+def readouts(names: Iterable[str]) -> checks.Rule:
+    """Python's None, and so Hydra's null, is "none"."""
+    named = built_in_or_own(names)
+    return checks.Rule(named.allowed, or_null(named).schema).then(lambda value: value or "none")
+
+
+INIT, READOUT = built_in_or_own(INITIALIZERS), readouts(READOUTS)
 
 
 # The estimators inherit these two classes, and scikit-learn brings its own repr.
@@ -60,8 +66,10 @@ class NetworkOptions(SpectrumOptions):
     beta: float | None = option(
         None, or_null(POSITIVE), "Sharpness of a gate. By default the readout chooses"
     )
-    init: NameOrFunction = option("sgai", INIT, "Sets the hidden layer")
-    readout: NameOrFunction = option("mean", READOUT, "Sets the output layer")
+    init: NameOrFunction = option("sgai", INIT, "Sets the hidden layers")
+    readout: NameOrFunction = option(
+        "mean", READOUT, "Sets the output layer. none leaves it to init"
+    )
     components: int = option(
         1, POSITIVE_COUNT, "With the ridge readout: clusters in each class, each with its own gates"
     )

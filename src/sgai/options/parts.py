@@ -13,14 +13,20 @@ class Initializer(NamedTuple):
     output: str | None = "xavier"
     gate_options: tuple[str, ...] = ()  # which of rho and beta affect it
     reads_rows: bool = True
+    layerwise_module: str | None = None  # for the layers of any network, if `module` cannot serve
+    keeps_weights: bool = False  # those of a model that already has some
 
 
 INITIALIZERS = {
-    "sgai": Initializer("slabs", output=None, gate_options=("rho", "beta")),
+    "sgai": Initializer(
+        "slabs", output=None, gate_options=("rho", "beta"), layerwise_module="class_directions"
+    ),
     "xavier": Initializer("xavier", reads_rows=False),
     "kaiming": Initializer("kaiming", output="kaiming", reads_rows=False),
-    "pca": Initializer("pca", gate_options=("beta",)),
+    "pca": Initializer("pca", gate_options=("beta",), layerwise_module="principal_directions"),
     "lsuv": Initializer("lsuv", output="lsuv"),
+    "orthogonal": Initializer("orthogonal", output="orthogonal", reads_rows=False),
+    "default": Initializer("default", output="default", reads_rows=False, keeps_weights=True),
 }
 
 
@@ -44,6 +50,7 @@ READOUTS = {
         "gaussian", QUADRATIC_POINT / 0.25, 0.25, takes_any_unit=False, needs_linear_units=True
     ),
     "ridge": Readout("ridge"),
+    "none": Readout("none", 2.0, 2.0, is_fitted=False, takes_any_unit=False),
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sgai._utils.errors import InputError
 from sgai.data.files.labels import match_spelling
-from sgai.models.inference import FixedNetwork
+from sgai.models.inference import fixed_form
 from sgai.models.storage import SavedNetwork, load
 from sgai.prediction.inputs import Chunk, read_chunks
 from sgai.prediction.outputs import write_rows
@@ -61,7 +61,7 @@ def predicted_rows(
     model: SavedNetwork, chunks: Iterable[Chunk], tally: Tally
 ) -> Iterator[list[Any]]:
     """The header, then a row for each sample. Computed exactly as for a job's test score."""
-    network = FixedNetwork.of(model)
+    network = fixed_form(model)
     for chunk in chunks:
         files = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
         if tally.n_rows == 0:

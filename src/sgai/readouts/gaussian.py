@@ -13,13 +13,13 @@ from torch.nn.functional import linear
 from sgai._utils.layers import Layer
 from sgai.geometry.fit import Geometry
 from sgai.initializers.linear_units import linear_slope
-from sgai.initializers.protocol import Context
+from sgai.initializers.protocol import SlabContext
 from sgai.readouts.calibration import calibrate
 
 CALIBRATION_ROWS = 2048
 
 
-def initialize(layer: nn.Linear, context: Context) -> None:
+def initialize(layer: nn.Linear, context: SlabContext) -> None:
     weight, bias = log_likelihoods(context.geometry, *context.options.rho_and_beta)
     activations, labels = context.sample(CALIBRATION_ROWS)
     # Real classes have heavier tails than a Gaussian, so its logits are far too confident.

@@ -7,11 +7,11 @@ gets a random output layer.
 import torch
 from torch import nn
 
-from sgai.initializers.protocol import Context, built_in
+from sgai.initializers.protocol import SlabContext, built_in
 from sgai.options.parts import INITIALIZERS, initializer_traits
 
 
-def initialize(layer: nn.Linear, context: Context) -> None:
+def initialize(layer: nn.Linear, context: SlabContext) -> None:
     if random_output := initializer_traits(context.options.init).output:
         built_in("initializers", INITIALIZERS[random_output].module)(layer, context)
         return

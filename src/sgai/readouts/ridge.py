@@ -37,7 +37,7 @@ def initialize(layer: nn.Linear, context: Context) -> None:
 def fit_ridge(inputs: RowSource, labels: Tensor, n_classes: int, refits: int, seed: int) -> Layer:
     """The float64 output layer for the activations that `inputs` gives."""
     fit = RidgeFit(inputs, labels.to(inputs.device), n_classes, seed)
-    fit.accumulate(keep=refits > 0)
+    fit.accumulate(keep=refits > 0 and bool(inputs.transforms))
     exponent, fold_layers = fit.choose_penalty()
     fit.leave_out(None)
     while not fit.equations.factorise(10.0**exponent):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
+from sgai.options.architectures import is_slab
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -27,18 +28,26 @@ def job_summary(result: Result, folder: Path) -> str:
         network += f" after epoch {epochs}; {result['initial_test_accuracy']:.2%} on test before"
     else:
         network += ", with no training"
-    subspace = f"{result['subspace_accuracy']:.2%} on test"
-    if result["subspace_val_accuracy"] is not None:
-        subspace += f", {result['subspace_val_accuracy']:.2%} on validation"
     lines = {
-        "width": f"{result['width']}, ranks {min(result['ranks'])} to {max(result['ranks'])}",
+        "width": size_text(result),
         "network": network,
         "balanced": f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes",
-        "subspace": subspace,
+        "subspace": subspace_text(result),
         "seconds": ", ".join(f"{name} {value:.1f}" for name, value in seconds.items()),
         "folder": str(folder),
     }
-    return "\n".join(f"  {name:<9} {text}" for name, text in lines.items())
+    return "\n".join(f"  {name:<9} {text}" for name, text in lines.items() if text)
+
+
+def size_text(result: Result) -> str:
+    if result["ranks"] is None:
+        return f"{result['width']} units or channels in all, {result['parameters']:,} parameters"
+    return f"{result['width']}, ranks {min(result['ranks'])} to {max(result['ranks'])}"
+
+
+def subspace_text(result: Result) -> str:
+    scores = {"test": result["subspace_accuracy"], "validation": result["subspace_val_accuracy"]}
+    return ", ".join(f"{v:.2%} on {split}" for split, v in scores.items() if v is not None)
 
 
 def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
@@ -57,10 +66,12 @@ def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
     from tabulate import tabulate  # slow to import, and only a sweep needs it
 
-    rows = [[*swept.values(), *score_cells(status)] for status, swept in jobs]
+    has_subspace = any(is_slab(status.config or {}) for status, _ in jobs)
+    columns = {k: v for k, v in ACCURACY_COLUMNS.items() if has_subspace or "subspace" not in k}
+    rows = [[*swept.values(), *score_cells(status, columns)] for status, swept in jobs]
     swept_keys = [f"\n{key}" for key in jobs[0][1]]
     units = "hidden\nunits" if "width" in jobs[0][1] else "\nwidth"
-    headers = [*swept_keys, units, *ACCURACY_COLUMNS.values(), "\nseconds"]
+    headers = [*swept_keys, units, *columns.values(), "\nseconds"]
     lines = tabulate(rows, headers, disable_numparse=True, stralign="right").splitlines()
     # After the last column, which an error would otherwise widen for all rows.
     for line, (status, _) in enumerate(jobs, len(lines) - len(jobs)):
@@ -69,8 +80,8 @@ def sweep_table(jobs: Sequence[SweptJob]) -> str:
     return "\n".join(lines)
 
 
-def score_cells(status: Status) -> list[str]:
+def score_cells(status: Status, columns: Mapping[str, str]) -> list[str]:
     if status.error or (result := status.result) is None:
-        return [status.state, *"-" * (len(ACCURACY_COLUMNS) + 1)]
-    accuracies = ["-" if result[k] is None else f"{100 * result[k]:.2f}" for k in ACCURACY_COLUMNS]
+        return [status.state, *"-" * (len(columns) + 1)]
+    accuracies = ["-" if result[k] is None else f"{100 * result[k]:.2f}" for k in columns]
     return [str(result["width"]), *accuracies, f"{result['seconds']['total']:.1f}"]

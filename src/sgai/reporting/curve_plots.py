@@ -37,13 +37,15 @@ def seconds_to_start(setting: Setting, study: Study) -> float:
     """The time to build a setting's network, corrected for the cache.
 
     A job that may have reused a decomposition is charged the longest time among those sharing it.
-    Random weights under the mean readout are charged nothing.
+    Random weights with no solved readout are charged nothing.
     """
-    if (
-        not initializer_traits(setting.keys["init"]).reads_rows
-        and setting.keys["readout"] == "mean"
+    if not initializer_traits(setting.keys["init"]).reads_rows and setting.keys["readout"] in (
+        "mean",
+        "none",
     ):
         return 0  # such a job decomposes the classes only to learn S-GAI's width
+    if not setting.is_slab:  # nothing of its start is cached
+        return statistics.fmean(run["seconds"]["geometry"] for run in setting.runs.values())
     # Without the disk cache, each τ has a decomposition of its own.
     is_cached = any(run["config"].get("cache_gb") for run in setting.runs.values())
     ignored = KEYS_SHARING_GEOMETRY | ({"tau"} if is_cached else set())

@@ -7,7 +7,7 @@ from sgai.reporting.findings import best_by, differences
 from sgai.reporting.study import Setting, describe, grouped, varying
 
 MAX_LINES = 8
-VARIANT_KEYS = ("protocol", "readout", "init")  # each of their values always gets a line
+VARIANT_KEYS = ("model", "protocol", "readout", "init")  # each of their values always gets a line
 
 
 class Line(NamedTuple):

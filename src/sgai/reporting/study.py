@@ -11,6 +11,7 @@ from sgai._utils.errors import InputError
 from sgai.experiments import results, status
 from sgai.experiments.job_name import data_label, relevant_keys
 from sgai.experiments.results import Result
+from sgai.options.architectures import SLAB_KEYS, is_slab
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
@@ -47,7 +48,11 @@ class Setting:
     @property
     def is_cut_by_tau(self) -> bool:
         """Whether τ sets the ranks, rather than a fixed `rank` or `width`."""
-        return self.keys["rank"] is None and "width" not in self.keys
+        return self.is_slab and self.keys["rank"] is None and "width" not in self.keys
+
+    @property
+    def is_slab(self) -> bool:
+        return self.keys.get("model", "slab") == "slab"
 
     def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.keys.get(name) for name in names)
@@ -80,7 +85,7 @@ def read_study(folder: Path) -> Study:
         folder,
         jobs,
         group_runs(jobs, lambda key, _: key != "seed"),
-        group_runs(jobs, affects_subspace),
+        group_runs([job for job in jobs if is_slab(job[0].config or {})], affects_subspace),
     )
 
 
@@ -106,7 +111,14 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
             name += f" #{job.result['data_fingerprint'][:6]}"  # the files changed between jobs
         return name
 
-    return [flatten(j.config) | {"data": data_name(j, j.config)} if j.config else {} for j in jobs]
+    def keys_of(job: status.Status, config: Mapping[str, Any]) -> Keys:
+        keys = flatten(config) | {"data": data_name(job, config)}
+        if len(kinds) > 1:
+            return {"model": "slab"} | keys
+        return {k: v for k, v in keys.items() if is_slab(config) or k not in SLAB_KEYS}
+
+    kinds = set(map(is_slab, configs))
+    return [keys_of(job, job.config) if job.config else {} for job in jobs]
 
 
 def flatten(config: Mapping[str, Any]) -> Keys:
@@ -115,7 +127,8 @@ def flatten(config: Mapping[str, Any]) -> Keys:
         for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
             keys[key if part == "name" else f"{key}.{part}"] = inner
     keys.pop("data.path", None)  # the data set's name stands for it
-    keys |= {f"data.{name}": value for name, value in keys.pop("data.arguments", {}).items()}
+    for group in ("data", "model"):
+        keys |= {f"{group}.{k}": value for k, value in keys.pop(f"{group}.arguments", {}).items()}
     return {name: str(v) if isinstance(v, list | dict) else v for name, v in keys.items()}
 
 
@@ -134,7 +147,9 @@ def group_runs(
 
 def varying(all_keys: Sequence[Keys]) -> list[str]:
     """The keys that were swept."""
-    names = dict.fromkeys(["data", "protocol", "init", *(name for k in all_keys for name in k)])
+    names = dict.fromkeys(
+        ["data", "model", "protocol", "init", *(name for k in all_keys for name in k)]
+    )
     return [name for name in names if len({keys.get(name) for keys in all_keys}) > 1]
 
 

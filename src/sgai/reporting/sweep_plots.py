@@ -67,7 +67,8 @@ def width_plot(study: Study) -> Figure | None:
 
 
 def lambda_plot(study: Study) -> Figure | None:
-    groups = by_data(study.subspace_settings)
+    if not (groups := by_data(study.subspace_settings)):
+        return None
     panels = Panels(len(groups))
     for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
         lams = sorted({0, *(setting.keys["lam"] for setting in settings)})
@@ -87,7 +88,9 @@ def lambda_plot(study: Study) -> Figure | None:
 
 def gates_plot(study: Study) -> Figure | None:
     maps = []
-    ours = [setting for setting in study.settings if setting.keys["init"] == "sgai"]
+    ours = [
+        setting for setting in study.settings if setting.is_slab and setting.keys["init"] == "sgai"
+    ]
     for data, settings in swept_over(ours, "rho", "beta").items():
         lines, fixed = choose_lines(settings, ["rho", "beta"], ["lam"], max_lines=6)
         maps += [(data, line, fixed) for line in lines if len(line.settings) > 1]

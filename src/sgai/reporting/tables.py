@@ -102,6 +102,7 @@ def settings_table(study: Study) -> Table:
         "val_accuracy": "validation %",
         "test_accuracy": "test %",
     }
+    fields = {k: v for k, v in fields.items() if study.subspace_settings or "subspace" not in k}
     rows = [[*map(spell, s.pick(names)), *scores(s, *fields)] for s in study.settings]
     return Table(names, ["seeds", "width", *fields.values()], rows)
 

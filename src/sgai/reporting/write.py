@@ -36,6 +36,7 @@ def write_report(folder: Path) -> str:
     content: dict[str, Any] = {
         "name": folder.resolve().name,
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
+        "has_slabs": bool(study.subspace_settings),
         "n_repeats": study.n_repeats,
         "shared": tables.shared_keys(study),
         "trouble": tables.trouble_table(study),

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.optim import SGD
 
 from sgai._utils.errors import InputError
 from sgai._utils.memory import fits
@@ -19,15 +18,16 @@ from sgai.models.trainable import TrainableNetwork
 from sgai.options.docstrings import document_options
 from sgai.options.method import Method, NameOrFunction
 from sgai.options.training import LAM, OPTIMIZER, PROTOCOL, checked_training
-from sgai.training.metrics import LossAndAccuracy
-from sgai.training.optimizers import make_optimizer, warm_up_and_decay
+from sgai.training.classifier import CHECKPOINT_FORMAT_VERSION, Classifier
+from sgai.training.optimizers import make_optimizer, with_warm_up_and_decay
 from sgai.training.training_rows import training_rows
 
-CHECKPOINT_FORMAT_VERSION = 1
+# Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
+SGD_PEAK = 0.1
 
 
 @document_options
-class SlabMLP(LightningModule):
+class SlabMLP(Classifier):
     """A Linear, Sigmoid, Linear classifier whose width and weights come from the data.
 
     The layers appear when a Trainer first calls `setup`, or when a checkpoint is loaded. A batch
@@ -72,17 +72,7 @@ class SlabMLP(LightningModule):
         training = checked_training(lam, protocol, optimizer)
         self.save_hyperparameters(self._method.as_keys() | training)
         self.geometry: Geometry | None = None
-        self._metrics = {split: LossAndAccuracy() for split in ("train", "val", "test")}
-        self._metric_modules = nn.ModuleList(self._metrics.values())  # so they follow the device
         self._frozen_activations: dict[Rows, Tensor | None] = {}
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets plain attributes around every hook, and nn.Module's checks for parameters
-        # and submodules would slow a small step.
-        if (value is None or type(value) is str) and name in self.__dict__:
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
 
     @property
     def _built(self) -> TrainableNetwork:
@@ -127,12 +117,11 @@ class SlabMLP(LightningModule):
         network.hidden.requires_grad_(self.hparams["protocol"] != "frozen")
         self.network = network
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["sgai_format_version"] = CHECKPOINT_FORMAT_VERSION
-
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if (version := checkpoint["sgai_format_version"]) > CHECKPOINT_FORMAT_VERSION:
             raise InputError(f"the checkpoint has format {version}: upgrade sgai to read it")
+        if name := checkpoint.get("sgai_model"):
+            raise InputError(f"the checkpoint is of model={name}: open its job with sgai.load")
         # Options that are newer than the checkpoint were at their defaults.
         if Method().as_keys() | checkpoint.get("hyper_parameters", {}) != dict(self.hparams):
             self.geometry = None  # the one that `setup` built belongs to another network
@@ -147,8 +136,9 @@ class SlabMLP(LightningModule):
         optimizer = make_optimizer(self, self.hparams["optimizer"])
         if not self._method.readout_traits.is_fitted:
             return optimizer
-        schedule = warm_up_and_decay(optimizer, self.trainer.estimated_stepping_batches)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return with_warm_up_and_decay(
+            self, optimizer, SGD_PEAK if isinstance(optimizer, SGD) else 1
+        )
 
     def on_fit_start(self) -> None:
         if self.hparams["protocol"] == "zero_epoch":
@@ -158,9 +148,6 @@ class SlabMLP(LightningModule):
         loss = self._step(batch, "train")
         # A Trainer's min_epochs overrules should_stop.
         return None if self.hparams["protocol"] == "zero_epoch" else loss
-
-    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        self._step(batch, "val")
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._step(batch, "test")
@@ -174,24 +161,11 @@ class SlabMLP(LightningModule):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
-    def on_train_epoch_end(self) -> None:
-        self._log_epoch("train")
-
-    def on_validation_epoch_end(self) -> None:
-        self._log_epoch("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._log_epoch("test")
-
     def teardown(self, stage: str) -> None:
         self._frozen_activations.clear()
 
-    def _step(self, batch: Any, split: str) -> Tensor:
-        logits, labels = self._built.logits(self._activations(batch)), batch[1].long()
-        self._metrics[split].add(logits, labels)
-        if isinstance(batch, Batch) and batch.source.n_ranks > 1:
-            return cross_entropy(logits, labels, reduction="sum") / batch.rows_per_rank
-        return cross_entropy(logits, labels)
+    def _logits(self, batch: Any) -> Tensor:
+        return self._built.logits(self._activations(batch))
 
     def _activations(self, batch: Any) -> Tensor:
         # A user's loader may augment its rows, so its activations cannot be kept.
@@ -209,10 +183,6 @@ class SlabMLP(LightningModule):
             activations = self._built.fixed_activations(rows.features) if has_room else None
             self._frozen_activations[rows] = activations
         return self._frozen_activations[rows]
-
-    def _log_epoch(self, split: str) -> None:
-        scores = {f"{split}/{name}": value for name, value in self._metrics[split].finish().items()}
-        self.log_dict(scores, sync_dist=True)
 
 
 def shapes(state: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:

@@ -10,8 +10,6 @@ from torch.optim.lr_scheduler import LambdaLR
 
 OPTIMIZERS = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 WARM_UP_STEPS = 200
-# Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
-SGD_PEAK = 0.1
 
 
 def make_optimizer(module: LightningModule, settings: Mapping[str, Any]) -> Optimizer:
@@ -24,12 +22,17 @@ def make_optimizer(module: LightningModule, settings: Mapping[str, Any]) -> Opti
     return OPTIMIZERS[options.pop("name")](trained, fused=fused, **options)
 
 
-def warm_up_and_decay(optimizer: Optimizer, total_steps: float) -> LambdaLR:
+def with_warm_up_and_decay(module: LightningModule, optimizer: Optimizer, peak: float = 1) -> Any:
+    """What `configure_optimizers` returns."""
+    schedule = warm_up_and_decay(optimizer, module.trainer.estimated_stepping_batches, peak)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def warm_up_and_decay(optimizer: Optimizer, total_steps: float, peak: float = 1) -> LambdaLR:
     """Warm-up protects the fitted start from Adam's first steps, and decay removes its noise."""
     if total_steps <= 0:  # Lightning gives -1 for a run with no known end
         total_steps = math.inf
     warm_up = min(WARM_UP_STEPS, total_steps / 4)
-    peak = SGD_PEAK if isinstance(optimizer, SGD) else 1
 
     def factor(step: int) -> float:
         decay = (1 + math.cos(math.pi * step / total_steps)) / 2

@@ -12,7 +12,7 @@ from torchmetrics.functional.classification import (
 
 from sgai.data.dataset import Rows
 from sgai.geometry.products import full_precision
-from sgai.models.inference import FixedNetwork
+from sgai.models.inference import fixed_form
 
 CALIBRATION_BINS = 15
 CHUNK_ROWS = 1024
@@ -25,19 +25,18 @@ class Scores:
     nll: float
     calibration_error: float
     confusion: Tensor  # (true class, predicted class) counts
-    activations: Tensor  # (true class, H) means; NaN for a class with no rows
+    activations: Tensor  # (true class, H) means; NaN for a class with no rows. H is 0 if deep
 
 
 def evaluate(network: nn.Sequential, rows: Rows) -> Scores:
     """Works on the network's device, wherever the rows lie."""
-    fixed = FixedNetwork.of(network)
-    chunks, sums = [], torch.zeros_like(fixed.output.weight)
-    n_classes = len(sums)
+    fixed, chunks, sums = fixed_form(network), [], torch.zeros([])
     with full_precision(fixed.device):
         for start in range(0, len(rows), CHUNK_ROWS):
             chunk = rows.take(slice(start, start + CHUNK_ROWS))
             activations, logits = fixed.activations_and_logits(chunk.features)
-            sums += one_hot(chunk.labels, n_classes).T.to(activations) @ activations
+            n_classes = logits.shape[1]
+            sums = sums + one_hot(chunk.labels, n_classes).T.to(activations) @ activations
             chunks.append(logits)
 
     logits, labels = torch.cat(chunks).cpu().double(), rows.labels.cpu()

@@ -1,0 +1,10 @@
+"""`init=orthogonal`: Saxe et al.'s random orthogonal weights, with zero biases."""
+
+from torch import nn
+
+from sgai.geometry.receptive_fields import Weighted
+from sgai.initializers.protocol import Context
+
+
+def initialize(layer: Weighted, context: Context) -> None:
+    nn.init.orthogonal_(layer.weight, generator=context.generator)

@@ -1,0 +1,59 @@
+"""Solves the layer that gives the logits."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sgai._utils.layers import Layer, zero_linear
+from sgai._utils.memory import require
+from sgai.geometry.source import RowSource
+from sgai.initializers.protocol import Context, Part
+from sgai.options import Method
+
+# A class with no row in the sample starts this far below the mean logit.
+ABSENT_CLASS_MARGIN = 5
+
+
+def solve_head(
+    readout: Part, features: Tensor, labels: Tensor, n_outputs: int, method: Method
+) -> Layer:
+    """The float64 layer for (n, H) features, which this overwrites."""
+    size = min(features.shape)
+    require(16 * size**2, features.device, f"a readout on {size:,} features", "lower max_rows")
+    classes, indices = labels.unique(return_inverse=True)
+    mean = features.mean(0)
+    features -= mean
+    # The penalty is the same for all features, and must not vanish beside their rounding.
+    scale = float(features.norm()) / math.sqrt(features.numel()) or 1.0
+    features /= scale
+    coordinates = row_coordinates(features) if len(features) < features.shape[1] else features
+
+    solved = zero_linear(coordinates.shape[1], len(classes), torch.float64)
+    generator = torch.Generator().manual_seed(method.seed)
+    readout(solved, Context(RowSource(coordinates, features.device), indices, method, generator))
+    weight, bias = Layer.of(solved)
+    if coordinates is not features:
+        duals = torch.linalg.solve_triangular(
+            coordinates.cpu().double(), weight, upper=False, left=False
+        )
+        weight = (duals.to(features) @ features).cpu().double()
+    weight = weight / scale
+    return for_all_outputs(Layer(weight, bias - weight @ mean.cpu().double()), classes, n_outputs)
+
+
+def row_coordinates(features: Tensor) -> Tensor:
+    """(n, n) rows with the same inner products, so that ridge solves the smaller system."""
+    products = (features @ features.T).cpu().double()
+    products.diagonal().add_(1e-4 * products.diagonal().mean() + 1e-12)
+    return torch.linalg.cholesky(products).to(features)
+
+
+def for_all_outputs(solved: Layer, classes: Tensor, n_outputs: int) -> Layer:
+    """`solved` has a row for each of `classes`. A single output is the log-odds of class 1."""
+    if n_outputs == 1:
+        return Layer(*(tensor[1:] - tensor[:1] for tensor in solved))
+    weight = solved.weight.mean(0).repeat(n_outputs, 1)
+    bias = (solved.bias.mean() - ABSENT_CLASS_MARGIN).repeat(n_outputs)
+    weight[classes], bias[classes] = solved
+    return Layer(weight, bias)

@@ -1,0 +1,76 @@
+"""Which layers `initialize` may change, and the reason for each that it may not."""
+
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from torch import nn
+
+from sgai._utils.errors import InputError
+from sgai.geometry.receptive_fields import Weighted
+from sgai.models.layerwise.tracing import BatchNorm, Call
+
+NORMS = nn.LayerNorm | nn.GroupNorm | nn.RMSNorm
+
+
+def chosen_modules(model: nn.Module, layers: Sequence[str] | None) -> set[nn.Module]:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    for name in layers or ():
+        if name not in modules:
+            weighted = [key for key, module in modules.items() if isinstance(module, Weighted)]
+            close = get_close_matches(name, weighted) or weighted[-3:]
+            raise InputError(f"layers names {name!r}, which the model lacks; it has {close}")
+    return {inner for name in layers or [""] for inner in modules[name].modules()}
+
+
+def reasons_to_leave(
+    model: nn.Module, calls: Sequence[Call], layers: Sequence[str] | None
+) -> dict[nn.Module, str | None]:
+    """For each module with weights or statistics: None if it may be changed."""
+    chosen = chosen_modules(model, layers)
+    uses = Counter(p for module in model.modules() for p in module.parameters(recurse=False))
+    reached = {call.layer: call for call in calls}
+
+    def reason(module: nn.Module) -> str | None:
+        own = list(module.parameters(recurse=False))
+        if module not in chosen:
+            return "not in layers"
+        if not all(parameter.requires_grad for parameter in own):
+            return "frozen"
+        if not isinstance(module, Weighted | BatchNorm):
+            is_norm = isinstance(module, NORMS)
+            return "it needs no data" if is_norm else "not a Linear layer or a plain convolution"
+        if module not in reached:
+            return "forward does not call it"
+        if isinstance(module, BatchNorm):
+            return None if module.track_running_stats else "it keeps no statistics"
+        if not isinstance(module.weight, nn.Parameter):
+            return "its weight is computed, as by weight norm or pruning"
+        if any(uses[parameter] > 1 for parameter in own):
+            return "its weights are tied to another layer's"
+        if reached[module].count > 1:
+            return "forward calls it more than once"
+        if reached[module].row_axis is None:
+            return "its inputs do not come from the data"
+        return None
+
+    reasons = {
+        module: reason(module)
+        for module in model.modules()
+        if isinstance(module, Weighted | BatchNorm) or list(module.parameters(recurse=False))
+    }
+    # A BatchNorm's statistics go stale exactly when a layer before it changes.
+    is_stale = layers is None
+    for position, call in enumerate(calls):
+        if isinstance(call.layer, Weighted):
+            is_first = not any(isinstance(c.layer, Weighted) for c in calls[:position])
+            is_stale = (is_stale and not is_first) or reasons[call.layer] is None
+        elif is_stale and reasons[call.layer] == "not in layers" and is_trained(call.layer):
+            reasons[call.layer] = None
+        elif not is_stale and layers is None:
+            reasons[call.layer] = reasons[call.layer] or "no layer before it was changed"
+    return reasons
+
+
+def is_trained(norm: BatchNorm) -> bool:
+    return norm.track_running_stats and all(p.requires_grad for p in norm.parameters())

@@ -1,0 +1,104 @@
+"""Gives an initialiser or a readout the inputs of one layer, and writes what it returns."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from sgai._utils.imports import name_of
+from sgai._utils.layers import Layer
+from sgai.geometry.receptive_fields import mean_fields, receptive_fields
+from sgai.geometry.source import RowSource
+from sgai.initializers.loading import load_parts
+from sgai.initializers.protocol import LayerContext, Role
+from sgai.initializers.user_function import UserFunction
+from sgai.models.layerwise.head import solve_head
+from sgai.models.layerwise.passes import Passes
+from sgai.models.layerwise.sample import MAX_ROWS
+from sgai.models.layerwise.tracing import Call
+from sgai.models.layerwise.writing import without_bias, write, zero_twin
+from sgai.options.layerwise import Layerwise
+from sgai.options.parts import initializer_traits
+
+# The most numbers of one layer's inputs that are held, and the most rows of them.
+MAX_NUMBERS = 2**26
+# A row with many patches or tokens goes a long way, unless they are about to be averaged.
+WANTED_FIELDS, MIN_ROWS, POOLED_ROWS = 20_000, 256, 4096
+# The readout's cost grows with the square of the fewer of its rows and its features.
+MAX_READOUT_SIDE = 4096
+
+
+class Outcome(NamedTuple):
+    note: str
+    reason_to_leave: str | None = None
+
+
+class Setter:
+    def __init__(self, passes: Passes, options: Layerwise) -> None:
+        self.passes, self.options, self.method = passes, options, options.method
+        self.initializer, self.readout = load_parts(self.method, layerwise=True)
+        self.generator = torch.Generator().manual_seed(options.seed)
+
+    def initialize(self, call: Call) -> Outcome:
+        layer, traits = call.layer, initializer_traits(self.method.init)
+        if traits.keeps_weights:
+            return Outcome("", "init=default keeps the model's own weights")
+        note = f"init={name_of(self.method.init)}"
+        n_rows = rows_needed(call) if traits.reads_rows else 2
+        inputs, labels = self.passes.inputs_of(call, n_rows)
+        if traits.reads_rows and (inputs == inputs[0]).all():
+            return Outcome("", "its inputs are the same for all rows")
+        if isinstance(self.initializer, UserFunction):
+            self.initializer.apply(layer, inputs, labels)
+            return Outcome(note)
+
+        twin, source = zero_twin(layer), RowSource(inputs.float(), inputs.device)
+        self.initializer(twin, LayerContext(source, labels, self.method, self.generator, call.role))
+        assert twin.bias is not None
+        values = Layer(twin.weight.flatten(1), twin.bias)
+        if layer.bias is None and twin.bias.any() and not call.role.is_centred:
+            fields, _ = receptive_fields(layer, source.features, MAX_ROWS, self.generator)
+            values = without_bias(values, fields)
+        write(layer, values)
+        return Outcome(f"{note}, {described(call.role)}" if traits.layerwise_module else note)
+
+    def read_out(self, head: Call, gain: float) -> Outcome:
+        layer, note = head.layer, f"readout={name_of(self.method.readout)}"
+        if self.method.readout == "none":
+            return self.initialize(head)
+        if isinstance(self.readout, UserFunction):
+            n_rows = self.options.max_rows or MAX_NUMBERS // head.numbers_per_row
+            self.readout.apply(layer, *self.passes.inputs_of(head, n_rows))
+            return Outcome(note)
+
+        width, n_rows = layer.weight[0].numel(), self.passes.n_rows
+        if self.options.max_rows is None and width > MAX_READOUT_SIDE:
+            n_rows = min(MAX_READOUT_SIDE, MAX_NUMBERS // width)
+        # A head that works on each position is taken to be averaged over them.
+        features, labels = self.passes.inputs_of(head, n_rows, partial(mean_fields, layer))
+        fields = features[:MAX_ROWS, None].clone() if layer.bias is None else None
+        values = solve_head(self.readout, features, labels, len(layer.weight), self.method)
+        if fields is not None:
+            values = without_bias(
+                Layer(values.weight, values.bias - values.bias.mean() * (len(values.bias) > 1)),
+                fields,
+            )
+        write(layer, Layer(gain * values.weight, gain * values.bias))
+        n_classes, n_outputs = len(labels.unique()), len(layer.weight)
+        unused = (
+            f", which leaves {n_outputs - n_classes:,} outputs low" if n_outputs > n_classes else ""
+        )
+        return Outcome(f"{note}, for {n_classes:,} classes{unused}")
+
+
+def rows_needed(call: Call) -> int:
+    n_rows = max(math.ceil(WANTED_FIELDS / call.positions), MIN_ROWS)
+    n_rows = max(n_rows, POOLED_ROWS) if call.role.is_near_pooling else n_rows
+    limit = MAX_ROWS if len(call.input_shape) == 2 else POOLED_ROWS
+    return max(min(n_rows, limit, MAX_NUMBERS // call.numbers_per_row), 2)
+
+
+def described(role: Role) -> str:
+    kind = "ReLU-like" if role.activation == "ReLU" else role.activation
+    return f"for a {kind} activation" if kind else "with no activation"

@@ -1,0 +1,60 @@
+"""What sgai's LightningModules share: the loss, and each epoch's scores."""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from sgai.data.batches import Batch
+from sgai.training.metrics import LossAndAccuracy
+
+CHECKPOINT_FORMAT_VERSION = 1
+
+
+class Classifier(LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self._metrics = {split: LossAndAccuracy() for split in ("train", "val", "test")}
+        self._metric_modules = nn.ModuleList(self._metrics.values())  # so they follow the device
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets plain attributes around every hook, and nn.Module's checks for parameters
+        # and submodules would slow a small step.
+        if (value is None or type(value) is str) and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def export(self) -> nn.Sequential:
+        """A plain float32 copy on the CPU, from unstandardised features to logits."""
+        raise NotImplementedError
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["sgai_format_version"] = CHECKPOINT_FORMAT_VERSION
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._step(batch, "val")
+
+    def on_train_epoch_end(self) -> None:
+        self._log_epoch("train")
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_epoch("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_epoch("test")
+
+    def _logits(self, batch: Any) -> Tensor:
+        raise NotImplementedError
+
+    def _step(self, batch: Any, split: str) -> Tensor:
+        logits, labels = self._logits(batch), batch[1].long()
+        self._metrics[split].add(logits, labels)
+        if isinstance(batch, Batch) and batch.source.n_ranks > 1:
+            return cross_entropy(logits, labels, reduction="sum") / batch.rows_per_rank
+        return cross_entropy(logits, labels)
+
+    def _log_epoch(self, split: str) -> None:
+        scores = {f"{split}/{name}": value for name, value in self._metrics[split].finish().items()}
+        self.log_dict(scores, sync_dist=True)

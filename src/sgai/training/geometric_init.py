@@ -1,0 +1,101 @@
+"""`sgai.initialize` as a callback."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakSet
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from sgai._utils.datamodules import apply_transfer_hooks
+from sgai._utils.errors import InputError, first_line
+from sgai._utils.seeding import seeded
+from sgai.models.layerwise.initialize import set_layers
+from sgai.models.layerwise.sample import Transformed
+from sgai.models.layerwise.summary import Summary
+from sgai.options.docstrings import document_layerwise_options
+from sgai.options.layerwise import Layerwise
+from sgai.options.method import NameOrFunction
+from sgai.training.private_api import loader_passed_to_fit
+
+
+@document_layerwise_options
+class GeometricInit(Callback):
+    """Runs `sgai.initialize` on a LightningModule and its training data when `fit` starts.
+
+    It does so once, and not when `fit` resumes from a checkpoint. The first rank sets the weights
+    for all. A module with no `forward` of its own must hold its network as one submodule.
+
+    Parameters
+    ----------
+    {options}
+
+    Attributes
+    ----------
+    summary : Summary or None
+        What was done to each layer, once it has run.
+    """
+
+    def __init__(
+        self,
+        *,
+        init: NameOrFunction = Layerwise.init,
+        readout: NameOrFunction | None = Layerwise.readout,
+        layers: Sequence[str] | None = Layerwise.layers,
+        seed: int = Layerwise.seed,
+        max_rows: int | None = Layerwise.max_rows,
+        refits: int = Layerwise.refits,
+        gain: float | None = Layerwise.gain,
+    ) -> None:
+        self._options = Layerwise.from_keys(locals())
+        self.summary: Summary | None = None
+        self._initialized: WeakSet[LightningModule] = WeakSet()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_initialized": list(self._initialized)}  # for spawned ranks
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _initialized=WeakSet(state["_initialized"]))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_trained = trainer.ckpt_path is not None or trainer.global_step > 0
+        if is_trained or pl_module in self._initialized:
+            return
+        if any(
+            tensor.numel() == 0 or type(tensor).__name__ == "DTensor"
+            for tensor in pl_module.parameters()
+        ):
+            raise InputError(
+                "GeometricInit needs whole weights: call sgai.initialize before sharding"
+            )
+        with seeded(self._options.seed):
+            loader = loader_passed_to_fit(
+                trainer
+            )  # on all ranks, as making it may synchronise them
+        summary = failure = None
+        try:
+            if trainer.is_global_zero:
+                summary = self._initialize(trainer, pl_module, loader)
+        except Exception as error:
+            failure = first_line(error)
+            raise
+        finally:  # the other ranks wait here, and must learn of a failure too
+            summary, failure = trainer.strategy.broadcast((summary, failure))
+        if failure is not None:
+            raise InputError(f"GeometricInit failed on the first rank: {failure}")
+        if trainer.world_size > 1:
+            state = {name: tensor.cpu() for name, tensor in pl_module.state_dict().items()}
+            pl_module.load_state_dict(trainer.strategy.broadcast(state))
+        self.summary = summary
+        self._initialized.add(pl_module)
+
+    def _initialize(self, trainer: Trainer, pl_module: LightningModule, loader: Any) -> Summary:
+        datamodule, device = getattr(trainer, "datamodule", None), trainer.strategy.root_device
+        data = Transformed(
+            loader, lambda batch: apply_transfer_hooks(batch, datamodule, pl_module, device)
+        )
+        if type(pl_module).forward is not LightningModule.forward:
+            return set_layers(pl_module, data, self._options)
+        networks = [child for child in pl_module.children() if list(child.parameters())]
+        if len(networks) != 1:
+            raise InputError(f"{type(pl_module).__name__} needs a forward() from inputs to logits")
+        return set_layers(pl_module, data, self._options, forward=networks[0])
