@@ -2,6 +2,7 @@ import pytest
 import torch
 from helpers import blobs, digits_datamodule, job, quiet_trainer
 from lightning.pytorch import Callback
+from networks import Encoder, Functional, Residual, digits, score
 
 import sgai
 
@@ -22,10 +23,28 @@ def test_the_geometry_is_the_same_as_on_the_cpu(solver):
         torch.testing.assert_close(a.directions, b.directions, rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("kind", [Functional, Residual, Encoder])
+def test_initialize_scores_as_on_the_cpu(kind):
+    scores = []
+    for device in ("cpu", "cuda"):
+        torch.manual_seed(0)
+        sgai.initialize(model := kind().to(device), digits())
+        assert {parameter.device.type for parameter in model.parameters()} == {device}
+        scores.append(score(model.cpu()))
+    assert scores[1] == pytest.approx(scores[0], abs=0.04)
+
+
 @pytest.mark.parametrize("data_fits", [True, False])
 @pytest.mark.parametrize(
     "setting",
-    ["protocol=full", "protocol=frozen", "readout=gaussian", "init=lsuv", "experiment=no_gradient"],
+    [
+        "protocol=full",
+        "protocol=frozen",
+        "readout=gaussian",
+        "init=lsuv",
+        "experiment=no_gradient",
+        "model=convnet",
+    ],
 )
 def test_a_job_scores_as_on_the_cpu(tmp_path, monkeypatch, setting, data_fits):
     monkeypatch.setattr("sgai.data.datamodule.fits", lambda *_: data_fits)

@@ -16,6 +16,11 @@ SOURCE = ROOT / "src/sgai"
     [
         ("import sgai", "torch lightning hydra"),
         ("import sgai.train, sgai.predict, sgai.export", "torch lightning"),
+        (
+            "import sgai, torch; y = torch.arange(8) % 2; "
+            "sgai.initialize(torch.nn.Linear(3, 2), [(torch.randn(8, 3), y)])",
+            "lightning hydra",
+        ),
         ("import sgai.prediction.run", "lightning"),
         ("import sgai.regions, sgai.tropical", "lightning hydra matplotlib"),
         (

@@ -28,6 +28,7 @@ from sgai.options.architectures import checked_model
 FOLDER = OUTPUT / "any_network"
 SEEDS, BATCH_SIZE, VALIDATION_ROWS = (0, 1, 2), 128, 5000
 LONG_EPOCHS = 10
+HALF_TIME_EPOCHS = 4  # with its start, under half of a long run's seconds
 
 
 class Task(NamedTuple):
@@ -146,6 +147,7 @@ class Study:
         """Ours, PyTorch's own, and the baseline that led the short run on validation rows."""
         short = self.short()
         rival = max(short.keys() - {OURS}, key=lambda start: fmean(short[start]["val"]))
+        self.tuned(OURS, HALF_TIME_EPOCHS, short[OURS]["rate"])
         for start in dict.fromkeys([OURS, OWN, rival]):
             self.tuned(start, LONG_EPOCHS, short[start]["rate"])
 

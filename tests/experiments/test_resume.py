@@ -48,6 +48,8 @@ def outcome(folder):
         ("protocol=full", [0, 1, 2, 3]),
         ("protocol=frozen optimizer=sgd val_fraction=0", [1]),
         ("readout=ridge +trainer.accumulate_grad_batches=3", [2]),  # with a schedule
+        ("model=convnet model.widths=[8] augment=flip_crop", [0, 2]),
+        ("model=custom model._target_=networks.Functional", [1]),  # with dropout
     ],
 )
 def test_a_resumed_job_equals_an_uninterrupted_one(

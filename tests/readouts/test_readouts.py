@@ -72,7 +72,7 @@ def test_gaussian_gates_follow_from_each_other_and_odd_ones_get_a_warning():
 @pytest.fixture
 def fixed_penalty(monkeypatch):
     monkeypatch.setattr(ridge_readout, "PENALTY_EXPONENTS", range(-1, 0))
-    monkeypatch.setattr(ridge_readout, "FIRST_EXPONENT", -1)
+    monkeypatch.setattr(ridge_readout, "SLAB_EXPONENT", -1)
     return lambda activations: 0.1 * len(activations) * activations.var(0).mean()
 
 

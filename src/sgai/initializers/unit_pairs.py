@@ -26,7 +26,6 @@ EPSILON, FIRST_PATCH_EPSILON, POOLED_EPSILON = 1.0, 0.01, 0.3
 # The slope that gives z unit scale in a squashing unit: tanh(z) = 2·sigmoid(2z) − 1.
 SLOPES = {"tanh": 1.0, "sigmoid": 2.0}
 MAX_INPUT_SCALE = 2
-FIRST_TOO = False
 
 
 class Cloud(NamedTuple):
@@ -48,7 +47,7 @@ def set_units(layer: Weighted, context: LayerContext, find: FindDirections) -> N
     fields, owners = receptive_fields(layer, inputs, size, context.generator)
     labels = context.labels[owners].to(fields.device)
     epsilon = FIRST_PATCH_EPSILON if role.is_first and inputs.ndim > 2 else EPSILON
-    if role.layers_to_pooling is not None and not (role.is_first and FIRST_TOO):
+    if role.layers_to_pooling is not None:
         epsilon = POOLED_EPSILON
     groups = []
     for rows in fields.unbind(1):

@@ -17,13 +17,15 @@ from sgai._utils.memory import fits
 from sgai._utils.progress import progress_bar
 from sgai.geometry.fit import LONG_WORK
 from sgai.geometry.source import RowSource
-from sgai.initializers.protocol import Context
+from sgai.initializers.protocol import Context, SlabContext
 from sgai.readouts.calibration import calibrate
 from sgai.readouts.normal_equations import NormalEquations
 
 CHUNK_ROWS = 2048
 FOLD_SHARE, MAX_FOLD_ROWS, MIN_HELD_ROWS = 0.2, 2 * CHUNK_ROWS, 1000
-PENALTY_EXPONENTS, FIRST_EXPONENT = range(-6, 3), -4
+PENALTY_EXPONENTS = range(-6, 3)
+# Where the search begins. Each step costs a factorisation, and slabs need the smaller penalty.
+SLAB_EXPONENT, FIRST_EXPONENT = -4, -1
 # Over-relaxation speeds up the refits. Below 2 they converge, to the fit whose penalty is this
 # many times smaller.
 OVER_RELAXATION = 1.8
@@ -31,14 +33,23 @@ OVER_RELAXATION = 1.8
 
 def initialize(layer: nn.Linear, context: Context) -> None:
     refits, seed = context.options.refits, context.options.seed
-    fit_ridge(context.inputs, context.labels, layer.out_features, refits, seed).copy_into(layer)
+    first = SLAB_EXPONENT if isinstance(context, SlabContext) else FIRST_EXPONENT
+    solved = fit_ridge(context.inputs, context.labels, layer.out_features, refits, seed, first)
+    solved.copy_into(layer)
 
 
-def fit_ridge(inputs: RowSource, labels: Tensor, n_classes: int, refits: int, seed: int) -> Layer:
+def fit_ridge(
+    inputs: RowSource,
+    labels: Tensor,
+    n_classes: int,
+    refits: int,
+    seed: int,
+    first_exponent: int = SLAB_EXPONENT,
+) -> Layer:
     """The float64 output layer for the activations that `inputs` gives."""
     fit = RidgeFit(inputs, labels.to(inputs.device), n_classes, seed)
     fit.accumulate(keep=refits > 0 and bool(inputs.transforms))
-    exponent, fold_layers = fit.choose_penalty()
+    exponent, fold_layers = fit.choose_penalty(first_exponent)
     fit.leave_out(None)
     while not fit.equations.factorise(10.0**exponent):
         exponent += 1
@@ -102,7 +113,7 @@ class RidgeFit:
                     self.equations.add(self.activations(chunk), self.targets(chunk), sign)
             self.left_out = fold
 
-    def choose_penalty(self) -> tuple[int, list[Layer]]:
+    def choose_penalty(self, first_exponent: int) -> tuple[int, list[Layer]]:
         """A local search over powers of ten. Returns the exponent, and each fold's fit at it."""
 
         @cache
@@ -115,7 +126,7 @@ class RidgeFit:
                 layers.append(self.equations.solve(self.equations.moments))
             return calibrate(*self.held_out_scores(layers)).loss, layers
 
-        best = FIRST_EXPONENT
+        best = first_exponent
         while math.isinf(trial(best)[0]) and best + 1 in PENALTY_EXPONENTS:
             best += 1
         for step in (-1, 1):

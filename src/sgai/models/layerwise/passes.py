@@ -82,21 +82,17 @@ class Passes:
             reached.append(first_input(args, kwargs).movedim(call.row_axis or 0, 0))
             raise Reached
 
-        inputs, labels = [], []
+        collected = Collected(min(n_rows + len(self.sample), self.n_rows))
         with self.following_rows(), call.layer.register_forward_pre_hook(stop, with_kwargs=True):
             for batch in self.batches(n_rows):
                 with suppress(Reached):
                     self.run(batch)
                 if reached:  # a model may skip a layer for some batches
-                    inputs.append(reduce(reached.pop()))
-                    # A model may have merged its tokens or windows into the batch.
-                    labels.append(
-                        batch.labels.repeat_interleave(len(inputs[-1]) // len(batch.labels))
-                    )
-        result = cropped_together(inputs)
-        if not torch.stack(result.aminmax()).isfinite().all():
+                    collected.add(reduce(reached.pop()), batch.labels)
+        inputs, labels = collected.result()
+        if not torch.stack(inputs.aminmax()).isfinite().all():
             raise InputError("the model gives NaN or infinity on this data")
-        return result, torch.cat(labels)
+        return inputs, labels
 
     @contextmanager
     def following_rows(self) -> Iterator[None]:
@@ -114,10 +110,29 @@ class Passes:
             self.unsettled = [norm for norm in self.unsettled if norm not in layers]
 
 
-def cropped_together(parts: list[Tensor]) -> Tensor:
-    """Joins batches whose sequences or images differ in size, each cut to the smallest."""
-    common = [slice(min(sizes)) for sizes in zip(*(part.shape[1:] for part in parts), strict=True)]
-    return torch.cat([part[(slice(None), *common)] for part in parts])
+class Collected:
+    """Batches of a layer's inputs. Sequences or images that differ in size are cut to the smallest.
+
+    Room is taken once: many small tensors among large, short-lived ones would fragment the heap.
+    """
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows, self.count = n_rows, 0
+
+    def add(self, inputs: Tensor, labels: Tensor) -> None:
+        repeats = len(inputs) // len(labels)  # a model may merge its tokens into the batch
+        if self.count == 0:
+            self.inputs = inputs.new_empty(self.n_rows * repeats, *inputs.shape[1:])
+            self.labels = labels.new_empty(len(self.inputs))
+        self.inputs = self.inputs[(slice(None), *map(slice, inputs.shape[1:]))]
+        room = self.inputs[self.count : self.count + len(inputs)]
+        room.copy_(inputs[tuple(map(slice, room.shape))])
+        end = self.count + len(room)
+        self.labels[self.count : end] = labels.repeat_interleave(repeats)[: len(room)]
+        self.count = end
+
+    def result(self) -> tuple[Tensor, Tensor]:
+        return self.inputs[: self.count], self.labels[: self.count]
 
 
 class RunningStatistics:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +103,8 @@ def shuffled_together(batches: list[Examples]) -> Examples:
     return Examples(inputs, labels).take(torch.randperm(len(labels)))
 
 
-class Transformed(NamedTuple):
+@dataclass
+class Transformed:
     """A loader whose batches go through Lightning's transfer hooks."""
 
     loader: Any
@@ -119,7 +121,11 @@ def random_batches(data: Any, size: int) -> Iterator[tuple[Iterable[Any], bool]]
             yield map(data.transform, batches), is_shuffled
         return
     is_indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-    if isinstance(data, Dataset) or (is_indexed and not isinstance(data, Iterable)):
+    if (
+        isinstance(data, Dataset)
+        or (is_indexed and not isinstance(data, Iterable))
+        or is_samples(data)
+    ):
         data = DataLoader(data, batch_size=64)
     if not isinstance(data, Iterable) or isinstance(data, str | Mapping) or hasattr(data, "shape"):
         raise InputError(f"data must be {FORMS}; got {type(data).__name__}")
@@ -135,6 +141,12 @@ def random_batches(data: Any, size: int) -> Iterator[tuple[Iterable[Any], bool]]
     finally:  # the user's own first epoch keeps its order
         for generator, state in states:
             generator.set_state(state)
+
+
+def is_samples(data: Any) -> bool:
+    """A list of (input, label), where a list of batches has several labels to an item."""
+    first = data[0] if isinstance(data, list) and data else None
+    return isinstance(first, tuple | list) and len(first) >= 2 and np.ndim(first[1]) == 0
 
 
 def reshuffled(loader: DataLoader[Any], size: int) -> DataLoader[Any]:

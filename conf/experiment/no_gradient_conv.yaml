@@ -1,0 +1,7 @@
+# @package _global_
+# One wide convolution from class geometry, and a ridge readout on all training rows.
+defaults:
+  - override /model: wide_conv
+
+protocol: zero_epoch
+max_rows: 60000

@@ -1,0 +1,174 @@
+"""`sgai.initialize` on networks of many kinds."""
+
+from functools import partial
+
+import pytest
+import torch
+import torchvision
+from networks import Encoder, Functional, Residual, convolution, digits, mlp, score
+from sklearn.datasets import load_breast_cancer, load_wine
+from torch import nn
+from torch.nn import functional as F
+
+import sgai
+
+ACTIVATIONS = nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid
+NETWORKS = {
+    **{kind.__name__: partial(mlp, kind) for kind in ACTIVATIONS},
+    "odd width": partial(mlp, width=21),
+    "wider than its input": partial(mlp, width=700),
+    "no bias": partial(mlp, bias=False),
+    "LayerNorm": partial(mlp, lambda: nn.Sequential(nn.LayerNorm(40), nn.ReLU(), nn.Dropout())),
+    "functional": Functional,
+    "residual": Residual,
+    "Conv1d": lambda: convolution(nn.Conv1d(8, 30, 3, stride=2, groups=2), shape=(8, 8)),
+    "Conv2d": lambda: convolution(nn.Conv2d(1, 25, 3, stride=2, bias=False)),
+    "Conv3d": lambda: convolution(nn.Conv3d(1, 7, 2, (1, 2, 2)), shape=(1, 4, 4, 4)),
+    "depthwise": lambda: convolution(nn.Conv2d(4, 8, 2, groups=4), shape=(4, 4, 4)),
+    "BatchNorm": lambda: convolution(nn.Conv2d(1, 6, 3), nn.BatchNorm2d(6), nn.MaxPool2d(2)),
+    "GroupNorm": lambda: convolution(nn.Conv2d(1, 6, 3), nn.GroupNorm(2, 6)),
+    "convolutional head": lambda: nn.Sequential(
+        nn.Conv2d(1, 8, 3, 2), nn.ReLU(), nn.Conv2d(8, 10, 3), nn.Flatten(), nn.LogSoftmax(1)
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def notes(summary):
+    return {entry.name: entry.note for entry in summary.layers}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_classifies_before_it_is_trained(name):
+    model = NETWORKS[name]()
+    summary = sgai.initialize(model, digits())
+    assert score(model) > 0.92
+    assert all(entry.changed for entry in summary.layers if entry.kind[:4] in ("Line", "Conv"))
+
+
+def test_class_geometry_leads_every_baseline_in_a_narrow_network():
+    def start(init):
+        sgai.initialize(model := mlp(width=12), digits(), init=init)
+        return score(model)
+
+    baselines = "default", "xavier", "kaiming", "orthogonal", "pca", "lsuv"
+    assert start("sgai") > max(map(start, baselines)) + 0.03
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_token_axis_may_come_first_or_second(batch_first):
+    model = Encoder(batch_first)
+    found = notes(sgai.initialize(model, digits()))
+    assert score(model) > 0.75
+    assert found["block.linear1"] == "init=sgai, for a ReLU-like activation"
+    assert found["block.self_attn"] == "not a Linear layer or a plain convolution"
+
+
+@pytest.mark.slow
+def test_resnet18_starts_far_above_chance():
+    X, y = digits()
+    model = nn.Sequential(
+        nn.Upsample(32),
+        nn.ReplicationPad3d((0, 0, 0, 0, 1, 1)),
+        torchvision.models.resnet18(num_classes=10),
+    )
+    sgai.initialize(model, (X, y))
+    assert score(model) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("activation", "kind"),
+    [
+        (torch.relu, "ReLU-like"),
+        (torch.Tensor.relu_, "ReLU-like"),
+        (F.leaky_relu, "ReLU-like"),
+        (F.silu, "ReLU-like"),
+        (nn.ReLU6(), "ReLU-like"),
+        (torch.tanh, "tanh"),
+        (torch.Tensor.sigmoid, "sigmoid"),
+    ],
+)
+def test_an_activation_is_found_in_forward(activation, kind):
+    found = notes(sgai.initialize(Functional(activation), digits(), max_rows=100))
+    assert found["first"] == found["second"] == f"init=sgai, for a {kind} activation"
+
+
+def test_relu_pairs_lose_nothing_and_are_centred_on_the_mean():
+    model, (X, y) = mlp().requires_grad_(), digits()
+    sgai.initialize(model, (X, y))
+    z, hidden = model[:2](X).detach(), model[:3](X).detach()
+    torch.testing.assert_close(hidden[:, 0::2] - hidden[:, 1::2], z[:, 0::2])
+    assert z.mean(0).abs().max() < 1e-4
+
+
+def test_batch_norm_holds_the_statistics_of_its_inputs():
+    model, (X, y) = Residual(), digits()
+    sgai.initialize(model, (X, y), max_rows=len(X))
+    variance, mean = torch.var_mean(model.branch(model.stem(X).relu()), (0, 2, 3))
+    torch.testing.assert_close(model.norm.running_var, variance, rtol=0.05, atol=0)
+    assert ((model.norm.running_mean - mean) / variance.sqrt()).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("width", [40, 3000], ids=["more rows", "more features"])
+def test_a_gain_of_1_gives_calibrated_logits(width):
+    model, (X, y) = mlp(width=width), digits("test")
+    sgai.initialize(model, digits(), gain=1, max_rows=600)
+    losses = [F.cross_entropy(factor * model(X), y) for factor in (0.5, 1, 2)]
+    assert losses[1] == min(losses)
+
+
+def test_raw_columns_of_mixed_scales_need_no_standardising():
+    X, y = load_wine(return_X_y=True)
+    model = nn.Sequential(nn.Linear(13, 16), nn.ReLU(), nn.Linear(16, 3))
+    sgai.initialize(model, (X[::2], y[::2]))
+    assert (model(torch.tensor(X[1::2]).float()).argmax(1).numpy() == y[1::2]).mean() > 0.93
+
+
+def test_a_single_logit_is_that_of_class_1():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = nn.Sequential(nn.Linear(30, 8), nn.Tanh(), nn.Linear(8, 1), nn.Flatten(0))
+    sgai.initialize(model, (X, y))
+    assert ((model(torch.tensor(X).float()) > 0).numpy() == y).mean() > 0.95
+
+
+def test_a_class_with_no_rows_is_never_predicted():
+    model, (X, y) = mlp(), digits()
+    summary = sgai.initialize(model, (X[y != 4], y[y != 4]))
+    assert set(model(X).argmax(1).tolist()) == set(range(10)) - {4}
+    assert "for 9 classes" in str(summary)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_a_model_keeps_its_precision(dtype):
+    model, (X, y) = Residual().to(dtype), digits("test")
+    sgai.initialize(model, digits())
+    assert {parameter.dtype for parameter in model.parameters()} == {dtype}
+    assert (model.eval()(X.to(dtype)).argmax(1) == y).float().mean() > 0.9
+
+
+def test_with_no_readout_the_head_is_left_to_init():
+    model = mlp()
+    sgai.initialize(model, digits(), init="orthogonal", readout=None)
+    torch.testing.assert_close(model[3].weight @ model[3].weight.T, torch.eye(10))
+    sgai.initialize(model, digits(), readout=None)
+    assert score(model) > 0.8
+
+
+def test_a_users_functions_get_each_layers_inputs_under_the_layers_before():
+    seen = []
+
+    def constant(layer, inputs, labels):
+        seen.append((layer, inputs, labels))
+        nn.init.constant_(layer.weight, 0.5)
+        nn.init.zeros_(layer.bias)
+
+    model = Functional(torch.relu)
+    sgai.initialize(model, digits(), init=constant, readout=constant)
+    assert [layer for layer, *_ in seen] == [model.first, model.second, model.fc]
+    (_, first, labels), (_, second, later_labels), _ = seen
+    torch.testing.assert_close(second[:, 0], first.sum(1) / 2)
+    assert torch.equal(labels, later_labels)

@@ -1,0 +1,143 @@
+"""What `sgai.initialize` leaves as it found it, and what it refuses."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from networks import Functional, Residual, changed, digits, mlp, score, snapshot
+from torch import nn
+from torch.nn.utils import parametrizations
+
+import sgai
+
+
+def test_modes_hooks_gradients_and_generators_stay():
+    model = Residual()
+    model.norm.eval()
+    model.stem.register_forward_hook(lambda *_: None)
+
+    def state():
+        modules = [
+            (m.training, [*m._forward_hooks], [*m._forward_pre_hooks]) for m in model.modules()
+        ]
+        parameters = [(id(p), p.requires_grad, p.grad) for p in model.parameters()]
+        generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()
+        return modules, parameters, generators, random.getstate(), torch.is_grad_enabled()
+
+    before = state()
+    sgai.initialize(model, digits())
+    assert state() == before
+
+
+def test_the_seed_alone_decides_the_weights():
+    first, second = Residual(), Residual()
+    sgai.initialize(first, digits())
+    with torch.autocast("cpu"):
+        sgai.initialize(second, digits())
+    assert not changed(second, first.state_dict())
+    sgai.initialize(second, digits(), seed=1)
+    assert changed(second, first.state_dict()) >= {"stem", "branch", "fc"}
+
+
+def test_layers_sets_only_a_pretrained_networks_head():
+    model = Residual()
+    before = snapshot(model)
+    summary = sgai.initialize(model, digits(), layers=["fc"])
+    assert changed(model, before) == {"fc"}
+    assert score(model) > 0.9
+    assert "left alone: not in layers" in str(summary)
+
+
+def test_a_frozen_backbone_keeps_its_weights_and_statistics():
+    model = Residual().requires_grad_(False)
+    model.fc.requires_grad_()
+    before = snapshot(model)
+    sgai.initialize(model, digits())
+    assert changed(model, before) == {"fc"}
+
+
+def test_what_it_cannot_improve_is_left_alone_with_a_reason():
+    class Odd(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding = nn.Embedding(17, 2)
+            self.normed = parametrizations.weight_norm(nn.Linear(128, 64))
+            self.tied, self.twin, self.reused, self.spare = (nn.Linear(64, 64) for _ in range(4))
+            self.twin.weight = self.tied.weight
+            self.fc = nn.Linear(64, 10)
+
+        def forward(self, x):
+            x = self.normed(self.embedding(x).flatten(1))
+            return self.fc(self.reused(self.reused(self.twin(self.tied(x)))))
+
+    model, (X, y) = Odd(), digits()
+    before = snapshot(model)
+    summary = sgai.initialize(model, ((16 * X).long(), y))
+    assert (
+        changed(model, before)
+        == {entry.name for entry in summary.layers if entry.changed}
+        == {"fc"}
+    )
+    notes = {entry.name: entry.note for entry in summary.layers}
+    reasons = {
+        "embedding": "not a Linear",
+        "normed": "computed",
+        "tied": "tied",
+        "reused": "more than once",
+    }
+    for name, reason in (reasons | {"spare": "does not call"}).items():
+        assert reason in notes[name]
+
+
+@pytest.mark.parametrize("failure", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_late_failure_leaves_the_model_unchanged(failure):
+    def failing(layer, inputs, labels):
+        layer.weight.zero_()
+        raise failure
+
+    model = Residual()
+    before = snapshot(model)
+    with pytest.raises(failure):
+        sgai.initialize(model, digits(), readout=failing)
+    assert not changed(model, before)
+    assert all(module.training and not module._forward_pre_hooks for module in model.modules())
+
+
+def test_a_model_that_works_in_place_leaves_the_data_alone():
+    X, y = digits()
+    given = X - 0.5
+    sgai.initialize(nn.Sequential(nn.ReLU(inplace=True), mlp()), (given, y))
+    assert torch.equal(given, X - 0.5)
+
+
+X, Y = digits()
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "options", "message"),
+    [
+        (mlp, (X, Y), {}, "must be a torch.nn.Module"),
+        (nn.ReLU(), (X, Y), {}, "no Linear or Conv"),
+        (mlp().requires_grad_(False), (X, Y), {}, "no layer can be set: frozen"),
+        (mlp().to("meta"), (X, Y), {}, "meta device"),
+        (nn.Conv2d(1, 10, 3), (X, Y), {}, "one row of logits"),
+        (mlp(), (X[..., :5], Y), {}, "the model fails on 2 rows"),
+        (mlp(), (X, Y + 1), {}, "labels go up to 10, but the model gives 10 logits"),
+        (mlp(), (X, Y - 1), {}, "class numbers from 0; got -1"),
+        (mlp(), (X, Y / 2), {}, r"class numbers from 0; got \d.5"),
+        (mlp(), (X, Y * 0), {}, "2 or more classes"),
+        (mlp(), (X, Y.numpy().astype(str)), {}, "class numbers"),
+        (mlp(), (X, torch.ones(len(X), 10)), {}, "one class label"),
+        (mlp(), (X, Y[1:]), {}, "one row for each"),
+        (mlp(), (X / 0, Y), {}, "NaN or infinity"),
+        (mlp(), X, {}, "data must be"),
+        (mlp(), [], {}, "no rows"),
+        (Functional(), (X, Y), {"layers": ["fc1"]}, r"lacks; it has \['fc'"),
+        (mlp(), (X, Y), {"init": "he"}, "init must be"),
+        (mlp(), (X, Y), {"readout": "mean"}, "readout must be"),
+    ],
+)
+def test_what_it_cannot_use_gets_a_clear_error(model, data, options, message):
+    with pytest.raises(ValueError, match=message):
+        sgai.initialize(model, data, **options)

@@ -1,0 +1,89 @@
+"""`sgai.GeometricInit` in a user's own LightningModule."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, quiet_trainer
+from lightning.pytorch import LightningModule
+from networks import Residual, changed, digits, score, snapshot
+from torch.utils.data import DataLoader, TensorDataset
+
+import sgai
+
+
+class Own(LightningModule):
+    """It has no `forward`, and takes steps of size 0."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = Residual()
+
+    def training_step(self, batch):
+        self.network.eval()
+        return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0)
+
+
+class WithLoader(Own):
+    def forward(self, x):
+        return self.network(x)
+
+    def train_dataloader(self):
+        return loader()
+
+
+def loader():
+    return DataLoader(TensorDataset(*digits()), batch_size=600)
+
+
+@pytest.mark.parametrize(("kind", "data"), [(Own, [loader()]), (WithLoader, [])])
+def test_it_gives_the_weights_of_initialize(kind, data):
+    module, callback, twin = kind(), sgai.GeometricInit(seed=3), Residual()
+    quiet_trainer(callbacks=[callback]).fit(module, *data)
+    sgai.initialize(twin, loader(), seed=3)
+    assert not changed(module.network, twin.state_dict())
+    assert callback.summary.head == "network.fc"
+
+
+def test_it_runs_once_and_not_on_resume(tmp_path):
+    module, callback = Own(), sgai.GeometricInit()
+    trainer = quiet_trainer(callbacks=[callback], max_epochs=1)
+    trainer.fit(module, loader())
+    module.network.fc.weight.data += 1  # stands for what training has learnt
+    trained = snapshot(module)
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+
+    quiet_trainer(callbacks=[callback]).fit(module, loader())
+    assert not changed(module, trained)
+    resumed, callback = Own(), sgai.GeometricInit()
+    quiet_trainer(callbacks=[callback]).fit(resumed, loader(), ckpt_path=tmp_path / "last.ckpt")
+    assert not changed(resumed, trained)
+    assert callback.summary is None
+
+
+def test_a_wrong_option_is_refused_at_once():
+    with pytest.raises(ValueError, match="max_rows must be"):
+        sgai.GeometricInit(max_rows=0)
+
+
+def test_two_ranks_hold_the_same_start(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    subprocess.run(
+        [sys.executable, __file__], cwd=tmp_path, env=environment, check=True, timeout=200
+    )
+    network = Residual()
+    network.load_state_dict(torch.load(tmp_path / "0.pt"))
+    assert not changed(network, torch.load(tmp_path / "1.pt"))
+    assert score(network) > 0.92
+
+
+if __name__ == "__main__":
+    torch.manual_seed(int(os.environ.get("LOCAL_RANK", 0)))
+    own = Own()
+    quiet_trainer(devices=2, strategy="ddp", callbacks=[sgai.GeometricInit()]).fit(own, loader())
+    torch.save(own.network.state_dict(), f"{own.global_rank}.pt")
