@@ -24,6 +24,13 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     assert (tmp_path / "digits.ckpt").exists()
 
 
+def test_the_initialize_page_prints_what_it_shows(capsys):
+    exec(code_of("initialize.md", "python"), {})
+    printed = capsys.readouterr().out
+    assert printed.startswith("sgai set")
+    assert printed in (ROOT / "docs/initialize.md").read_text()
+
+
 @pytest.mark.parametrize("page", ["regions.md", "tropical.md"])
 def test_the_geometry_pages_run_and_name_all_that_is_public(page):
     exec(code_of(page, "python"), {})

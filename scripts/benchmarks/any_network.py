@@ -7,18 +7,16 @@ Finished runs are kept in outputs/benchmarks/, so the command can be stopped, or
 
 import argparse
 import json
-import math
 from copy import deepcopy
-from functools import cache
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import torch
 from any_network_report import write_report
-from measuring import OUTPUT, hardware, read, seconds_of
-from starts import OURS, OWN, STARTS, WITH_RIDGE, Data
+from measuring import OUTPUT, hardware, seconds_of
+from short_runs import Data, accuracy, splits, train
+from starts import OURS, OWN, STARTS, WITH_RIDGE
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from sgai._utils.cache import digest
 from sgai._utils.files import write_atomically
@@ -26,7 +24,7 @@ from sgai.models.architectures.network import make_network
 from sgai.options.architectures import checked_model
 
 FOLDER = OUTPUT / "any_network"
-SEEDS, BATCH_SIZE, VALIDATION_ROWS = (0, 1, 2), 128, 5000
+SEEDS = (0, 1, 2)
 LONG_EPOCHS = 10
 HALF_TIME_EPOCHS = 4  # with its start, under half of a long run's seconds
 
@@ -46,21 +44,6 @@ TASKS = {
     "cnn": Task("cifar10", 20_000, CONVNET, 2, 4e-3, [*WITH_RIDGE, OWN]),
     "cnn_bn": Task("cifar10", 20_000, CONVNET | {"batch_norm": True}, 2, 4e-3, [*WITH_RIDGE, OWN]),
 }
-
-
-@cache
-def splits(name: str, n_rows: int) -> dict[str, Data]:
-    """Each channel is standardised, as is usual when training from a random start."""
-    dataset = read(name)
-    order = torch.randperm(len(dataset.train), generator=torch.Generator().manual_seed(1))
-    rows = {
-        "train": dataset.train.take(order[:n_rows]),
-        "val": dataset.train.take(order[-VALIDATION_ROWS:]),
-        "test": dataset.test,
-    }
-    images = {split: part.features.view(-1, *dataset.input_shape) for split, part in rows.items()}
-    deviation, mean = torch.std_mean(images["train"], (0, 2, 3), keepdim=True)
-    return {split: ((images[split] - mean) / deviation, rows[split].labels) for split in rows}
 
 
 class Study:
@@ -84,27 +67,6 @@ class Study:
             STARTS[start](model, self.data["train"], seed)
         return deepcopy(self.starts[start, seed])
 
-    def train(self, model: nn.Module, rate: float, epochs: int, seed: int, bf16: bool) -> None:
-        (images, labels), generator = self.data["train"], torch.Generator().manual_seed(seed)
-        optimizer = torch.optim.Adam(model.train().parameters(), rate, fused=True)
-        steps = epochs * math.ceil(len(labels) / BATCH_SIZE)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
-        for _ in range(epochs):
-            for batch in torch.randperm(len(labels), generator=generator).split(BATCH_SIZE):
-                with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
-                    loss = cross_entropy(model(images[batch]), labels[batch])
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                schedule.step()
-
-    @torch.no_grad()
-    def accuracy(self, model: nn.Module, split: str) -> float:
-        images, labels = self.data[split]
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
-            predicted = torch.cat([model.eval()(batch).argmax(1) for batch in images.split(64)])
-        return 100 * int((predicted == labels).sum()) / len(labels)
-
     def kept(self, key: dict[str, Any], measure: Any) -> dict[str, Any]:
         key = {"task": self.name, "bf16": self.bf16} | key
         path = FOLDER / f"{digest(json.dumps(key))[:16]}.json"
@@ -117,8 +79,10 @@ class Study:
         def measure() -> dict[str, float]:
             model = self.started(start, seed)
             if epochs:
-                self.train(model, rate, epochs, seed, self.bf16)
-            return {split: self.accuracy(model, split) for split in ("val", "test")}
+                train(model, self.data["train"], rate, epochs, seed, self.bf16)
+            return {
+                split: accuracy(model, self.data[split], self.bf16) for split in ("val", "test")
+            }
 
         return self.kept({"start": start, "epochs": epochs, "rate": rate, "seed": seed}, measure)
 
@@ -160,7 +124,7 @@ class Study:
 
         def epoch_seconds(bf16: bool) -> float:
             model = self.started(OWN, 0)
-            return seconds_of(lambda: self.train(model, 1e-3, 1, 0, bf16))
+            return seconds_of(lambda: train(model, self.data["train"], 1e-3, 1, 0, bf16))
 
         def measure() -> dict[str, Any]:
             start_seconds(OURS), epoch_seconds(self.bf16)  # the first calls load kernels
@@ -181,7 +145,6 @@ def main() -> None:
     parser.add_argument("--bf16", action="store_true", help="train the CNNs in mixed precision")
     arguments = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
-    torch.set_flush_denormal(True)  # Adam's moments for dead units would slow some starts
     for stage in arguments.stages:
         if stage == "report":
             write_report(FOLDER)

@@ -6,13 +6,13 @@ from unittest.mock import patch
 
 import torch
 from lsuv import lsuv_with_singlebatch
-from torch import Tensor, nn
+from short_runs import Data
+from torch import nn
 
 import sgai
 from sgai.initializers import class_directions
 from sgai.initializers.unit_pairs import set_units
 
-Data = tuple[Tensor, Tensor]
 Start = Callable[[nn.Module, Data, int], object]
 OURS, OWN = "S-GAI", "PyTorch's own"
 LSUV_ROWS = 512

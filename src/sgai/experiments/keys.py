@@ -10,6 +10,7 @@ from sgai.options.layerwise import LAYERWISE_OPTIONS
 from sgai.options.method import METHOD_OPTIONS
 from sgai.options.training import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
 
+MAX_ROWS = LAYERWISE_OPTIONS["max_rows"]
 TRAINER_KEYS = {
     "accelerator": Option(
         "auto", one_of("auto", "cpu", "gpu", "cuda", "mps"), "auto takes a GPU if there is one"
@@ -52,7 +53,7 @@ SECTIONS: dict[str, dict[str, Option]] = {
     "Method": {
         "model": MODEL,
         **METHOD_OPTIONS,
-        "max_rows": LAYERWISE_OPTIONS["max_rows"],
+        "max_rows": MAX_ROWS._replace(help=f"Not for model=slab. {MAX_ROWS.help}"),
         "experiment": Option(
             "none",
             checks.text("a name in conf/experiment"),

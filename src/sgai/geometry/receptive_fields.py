@@ -1,6 +1,7 @@
 """The vectors that a layer's units multiply: a convolution's patches, or a linear layer's rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,5 +52,5 @@ def all_windows(layer: Convolution, inputs: Tensor) -> Tensor:
         inputs = pad(inputs, [side for pair in reversed(margins) for side in pair], mode)
     for axis, (span, stride) in enumerate(zip(spans, layer.stride, strict=True), start=2):
         inputs = inputs.unfold(axis, span, stride)
-    dilated = (..., *(slice(None, None, step) for step in layer.dilation))
+    dilated: tuple[Any, ...] = (..., *(slice(None, None, step) for step in layer.dilation))
     return inputs[dilated].movedim(1, 1 + len(spans))

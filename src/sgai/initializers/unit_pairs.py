@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from sgai._utils.layers import Layer
@@ -20,6 +20,8 @@ from sgai.initializers.protocol import LayerContext, Role
 
 # A group's fields: this many for each of its units or inputs, within these limits.
 FIELDS_PER_DIMENSION, MIN_FIELDS, MAX_FIELDS = 100, 1000, 10_000
+# Wide patches get fewer, as a deep network has many such layers.
+MAX_PATCH_NUMBERS = 2**23
 # The whitening's ε, chosen on validation rows. Neighbouring pixels are so alike that their patches
 # need the most whitening. Averaging over positions would cancel what strong whitening brings out.
 EPSILON, FIRST_PATCH_EPSILON, POOLED_EPSILON = 1.0, 0.01, 0.3
@@ -43,7 +45,8 @@ FindDirections = Callable[[Cloud, int], Tensor]
 def set_units(layer: Weighted, context: LayerContext, find: FindDirections) -> None:
     role, inputs = context.role, context.inputs.features
     n_units, n_inputs = len(layer.weight) // getattr(layer, "groups", 1), layer.weight[0].numel()
-    size = min(max(FIELDS_PER_DIMENSION * max(n_units, n_inputs), MIN_FIELDS), MAX_FIELDS)
+    size = max(FIELDS_PER_DIMENSION * max(n_units, n_inputs), MIN_FIELDS)
+    size = min(size, max_fields(layer))
     fields, owners = receptive_fields(layer, inputs, size, context.generator)
     labels = context.labels[owners].to(fields.device)
     epsilon = FIRST_PATCH_EPSILON if role.is_first and inputs.ndim > 2 else EPSILON
@@ -63,6 +66,12 @@ def set_units(layer: Weighted, context: LayerContext, find: FindDirections) -> N
     layer.weight.copy_(weight.view_as(layer.weight))
     assert layer.bias is not None
     layer.bias.copy_(bias)
+
+
+def max_fields(layer: Weighted) -> int:
+    if isinstance(layer, nn.Linear):
+        return MAX_FIELDS
+    return min(max(MAX_PATCH_NUMBERS // layer.weight[0].numel(), MIN_FIELDS), MAX_FIELDS)
 
 
 def input_scales(rows: Tensor, role: Role, by_column: bool) -> Tensor:

@@ -50,7 +50,7 @@ def traced_graph(model: SavedNetwork) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of torch's own calls
         program = torch.onnx.export(
-            WithProbabilities(model).to(memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
+            WithProbabilities(model).to(memory_format=torch.contiguous_format).eval(),
             (torch.zeros(2, math.prod(model.input_shape)),),
             input_names=["features"],
             output_names=["logits", "probabilities"],

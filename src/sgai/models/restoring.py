@@ -43,7 +43,7 @@ def restore_into(model: nn.Module, tensors: Mapping[str, Tensor]) -> nn.Module:
     state = model.state_dict()
     for name in sorted(own.keys() | state.keys()):  # load_state_dict would copy those that fit
         given, stored = state.get(name), own.get(name)
-        is_lazy = nn.parameter.is_lazy(given)
+        is_lazy = given is not None and nn.parameter.is_lazy(given)
         if given is None or stored is None or not (is_lazy or given.shape == stored.shape):
             raise InputError(f"model is not the network that was saved: they differ in {name}")
     model.load_state_dict(own)

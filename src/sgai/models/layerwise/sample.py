@@ -40,7 +40,7 @@ class Examples(NamedTuple):
 def draw_sample(data: Any, max_rows: int | None) -> list[Examples]:
     """Shuffled rows, in one group for each shape. It draws from torch's global generator."""
     if is_pair_of_arrays(data):
-        groups = [sample_arrays(*data, max_rows)]
+        groups = [sample_arrays(data[0], data[1], max_rows)]
     else:
         groups = sample_batches(data, max_rows)
     for tensor in (x for group in groups for x in group.inputs.values()):
@@ -133,8 +133,11 @@ def random_batches(data: Any, size: int) -> Iterator[tuple[Iterable[Any], bool]]
     generators = [g for owner in owners if (g := getattr(owner, "generator", None)) is not None]
     states = [(g, g.get_state()) for g in generators if isinstance(g, torch.Generator)]
     try:
-        is_plain = type(data) is DataLoader and not isinstance(data.dataset, IterableDataset)
-        if is_plain and data.batch_sampler is not None:
+        if (
+            type(data) is DataLoader
+            and not isinstance(data.dataset, IterableDataset)
+            and data.batch_sampler is not None
+        ):
             yield reshuffled(data, size), True
         else:
             yield data, False

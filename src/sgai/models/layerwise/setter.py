@@ -12,6 +12,7 @@ from sgai.geometry.receptive_fields import mean_fields, receptive_fields
 from sgai.geometry.source import RowSource
 from sgai.initializers.loading import load_parts
 from sgai.initializers.protocol import LayerContext, Role
+from sgai.initializers.unit_pairs import max_fields
 from sgai.initializers.user_function import UserFunction
 from sgai.models.layerwise.head import solve_head
 from sgai.models.layerwise.passes import Passes
@@ -24,7 +25,7 @@ from sgai.options.parts import initializer_traits
 # The most numbers of one layer's inputs that are held, and the most rows of them.
 MAX_NUMBERS = 2**26
 # A row with many patches or tokens goes a long way, unless they are about to be averaged.
-WANTED_FIELDS, MIN_ROWS, POOLED_ROWS = 20_000, 256, 4096
+MIN_ROWS, POOLED_ROWS = 256, 4096
 # The readout's cost grows with the square of the fewer of its rows and its features.
 MAX_READOUT_SIDE = 4096
 
@@ -93,8 +94,9 @@ class Setter:
 
 
 def rows_needed(call: Call) -> int:
-    n_rows = max(math.ceil(WANTED_FIELDS / call.positions), MIN_ROWS)
-    n_rows = max(n_rows, POOLED_ROWS) if call.role.is_near_pooling else n_rows
+    n_rows = max(math.ceil(2 * max_fields(call.layer) / call.positions), MIN_ROWS)
+    if call.role.is_near_pooling and call.positions > 1:
+        n_rows = max(n_rows, POOLED_ROWS)
     limit = MAX_ROWS if len(call.input_shape) == 2 else POOLED_ROWS
     return max(min(n_rows, limit, MAX_NUMBERS // call.numbers_per_row), 2)
 

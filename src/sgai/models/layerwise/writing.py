@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from sgai._utils.layers import Layer, zero_linear
-from sgai.geometry.receptive_fields import Weighted
+from sgai.geometry.receptive_fields import Convolution, Weighted
 from sgai.geometry.whitening import fit_whitening
 
-CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+CONVOLUTIONS: dict[int, type[Convolution]] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 GEOMETRY = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
 
 
