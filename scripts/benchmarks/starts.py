@@ -24,7 +24,9 @@ def built_in(model: nn.Module, data: Data, seed: int, init: str, readout: str | 
 
 def lsuv(model: nn.Module, data: Data, seed: int, readout: str | None) -> None:
     """The `lsuv` package, not the built-in `init=lsuv`."""
+    model.to(memory_format=torch.contiguous_format)  # which torch's `orthogonal_` needs
     lsuv_with_singlebatch(model, data[0][:LSUV_ROWS], verbose=False)
+    model.to(memory_format=torch.channels_last)
     if readout:
         built_in(model, data, seed, "default", readout)
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.models.architectures.wide_conv import PooledPairs, pooling
+from sgai.models.architectures.wide_conv import ContrastNormalised, PooledPairs, pooling
 from sgai.models.onnx_file import write_onnx
 from sgai.prediction.run import predict_file
 from sgai.reporting.study import read_study
@@ -144,6 +144,13 @@ def test_pooled_pairs_are_two_shifted_relus():
     z, pool = torch.randn(3, 4, 6, 6, dtype=torch.float64), nn.AvgPool2d(3)
     expected = pool(torch.cat([z - 0.5, -z - 0.5], dim=1).relu())
     torch.testing.assert_close(PooledPairs(pool)(z).square(), expected + 1e-4)
+
+
+def test_contrast_normalising_divides_by_each_patchs_deviation():
+    images, convolution = torch.rand(2, 3, 4, 4), nn.Conv2d(3, 5, 3)
+    deviation = (images[..., 1:, :3].var((2, 3), correction=0).mean(1, keepdim=True) + 1e-3).sqrt()
+    outputs = ContrastNormalised(convolution, nn.AvgPool2d(3, 1))(images)
+    torch.testing.assert_close(outputs[..., 1, 0], convolution(images)[..., 1, 0] / deviation)
 
 
 def test_the_pooling_cells_cover_any_side():

@@ -69,6 +69,13 @@ def test_discriminants_are_fishers(monkeypatch):
     np.testing.assert_allclose(abs(cosines), 1, atol=1e-6)
 
 
+def test_supervised_components_put_a_weak_direction_first_if_the_classes_differ_along_it():
+    rows, offsets = torch.randn(4000, 4) * torch.tensor([1, 3, 2, 0.5]), torch.eye(4)[3:]
+    for given, order in ((offsets, [3, 1, 2]), (offsets[:0], [1, 2, 0])):
+        found = discriminants.supervised_components(rows, given, 3)
+        torch.testing.assert_close(found, torch.eye(4)[order], atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize("clustered", [False, True])
 def test_each_class_gets_the_line_that_its_rows_lie_on(clustered):
     planted, labels = torch.linalg.qr(torch.randn(9, 3)).Q.T, torch.arange(600) % 3

@@ -158,6 +158,17 @@ def test_with_no_readout_the_head_is_left_to_init():
     assert score(model) > 0.8
 
 
+def test_a_users_function_can_view_a_channels_last_weight():
+    def orthogonal(layer, inputs, labels):
+        nn.init.orthogonal_(layer.weight)
+
+    model = Residual().to(memory_format=torch.channels_last)
+    sgai.initialize(model, digits(), init=orthogonal)
+    assert model.branch.weight.is_contiguous(memory_format=torch.channels_last)
+    filters = model.branch.weight.flatten(1)
+    torch.testing.assert_close(filters @ filters.T, torch.eye(12))
+
+
 def test_a_users_functions_get_each_layers_inputs_under_the_layers_before():
     seen = []
 

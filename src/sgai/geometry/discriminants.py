@@ -30,3 +30,10 @@ def discriminants(rows: Tensor, labels: Tensor) -> Tensor:
     )
     leading = left[:, values > 1e-4 * values[0]][:, : len(classes) - 1]
     return fix_signs(normalize(solve_triangular(factor.T, leading, upper=True).T)).to(rows)
+
+
+def supervised_components(rows: Tensor, offsets: Tensor, count: int) -> Tensor:
+    """Leading eigenvectors of the sum of both sets' scatter matrices, each scaled to trace 1."""
+    scatters = [(part.T @ part).cpu().double() for part in (rows, offsets)]
+    total = torch.stack([scatter / scatter.trace().clamp_min(1e-30) for scatter in scatters]).sum(0)
+    return fix_signs(torch.linalg.eigh(total).eigenvectors.T.flip(0)[:count]).to(rows)

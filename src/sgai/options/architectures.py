@@ -35,7 +35,7 @@ MODEL_KEYS: dict[str, dict[str, Option]] = {
         "blocks": Option(1, POSITIVE_COUNT, "Residual blocks in each stage"),
     },
     "wide_conv": {
-        "filters": Option(256, POSITIVE_COUNT, "Of its one convolution. Each gives two channels"),
+        "filters": Option(320, POSITIVE_COUNT, "Of its one convolution. Each gives two channels"),
         "kernel": Option(5, POSITIVE_COUNT, "The side of a filter"),
         "grid": Option(4, POSITIVE_COUNT, "Each channel is averaged in this many cells to a side"),
     },

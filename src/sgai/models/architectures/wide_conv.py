@@ -12,6 +12,20 @@ from sgai.models.architectures.parts import spatial_layers
 # In standard deviations. Units that are silent on most patches give more telling features.
 THRESHOLD = 0.5
 ROOT_OFFSET = 1e-4  # keeps the square root's gradient finite at 0
+CONTRAST_FLOOR = 1e-3  # for pixels in 0..1: keeps the noise of a flat patch small
+
+
+class ContrastNormalised(nn.Module):
+    """A convolution whose outputs are divided by the standard deviation of their patch."""
+
+    def __init__(self, convolution: nn.Module, patch_mean: nn.Module) -> None:
+        super().__init__()
+        self.convolution, self.patch_mean = convolution, patch_mean
+
+    def forward(self, images: Tensor) -> Tensor:
+        variance = self.patch_mean(images.square()) - self.patch_mean(images).square()
+        scale = (variance.mean(1, keepdim=True).abs() + CONTRAST_FLOOR).rsqrt()
+        return self.convolution(images).mul_(scale)
 
 
 class PooledPairs(nn.Module):
@@ -38,8 +52,9 @@ def wide_conv(
     sides = [side - size + 1 for side, size in zip(shape[1:], kernels, strict=True)]
     windows, strides, cells = zip(*(pooling(side, grid) for side in sides), strict=True)
     n_features = 2 * filters * math.prod(cells)
+    convolution = kinds.convolution(shape[0], filters, kernels, bias=False)
     return [
-        kinds.convolution(shape[0], filters, kernels, bias=False),
+        ContrastNormalised(convolution, kinds.average_pool(kernels, stride=1)),
         kinds.batch_norm(filters, affine=False),
         PooledPairs(kinds.average_pool(windows, strides)),
         nn.Flatten(),

@@ -18,14 +18,15 @@ from sgai.models.layerwise.head import solve_head
 from sgai.models.layerwise.passes import Passes
 from sgai.models.layerwise.sample import MAX_ROWS
 from sgai.models.layerwise.tracing import Call
-from sgai.models.layerwise.writing import without_bias, write, zero_twin
+from sgai.models.layerwise.writing import contiguous_weight, without_bias, write, zero_twin
 from sgai.options.layerwise import Layerwise
 from sgai.options.parts import initializer_traits
 
 # The most numbers of one layer's inputs that are held, and the most rows of them.
 MAX_NUMBERS = 2**26
-# A row with many patches or tokens goes a long way, unless they are about to be averaged.
-MIN_ROWS, POOLED_ROWS = 256, 4096
+# A row with many patches or tokens goes a long way, but class means need more rows: those of
+# whole feature maps, and above all those of averages over the positions.
+MIN_ROWS, MAP_ROWS, POOLED_ROWS = 256, 2000, 4096
 # The readout's cost grows with the square of the fewer of its rows and its features.
 MAX_READOUT_SIDE = 4096
 
@@ -51,7 +52,8 @@ class Setter:
         if traits.reads_rows and (inputs == inputs[0]).all():
             return Outcome("", "its inputs are the same for all rows")
         if isinstance(self.initializer, UserFunction):
-            self.initializer.apply(layer, inputs, labels)
+            with contiguous_weight(layer):
+                self.initializer.apply(layer, inputs, labels)
             return Outcome(note)
 
         twin, source = zero_twin(layer), RowSource(inputs.float(), inputs.device)
@@ -97,6 +99,8 @@ def rows_needed(call: Call) -> int:
     n_rows = max(math.ceil(2 * max_fields(call.layer) / call.positions), MIN_ROWS)
     if call.role.is_near_pooling and call.positions > 1:
         n_rows = max(n_rows, POOLED_ROWS)
+    elif call.role.layers_to_pooling is None and not call.role.is_first:
+        n_rows = max(n_rows, MAP_ROWS)
     limit = MAX_ROWS if len(call.input_shape) == 2 else POOLED_ROWS
     return max(min(n_rows, limit, MAX_NUMBERS // call.numbers_per_row), 2)
 

@@ -1,5 +1,8 @@
 """Built-in parts set a float32 twin of a layer on the CPU. This makes it, and copies it back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +29,18 @@ def write(layer: Weighted, values: Layer) -> None:
     layer.weight.copy_(values.weight.view(layer.weight.shape))
     if layer.bias is not None:
         layer.bias.copy_(values.bias)
+
+
+@contextmanager
+def contiguous_weight(layer: Weighted) -> Iterator[None]:
+    """For a user's function: `view` and `nn.init.orthogonal_` fail on channels-last weights."""
+    weight, own = layer.weight, layer.weight.data
+    weight.data = own.contiguous()
+    try:
+        yield
+    finally:
+        if weight.shape == own.shape:
+            weight.data = own.copy_(weight.data)
 
 
 def without_bias(values: Layer, fields: Tensor) -> Layer:
