@@ -7,15 +7,18 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, config_of
+from helpers import ROOT, config_of, job
+from networks import Functional
 
 import sgai
+from sgai.data.builtin.digits import read_digits
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.results import read_result
 from sgai.prediction.run import predict_file
 from sgai.reporting.write import write_report
 
 JOB = ROOT / "tests/stored/format-1"
+DEEP = ROOT / "tests/stored/format-2"
 
 
 def rows_of(path):
@@ -44,6 +47,26 @@ def test_the_result_opens_whole_and_is_reported(tmp_path):
     write_report(tmp_path)
     reported = dict(zip(*rows_of(tmp_path / "results.csv"), strict=True))
     assert float(reported["test_accuracy"]) == pytest.approx(5 / 6)
+
+
+@pytest.mark.parametrize("name", ["mlp", "convnet", "resnet", "wide_conv"])
+def test_a_model_of_format_2_gives_the_logits_that_it_did(name):
+    logits = sgai.load(DEEP / name)(read_digits().test.features[:20])
+    np.testing.assert_allclose(logits.detach(), np.load(DEEP / "logits.npz")[name], atol=1e-3)
+    assert read_result(DEEP / name) == json.loads((DEEP / name / "result.json").read_bytes())
+
+
+def test_a_custom_model_of_format_2_loads():
+    logits = sgai.load(DEEP / "custom", model=Functional())(read_digits().test.features[:20])
+    np.testing.assert_allclose(logits.detach(), np.load(DEEP / "logits.npz")["custom"], atol=1e-3)
+
+
+def test_an_unfinished_job_of_format_2_goes_on(tmp_path, caplog):
+    shutil.copytree(DEEP / "unfinished", tmp_path, dirs_exist_ok=True)
+    job(tmp_path, "model=convnet", "model.widths=[4,6]", "epochs=2", "augment=crop")
+    assert "goes on after epoch 1" in caplog.text
+    logits = sgai.load(tmp_path)(read_digits().test.features[:20])
+    np.testing.assert_allclose(logits.detach(), np.load(DEEP / "logits.npz")["convnet"], atol=0.02)
 
 
 def test_the_same_command_still_names_the_same_job():

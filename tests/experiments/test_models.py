@@ -67,10 +67,18 @@ def test_the_protocols_train_nothing_the_head_or_all(tmp_path):
 
 
 def test_pytorchs_own_start_is_kept_under_default_and_no_readout(tmp_path):
-    job(tmp_path, *CUSTOM, "init=default", "readout=none", "protocol=zero_epoch", "seed=4")
+    job(
+        tmp_path,
+        CUSTOM[0],
+        "model._target_=networks.Residual",
+        "init=default",
+        "readout=none",
+        "protocol=zero_epoch",
+        "seed=4",
+    )
     torch.manual_seed(4)
-    own = snapshot(Functional())
-    assert not changed(sgai.load(tmp_path, model=Functional()), own)
+    own = snapshot(Residual())
+    assert not changed(sgai.load(tmp_path, model=Residual()), own)
 
 
 def test_a_convolutional_model_predicts_from_image_files(tmp_path):
@@ -97,9 +105,11 @@ def test_an_mlp_predicts_from_a_tables_raw_columns(tmp_path):
 def test_a_custom_model_loads_only_into_an_instance(standardize, rows, tmp_path):
     result = job(tmp_path, *CUSTOM, f"standardize={standardize}", "epochs=1")
     model = Functional()
+    model.preprocessing = own = nn.Identity()
     for _ in range(2):
         assert sgai.load(tmp_path, model=model) is model
         assert hits(model, rows.features.view(-1, 1, 8, 8), rows.labels) == result["test_accuracy"]
+    assert (model.preprocessing, model.input_shape) == (own, (1, 8, 8))
     with pytest.raises(InputError, match="not the network that was saved"):
         sgai.load(tmp_path, model=Residual())
     with pytest.raises(InputError, match=r"sgai.load\(path, model=instance\)"):

@@ -12,6 +12,12 @@ from torch.nn import functional as F
 
 import sgai
 
+
+class Causal(nn.Conv1d):
+    def forward(self, x):
+        return super().forward(F.pad(x, (8, 0)))
+
+
 ACTIVATIONS = nn.ReLU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid
 NETWORKS = {
     **{kind.__name__: partial(mlp, kind) for kind in ACTIVATIONS},
@@ -19,6 +25,8 @@ NETWORKS = {
     "wider than its input": partial(mlp, width=700),
     "no bias": partial(mlp, bias=False),
     "LayerNorm": partial(mlp, lambda: nn.Sequential(nn.LayerNorm(40), nn.ReLU(), nn.Dropout())),
+    "lazy": partial(mlp, lambda: nn.Sequential(nn.LazyBatchNorm1d(), nn.ReLU())),
+    "causal": lambda: convolution(Causal(8, 16, 9), shape=(8, 8)),
     "functional": Functional,
     "residual": Residual,
     "Conv1d": lambda: convolution(nn.Conv1d(8, 30, 3, stride=2, groups=2), shape=(8, 8)),
@@ -66,6 +74,50 @@ def test_a_token_axis_may_come_first_or_second(batch_first):
     assert score(model) > 0.75
     assert found["block.linear1"] == "init=sgai, for a ReLU-like activation"
     assert found["block.self_attn"] == "not a Linear layer or a plain convolution"
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_a_transformer_may_mask_its_padding():
+    class Masked(Encoder):
+        def forward(self, x):
+            tokens, is_padding = self.embed(x[:, 0]) + self.places, torch.arange(8) == 7
+            tokens = self.block(tokens, src_key_padding_mask=is_padding.expand(len(x), 8))
+            return self.fc(tokens[:, :7].mean(1))
+
+    model = Masked()
+    model.block = nn.TransformerEncoder(model.block, 1)
+    sgai.initialize(model, digits())
+    assert torch.backends.mha.get_fastpath_enabled()
+    assert score(model) > 0.75
+
+
+class Recurrent(nn.Module):
+    def __init__(self, read):
+        super().__init__()
+        self.gru, self.fc, self.read = nn.GRU(8, 64, batch_first=True), nn.Linear(64, 10), read
+
+    def forward(self, x):
+        return self.read(self.fc(self.gru(x[:, 0])[0]))
+
+
+@pytest.mark.parametrize("read", [lambda z: z[:, -1], lambda z: z.sum(1).log_softmax(1)])
+def test_a_head_on_each_position_is_solved_for_what_the_model_reads(read):
+    model, (X, y) = Recurrent(read), digits("test")
+    sgai.initialize(model, digits())
+    assert F.cross_entropy(model(X), y) < 0.3
+
+
+def test_a_head_that_is_read_in_another_way_is_left_alone():
+    summary = sgai.initialize(Recurrent(lambda z: z.amax(1)), digits())
+    assert "the logits are not its mean, first or last" in notes(summary)["fc"]
+
+
+def test_features_returned_beside_the_logits_are_not_taken_for_them():
+    class Both(Functional):
+        def forward(self, x):
+            return (features := self.second(self.first(x.flatten(1)))), self.fc(features)
+
+    assert sgai.initialize(Both(), digits(), max_rows=100).head == "fc"
 
 
 @pytest.mark.slow

@@ -39,6 +39,10 @@ FORMS = {
     "an endless stream": lambda: itertools.cycle(DataLoader(ROWS, batch_size=32)),
     "dictionaries": lambda: DataLoader([{"image": x, "label": y} for x, y in ROWS], batch_size=32),
     "a list of samples": lambda: list(zip(X, Y, strict=True)),
+    "a list of dictionaries": lambda: [{"x": x, "y": y} for x, y in ROWS],
+    "a list of two lists": lambda: [X.tolist(), Y.tolist()],
+    "a tuple of two batches": lambda: (ROWS[:600], ROWS[600:]),
+    "batches with weights": lambda: [(X, Y, torch.full([len(Y)], 0.5))],
     "a LightningDataModule": Digits,
 }
 

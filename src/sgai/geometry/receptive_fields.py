@@ -32,11 +32,13 @@ def receptive_fields(
     return windows[places].reshape(len(chosen), groups, -1), places[0]
 
 
-def mean_fields(layer: Weighted, inputs: Tensor) -> Tensor:
-    """(n, groups × d): each sample's mean over its positions, in float32."""
+def mean_fields(layer: Weighted, inputs: Tensor, position: int | None = None) -> Tensor:
+    """(n, groups × d): each sample's mean over its positions, or only position 0 or −1."""
     if inputs.ndim == 2:
         return inputs.float()
     windows = inputs.float() if isinstance(layer, nn.Linear) else all_windows(layer, inputs.float())
+    if position is not None:
+        return windows[(slice(None), *[position] * (inputs.ndim - 2))].flatten(1)
     return windows.mean(list(range(1, inputs.ndim - 1))).flatten(1)
 
 
@@ -50,6 +52,10 @@ def all_windows(layer: Convolution, inputs: Tensor) -> Tensor:
     if any(map(sum, margins)):
         mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
         inputs = pad(inputs, [side for pair in reversed(margins) for side in pair], mode)
+    # A subclass may pad in its own `forward`, as a causal convolution does.
+    missing = [max(span - size, 0) for span, size in zip(spans, inputs.shape[2:], strict=True)]
+    if any(missing):
+        inputs = pad(inputs, [side for count in reversed(missing) for side in (count, 0)])
     for axis, (span, stride) in enumerate(zip(spans, layer.stride, strict=True), start=2):
         inputs = inputs.unfold(axis, span, stride)
     dilated: tuple[Any, ...] = (..., *(slice(None, None, step) for step in layer.dilation))

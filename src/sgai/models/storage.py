@@ -139,9 +139,16 @@ def assemble(
     else:
         restore = restore_slab if architecture == SLAB else restore_built_in
         network = SavedNetwork(OrderedDict(restore(tensors, description).named_children()))
-    network.architecture = architecture
-    network.class_names = description["class_names"]
-    network.input_shape = tuple(description["input_shape"])
-    network.feature_names = description.get("feature_names")
-    network.preprocessing = description.get("preprocessing", dict(PIXELS))
+    attributes = {
+        "architecture": architecture,
+        "class_names": description["class_names"],
+        "input_shape": tuple(description["input_shape"]),
+        "feature_names": description.get("feature_names"),
+        "preprocessing": description.get("preprocessing", dict(PIXELS)),
+    }
+    if network is model:  # it keeps any attribute of its own
+        free = [name for name in attributes if not hasattr(network, name)]
+        names = vars(network).setdefault("_sgai_attributes", free)
+        attributes = {name: attributes[name] for name in names}
+    vars(network).update(attributes)
     return network.eval()

@@ -38,8 +38,9 @@ class Layerwise:
     gain: float | None = option(
         None,
         or_null(POSITIVE),
-        "Multiplies the ridge readout's calibrated logits. By default 1 if only the head is set, "
-        f"and else {TRAINING_GAIN}, from which training goes better",
+        "Multiplies the ridge readout's calibrated logits. By default "
+        f"{TRAINING_GAIN}, from which training goes better, or 1 if all other layers are frozen "
+        "or not in layers",
     )
 
     def __post_init__(self) -> None:

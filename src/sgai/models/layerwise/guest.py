@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch import jit, nn
+from torch.backends import mha
 from torch.nn.parallel import DistributedDataParallel
 
 from sgai._utils.errors import InputError
@@ -32,11 +33,14 @@ def unwrapped(model: Any) -> nn.Module:
 def in_eval_mode(model: nn.Module) -> Iterator[None]:
     """Sets the flags alone, since an overridden `train` may change more than it restores."""
     modes = {module: module.training for module in model.modules()}
+    had_fast_path = mha.get_fastpath_enabled()
     try:
         for module in modes:
             module.training = False
+        mha.set_fastpath_enabled(False)  # in eval mode it would skip layers, or nest their inputs
         yield
     finally:
+        mha.set_fastpath_enabled(had_fast_path)
         for module, mode in modes.items():
             module.training = mode
 

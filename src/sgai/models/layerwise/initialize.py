@@ -20,6 +20,7 @@ from sgai.models.layerwise.tracing import BatchNorm
 from sgai.options.docstrings import document_layerwise_options
 from sgai.options.layerwise import TRAINING_GAIN, Layerwise
 from sgai.options.method import NameOrFunction
+from sgai.options.parts import initializer_traits
 
 
 @document_layerwise_options
@@ -76,6 +77,9 @@ def set_layers(
         passes = Passes(model if forward is None else forward, draw_sample(data, options.max_rows))
         calls, head = passes.trace.calls, passes.trace.head
         reasons = reasons_to_leave(model, calls, options.layers)
+        if options.method.readout == "none" and initializer_traits(options.init).keeps_weights:
+            norms = [c.layer for c in calls if isinstance(c.layer, BatchNorm)]
+            reasons |= dict.fromkeys(norms, "no layer before it was changed")
         free = [call for call in calls if reasons[call.layer] is None]
         if not free:
             found = {reason for reason in reasons.values() if reason and reason != "not in layers"}

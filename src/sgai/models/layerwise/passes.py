@@ -31,10 +31,7 @@ class Passes:
         self.model, self.sample = model, sample
         self.like = next(p for p in model.parameters() if p.is_floating_point())
         self.unsettled: list[nn.Module] = []
-        first = sample[0]
-        self.trace = trace(
-            model, lambda n: self.run(first.take(torch.arange(n) % len(first.labels)))
-        )
+        self.trace = trace(model, lambda n: self.run(self.first_rows(n)))
         numbers = BATCH_NUMBERS.get(self.like.device.type, ACCELERATOR_BATCH_NUMBERS)
         self.batch_rows = numbers // self.trace.numbers_per_row
         n_logits, last = self.trace.n_logits, max(int(group.labels.max()) for group in sample)
@@ -47,6 +44,10 @@ class Passes:
     @property
     def n_rows(self) -> int:
         return sum(len(group.labels) for group in self.sample)
+
+    def first_rows(self, n_rows: int) -> Examples:
+        """With repeats, if the sample has too few."""
+        return self.sample[0].take(torch.arange(n_rows) % len(self.sample[0].labels))
 
     def run(self, batch: Examples) -> Any:
         """A copy of the inputs, since a model may change them in place."""
@@ -62,6 +63,8 @@ class Passes:
         if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             return self.model(**inputs)
         named = {name: x for name, x in inputs.items() if name in parameters}
+        if not named and isinstance(self.model, nn.Sequential):
+            raise InputError(f"it takes one tensor, but a batch has {', '.join(inputs)}")
         return self.model(**named) if named else self.model(inputs)
 
     def batches(self, n_rows: int) -> Iterator[Examples]:

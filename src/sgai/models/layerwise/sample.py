@@ -58,11 +58,17 @@ def row_limit(max_rows: int | None, numbers_per_row: int) -> int:
 def is_pair_of_arrays(data: Any) -> bool:
     """A list of two batches is a pair as well, but its items are pairs or dictionaries."""
     is_pair = isinstance(data, tuple | list) and len(data) == 2
-    return is_pair and (hasattr(data[0], "shape") or isinstance(data, tuple))
+    if not is_pair or isinstance(data[1], Mapping):
+        return False
+    return not isinstance(data[1], tuple | list) or all(np.ndim(y) == 0 for y in data[1][:2])
 
 
 def sample_arrays(X: Any, y: Any, max_rows: int | None) -> Examples:
-    features, labels = X if isinstance(X, Tensor) else np.asarray(X), class_numbers(y)
+    features = as_tensor("inputs", X) if isinstance(X, tuple | list) else X
+    features = features if isinstance(features, Tensor) else np.asarray(features)
+    if features.ndim == 0:
+        raise InputError(f"X must be a dense array or tensor; got {type(X).__name__}")
+    labels = class_numbers(y)
     if features.ndim < 2 or len(features) != len(labels):
         raise InputError(
             f"X must have one row for each of the {len(labels):,} labels; got the shape "
@@ -149,6 +155,8 @@ def random_batches(data: Any, size: int) -> Iterator[tuple[Iterable[Any], bool]]
 def is_samples(data: Any) -> bool:
     """A list of (input, label), where a list of batches has several labels to an item."""
     first = data[0] if isinstance(data, list) and data else None
+    if isinstance(first, Mapping):
+        return any(np.ndim(first[key]) == 0 for key in LABEL_KEYS if key in first)
     return isinstance(first, tuple | list) and len(first) >= 2 and np.ndim(first[1]) == 0
 
 
@@ -187,7 +195,12 @@ def as_examples(batch: Any) -> Examples:
     if isinstance(batch, Mapping) and (key := next((k for k in LABEL_KEYS if k in batch), None)):
         given, labels = {name: x for name, x in batch.items() if name != key}, batch[key]
     elif isinstance(batch, tuple | list) and len(batch) >= 2:
-        given, labels = batch[:2]
+        given, labels, *others = batch
+        if any(map(could_be_labels, others)):
+            raise InputError(
+                f"a batch has {len(batch)} items, and a later one than the second could be the "
+                "labels: give (inputs, labels), or a dictionary with the key 'labels'"
+            )
     else:
         raise InputError(
             "a batch must be (inputs, labels), or a dictionary with the key 'labels'; got "
@@ -201,6 +214,14 @@ def as_examples(batch: Any) -> Examples:
     if not inputs or any(x.shape[:1] != labels.shape for x in inputs.values()):
         raise InputError("a batch's inputs must be tensors with one row for each label")
     return Examples(inputs, labels)
+
+
+def could_be_labels(values: Any) -> bool:
+    try:
+        class_numbers(values)
+    except InputError:
+        return False
+    return True
 
 
 def as_tensor(name: str, values: Any) -> Tensor:

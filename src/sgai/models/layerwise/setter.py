@@ -15,6 +15,7 @@ from sgai.initializers.protocol import LayerContext, Role
 from sgai.initializers.unit_pairs import max_fields
 from sgai.initializers.user_function import UserFunction
 from sgai.models.layerwise.head import solve_head
+from sgai.models.layerwise.head_positions import find_reading
 from sgai.models.layerwise.passes import Passes
 from sgai.models.layerwise.sample import MAX_ROWS
 from sgai.models.layerwise.tracing import Call
@@ -78,8 +79,10 @@ class Setter:
         width, n_rows = layer.weight[0].numel(), self.passes.n_rows
         if self.options.max_rows is None and width > MAX_READOUT_SIDE:
             n_rows = min(MAX_READOUT_SIDE, MAX_NUMBERS // width)
-        # A head that works on each position is taken to be averaged over them.
-        features, labels = self.passes.inputs_of(head, n_rows, partial(mean_fields, layer))
+        if (reading := find_reading(self.passes, head)) is None:
+            return Outcome("", "the logits are not its mean, first or last output over positions")
+        reduce = partial(mean_fields, layer, position=reading.position)
+        features, labels = self.passes.inputs_of(head, n_rows, reduce)
         fields = features[:MAX_ROWS, None].clone() if layer.bias is None else None
         values = solve_head(self.readout, features, labels, len(layer.weight), self.method)
         if fields is not None:
@@ -87,6 +90,7 @@ class Setter:
                 Layer(values.weight, values.bias - values.bias.mean() * (len(values.bias) > 1)),
                 fields,
             )
+        gain /= reading.factor
         write(layer, Layer(gain * values.weight, gain * values.bias))
         n_classes, n_outputs = len(labels.unique()), len(layer.weight)
         unused = (

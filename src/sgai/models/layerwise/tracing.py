@@ -100,7 +100,8 @@ class Watcher(TorchFunctionMode):
             elif name in ("add", "iadd", "radd") and min(depths) < call.depth == max(depths):
                 call.role = call.role._replace(is_residual=True)
         for tensor in tensors_in(result):
-            self.largest = max(self.largest, tensor.numel())
+            if not nn.parameter.is_lazy(tensor):
+                self.largest = max(self.largest, tensor.numel())
             if name in MIXERS or name.startswith("conv"):
                 self.origins[tensor] = Origin(max(depths) + 1, set())
             elif sources:
@@ -166,12 +167,13 @@ def watch(model: nn.Module, run: Callable[[int], Any], n_rows: int) -> tuple[Wat
 
 
 def logits_of(output: Any) -> Tensor:
-    """A model's output; of several, the one called logits, else the first."""
+    """A model's output; of several, the one called logits, else the first of the narrowest."""
     if isinstance(output, Mapping) and "logits" in output:
         return output["logits"]
-    if (found := next(tensors_in(getattr(output, "logits", output)), None)) is None:
+    found = [x for x in tensors_in(getattr(output, "logits", output)) if x.is_floating_point()]
+    if not (found := [tensor for tensor in found if tensor.ndim > 0]):
         raise InputError(f"the model must return a tensor of logits; got {type(output).__name__}")
-    return found
+    return min(found, key=Tensor.numel)
 
 
 def first_input(args: Any, kwargs: Any) -> Tensor:

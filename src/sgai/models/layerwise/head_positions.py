@@ -1,0 +1,45 @@
+"""How a model gets its logits from a head that gives an output at each position or token."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
+
+from sgai.models.layerwise.passes import Passes
+from sgai.models.layerwise.tracing import Call, logits_of
+
+PROBE_ROWS, MIN_COSINE = 16, 0.95
+
+
+class Reading(NamedTuple):
+    position: int | None = None  # None for the mean over all of them
+    factor: float = 1.0  # above 1 for a sum
+
+
+def find_reading(passes: Passes, head: Call) -> Reading | None:
+    """Replaces the head's outputs by noise, and sees what the logits follow, if anything."""
+    if len(head.input_shape) == 2 or head.positions == 1:
+        return Reading()
+    probes = []
+
+    def replace(layer: nn.Module, args: Any, output: Tensor) -> Tensor:
+        noise = torch.randn(output.shape) / 10  # small enough that a softmax is nearly linear
+        units_last = noise if isinstance(layer, nn.Linear) else noise.movedim(1, -1)
+        probe = units_last.movedim(head.row_axis or 0, 0).flatten(1, -2)  # (n, positions, logits)
+        probes.append(probe)
+        return noise.to(output)
+
+    with head.layer.register_forward_hook(replace):
+        logits = logits_of(passes.run(passes.first_rows(PROBE_ROWS))).float().cpu()
+    given = centred(logits.view(PROBE_ROWS, -1))
+    for position in (None, 0, -1):
+        expected = centred(probes[0].mean(1) if position is None else probes[0][:, position])
+        if cosine_similarity(given, expected, dim=0) > MIN_COSINE:
+            return Reading(position, max(round(float(given.norm() / expected.norm())), 1))
+    return None
+
+
+def centred(logits: Tensor) -> Tensor:
+    """Without what a log-softmax adds to each row, or a sigmoid to a single logit."""
+    return (logits - logits.mean(1 if logits.shape[1] > 1 else 0, keepdim=True)).flatten()
