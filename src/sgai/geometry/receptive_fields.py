@@ -38,7 +38,9 @@ def mean_fields(layer: Weighted, inputs: Tensor, position: int | None = None) ->
         return inputs.float()
     windows = inputs.float() if isinstance(layer, nn.Linear) else all_windows(layer, inputs.float())
     if position is not None:
-        return windows[(slice(None), *[position] * (inputs.ndim - 2))].flatten(1)
+        for _ in range(inputs.ndim - 2):
+            windows = windows[:, position]
+        return windows.flatten(1)
     return windows.mean(list(range(1, inputs.ndim - 1))).flatten(1)
 
 
