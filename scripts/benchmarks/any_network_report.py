@@ -59,12 +59,13 @@ def table(results: Results, timing: dict[str, Any] | None) -> str:
 
 
 def draw(axes: Any, results: Results, timing: dict[str, Any]) -> None:
-    """Each point is a whole run of its own length."""
+    """Each point is a whole run. A length that only we ran would flatter our line."""
+    shared = {epochs for start, epochs in results if start != OURS}
     for start in STARTS:
         points = sorted(
             (timing["starts"][start] + epochs * timing["epoch"], fmean(result["test"]))
             for (name, epochs), result in results.items()
-            if name == start
+            if name == start and epochs in shared
         )
         if points:
             label, colour = (start, COLOURS[start]) if start in COLOURS else ("Others", "0.7")
