@@ -40,7 +40,7 @@ def test_the_width_that_a_tau_gives_has_that_taus_network(seed, tau):
         {"readout": "ridge", "components": 2, "patches": 1, "rank": 5},
         {"solver": "svd"},
     ],
-    ids=str,
+    ids=lambda options: str(options).partition(" at 0x")[0],
 )
 def test_every_kind_of_unit_counts(options):
     for width in (24, 25, 38, 51):
