@@ -52,7 +52,7 @@ def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
         ("tua=0.9", "tua is not a key"),
         ("optimizer.lr=-1", "optimizer.lr must be"),
         ("optimizer.momentum=0.5", "optimizer.momentum needs optimizer=sgd"),
-        ("experiment=null", "data, optimizer and experiment each take a name"),
+        ("experiment=null", "data, model, optimizer and experiment each take a name"),
         ("-m tau=0.8,0.9 hydra.sweep.subdir=a", "hydra.sweep.subdir cannot be set"),
         ("tau=0.8,0.9", "tau=0.8,0.9 gives several values: add -m"),
         ("-m tau=0.8,90", "tau must be"),
@@ -89,10 +89,19 @@ def test_a_sweep_over_widths_gives_each_init_exactly_those(tmp_path):
 
 def test_the_defaults_in_the_help_can_be_typed_and_are_the_real_ones(tmp_path):
     text = command(tmp_path, "--help").stdout.partition("Lightning and Hydra")[0]
-    shown = dict(re.findall(r"^  ([\w.]+)=(\S*)", text, re.MULTILINE))
-    assert {key.partition(".")[0] for key in shown} >= config_of().keys()
-    typed = [f"{key}={value}" for key, value in shown.items() if value]
-    assert config_of(*typed) == config_of("trainer.accelerator=auto")
+    main, *models = [
+        dict(re.findall(r"^  ([\w.]+)=(\S*)", section, re.MULTILINE))
+        for section in text.split("With model=")
+    ]
+
+    def typed(shown):
+        return [f"{key}={value}" for key, value in shown.items() if value]
+
+    assert {key.partition(".")[0] for key in main} >= config_of().keys()
+    assert config_of(*typed(main)) == config_of("trainer.accelerator=auto")
+    for name, shown in zip(re.findall(r"With (model=\w+)", text), models, strict=True):
+        if name != "model=custom":
+            assert config_of(name, *typed(shown)) == config_of(name)
 
 
 @pytest.mark.parametrize("name", OPTIMIZER_DEFAULTS)

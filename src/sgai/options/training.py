@@ -17,7 +17,7 @@ LAM = Option(1.0, NOT_NEGATIVE, "Weight of the residual in the subspace classifi
 PROTOCOL = Option(
     "full",
     one_of("full", "frozen", "zero_epoch"),
-    "What is trained: both layers, the output layer alone, or nothing",
+    "What is trained: all layers, the output layer alone, or nothing",
 )
 OPTIMIZER = Option(
     "adam",
