@@ -13,7 +13,7 @@ from sgai.geometry.source import RowSource
 from sgai.geometry.subspace import subspace_distances
 from sgai.models.build import build_network
 from sgai.options import Method
-from sgai.training.scores import accuracy, evaluate
+from sgai.training.scores import evaluate
 
 pytestmark = pytest.mark.real_data
 

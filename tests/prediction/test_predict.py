@@ -20,7 +20,7 @@ from tables import HEADER, as_csv, sample, save_csv, save_xlsx
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.table import open_table
+from sgai.data.files.tables.opening import open_table
 from sgai.models.onnx_file import write_onnx
 from sgai.prediction.run import predict_file
 

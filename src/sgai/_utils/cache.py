@@ -4,13 +4,14 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from sgai._utils.files import write_atomically
@@ -26,13 +27,24 @@ CHECKSUM_BYTES = 32
 REMEMBERED_VALUES = 12  # of each kind
 
 
+class Pieces(NamedTuple):
+    """A tensor that is given as consecutive chunks of its rows."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    chunks: Iterable[Tensor]
+
+
 def digest(*parts: object) -> str:
     """A SHA-256 of tensors' contents and of other values' reprs."""
     result = hashlib.sha256()
     for part in parts:
         if isinstance(part, Tensor):
-            result.update(repr((tuple(part.shape), part.dtype)).encode())
-            result.update(part.cpu().contiguous().numpy().data)
+            part = Pieces(tuple(part.shape), part.dtype, [part])
+        if isinstance(part, Pieces):
+            result.update(repr((part.shape, part.dtype)).encode())
+            for chunk in part.chunks:
+                result.update(chunk.cpu().contiguous().numpy().data)
         else:
             result.update(f"{part!r}\n".encode())
     return result.hexdigest()

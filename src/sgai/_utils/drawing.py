@@ -1,9 +1,6 @@
 """What all saved figures have in common."""
 
 import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +8,7 @@ from matplotlib.figure import Figure
 
 from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
+from sgai._utils.fonts import add_fallback_fonts
 
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -23,18 +21,10 @@ STYLE: dict[Any, Any] = {
 }
 
 
-@contextmanager
-def missing_glyphs_ignored() -> Iterator[None]:
-    """Matplotlib warns once for every letter of a user's name that the font lacks."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-        yield
-
-
 def figure_bytes(figure: Figure, kind: str) -> bytes:
     file = io.BytesIO()
-    with missing_glyphs_ignored():
-        figure.savefig(file, format=kind, dpi=200 if kind == "pdf" else 160)
+    add_fallback_fonts(figure)
+    figure.savefig(file, format=kind, dpi=200 if kind == "pdf" else 160)
     return file.getvalue()
 
 

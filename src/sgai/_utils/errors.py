@@ -42,6 +42,18 @@ def unreadable(path: object, kind: str) -> Iterator[None]:
         raise InputError(f"{path} is not a readable {kind}: {first_line(error)}") from error
 
 
+@contextmanager
+def naming_path(path: object) -> Iterator[None]:
+    """A failed write, as on a full disk, does not say which file it was for."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and error.errno:
+            error.filename = str(path)
+        raise
+
+
 def log_warnings() -> None:
     """Sends each Python warning to the screen and the job's log, as one line."""
+    logging.raiseExceptions = False  # on a full disk, each line of the log would give a traceback
     warnings.showwarning = lambda message, *args, **kwargs: log.warning("warning: %s", message)

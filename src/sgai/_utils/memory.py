@@ -8,23 +8,35 @@ import torch
 
 from sgai._utils.errors import InputError
 
+# By the controllers in a line of /proc/self/cgroup: version 2 names none.
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+
 
 def available_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
         return free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    in_use = psutil.Process().memory_info().rss
+    in_use = own_bytes(psutil.Process())
     return min([psutil.virtual_memory().available, *(limit - in_use for limit in cgroup_limits())])
 
 
-def cgroup_limits() -> list[int]:
+def own_bytes(process: psutil.Process) -> int:
+    """Without the pages of mapped files, which the system takes back when it needs them."""
+    info = process.memory_info()
+    return info.rss - getattr(info, "shared", 0)  # only Linux tells
+
+
+def cgroup_limits(root: Path = Path("/")) -> list[int]:
     """Containers and SLURM jobs get less than the machine has, which psutil does not see."""
     limits = []
     with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                limits.append(int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents) if controller in LIMIT_FILES else ():
+                file = root / "sys/fs/cgroup" / controller / folder / LIMIT_FILES[controller]
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    limits.append(int(file.read_text()))
     return limits
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pebble import ProcessExpired, ProcessPool
 from tqdm import tqdm
 
-# What a call gives when its process has ended. Under SIGTERM, Lightning raises SystemExit.
+# What a call gives when its process has ended, or has called `sys.exit`.
 WORKER_DEATHS = (ProcessExpired, BrokenProcessPool, SystemExit)
 
 
@@ -29,6 +29,10 @@ def worker_pool(size: int, environment: Mapping[str, str]) -> Iterator[ProcessPo
 
 def start_worker(environment: Mapping[str, str]) -> None:
     os.environ.update(environment)  # before any call is unpickled, and so before torch loads
+    if "SUBMITIT_EXECUTOR" in os.environ:
+        # SLURM signals every process of a job. submitit, in the parent, answers for them all.
+        for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)
     tqdm.set_lock(threading.RLock())  # its default lock is a semaphore, which a kill leaks
     threading.Thread(target=exit_with_parent, daemon=True).start()
 

@@ -23,7 +23,8 @@ from sgai.experiments import status
 from sgai.experiments.config import check_import_paths, checked_config
 from sgai.experiments.job_name import data_label, job_name
 from sgai.experiments.keys import PLAIN_KEYS
-from sgai.experiments.launchers.slurm import check_slurm_settings
+from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
+from sgai.experiments.launchers.slurm_request import check_slurm_settings
 
 
 class Plan(Callback):
@@ -39,8 +40,10 @@ class Plan(Callback):
             if (launcher := config.hydra.runtime.choices["hydra/launcher"]) != "basic":
                 raise InputError(f"hydra/launcher={launcher} needs -m, even for one job")
             check_import_paths(job)
-            # Before Hydra writes its own files there.
-            status.require_own_folder(Path(config.hydra.run.dir), job)
+            check_ranks(job["trainer"])
+            share_time_of_day(config)
+            self.sweep_dir = Path(config.hydra.run.dir)
+            status.require_own_folder(self.sweep_dir, job)  # before Hydra writes its files there
 
     def on_run_end(self, config: DictConfig, **kwargs: Any) -> None:
         # The job has reported its own error, and Hydra's line after it would add nothing.
@@ -52,21 +55,32 @@ class Plan(Callback):
             check_launch(config.hydra)
             if not is_planned(config.hydra):
                 return
-            str(config.hydra.sweep.dir)  # reads the time of day, once for all jobs
+            share_time_of_day(config)
             jobs, sweep = {}, {}
             for overrides, swept in combinations(config):
                 keys = composed(kwargs["config_name"], overrides)
                 job = checked_config(keys)
                 check_import_paths(job)
+                if config.hydra.runtime.choices["hydra/launcher"] != "slurm":
+                    check_ranks(job["trainer"])
                 folder = sweep_dir(config, keys) / job_name(job)
                 if "data" in swept and "data.path" not in swept:  # cifar10_folder may rename it
                     swept["data"] = data_label(job)
                 jobs[folder], sweep[folder] = job, swept
+            if is_follower():
+                return
             # So that a report can list the jobs that never start. It also clears old errors.
             for folder, job in jobs.items():
-                if not status.read_status(folder).result:
+                if not status.checked_status(folder).result:
                     status.mark_unfinished(folder, job)
         self.sweep, self.sweep_dir = sweep, Path(os.path.commonpath([f.parent for f in sweep]))
+
+
+def share_time_of_day(config: DictConfig) -> None:
+    """It may be in the output folder's name, so it is read once for all jobs and all ranks."""
+    str(config.hydra.run.dir if config.hydra.mode is RunMode.RUN else config.hydra.sweep.dir)
+    times = OmegaConf.get_cache(config)["now"]  # by the resolver's arguments
+    times.update({tuple(k): v for k, v in first_decides(lambda: list(times.items()))})
 
 
 def is_planned(hydra: Any) -> bool:
@@ -77,10 +91,13 @@ def is_planned(hydra: Any) -> bool:
 def check_launch(hydra: DictConfig) -> None:
     if any("hydra.sweep.subdir" in text for text in hydra.overrides.hydra):
         raise InputError("hydra.sweep.subdir cannot be set: a job's config names its folder")
-    if (launcher := hydra.runtime.choices["hydra/launcher"]) == "parallel":
+    launcher = hydra.runtime.choices["hydra/launcher"]
+    if is_launched() and (launcher != "basic" or not is_planned(hydra)):
+        raise InputError("under torchrun, a sweep takes Hydra's own launcher and sweeper")
+    if launcher == "parallel":
         checked("hydra.launcher.n_jobs", hydra.launcher.n_jobs, or_null(POSITIVE_COUNT))
     elif launcher == "slurm":
-        check_slurm_settings(hydra.launcher)
+        check_slurm_settings(hydra)
 
 
 def sweep_dir(sweep: DictConfig, job: DictConfig) -> Path:

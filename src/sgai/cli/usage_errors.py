@@ -1,5 +1,6 @@
 """Reports an error in the user's input in one line, without a traceback."""
 
+import io
 import logging
 import signal
 import sys
@@ -30,6 +31,7 @@ def logged_failure() -> Iterator[None]:
 
 @contextmanager
 def exit_on_usage_error() -> Iterator[None]:
+    escape_unprintable()
     try:
         yield
     except JobFailedError:
@@ -38,3 +40,9 @@ def exit_on_usage_error() -> Iterator[None]:
         sys.exit(128 + signal.SIGINT)
     except (InputError, OSError) as error:
         sys.exit(f"error: {first_line(error)}")
+
+
+def escape_unprintable() -> None:
+    """A redirected Windows console is cp1252, which has no τ. Python does the same for stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Batches taken by indexing tensors that are already on the device."""
+"""Batches taken by indexing the stored rows: on the device, in main memory or in a mapped file."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -71,11 +71,11 @@ class Batches:
         random = np.random.default_rng([self.seed or 0, self.epoch + 1])  # the split uses 0
         if self.seed is not None:
             random.shuffle(order)
-        features, labels, augment = self.rows.features, self.rows.labels, self.augmentation
+        source, labels, augment = self.rows.own_source, self.rows.labels, self.augmentation
         draws = augment.draw(len(order), random).to(labels.device) if augment else labels
         for whole in torch.from_numpy(order).to(labels.device).split(self.batch_size):
             own, share = whole[self.rank :: self.n_ranks], len(whole) / self.n_ranks
-            rows = features.index_select(0, own)
+            rows = source.take(own)
             yield Batch(
                 augment(rows, draws[own]) if augment else rows, labels[own], self, own, share
             )

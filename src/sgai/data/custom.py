@@ -21,7 +21,6 @@ from sgai.data.files.labels import class_indices, class_names_of
 from sgai.data.loaders import read_loader
 from sgai.data.split import TEST_FRACTION, choose_test_rows, hold_out
 from sgai.geometry.rows import as_features
-from sgai.geometry.source import CHUNK_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +145,7 @@ def have_same_sums(first: Rows, second: Rows) -> bool:
     """True for the same rows in another order, and false once they are augmented or sampled."""
 
     def sums(rows: Rows) -> Tensor:
-        chunks = map(Tensor.double, rows.features.split(CHUNK_ROWS))
+        chunks = map(Tensor.double, rows.chunks())
         return torch.stack([(chunk + chunk.square()).sum(0) for chunk in chunks]).sum(0)
 
     return torch.allclose(sums(first), sums(second), rtol=1e-9, atol=1e-6)

@@ -1,4 +1,4 @@
-"""The DataModule over a data set in memory: it splits once, and keeps the rows on the device."""
+"""The DataModule over a data set: it splits once, and keeps the rows on the GPU if they fit."""
 
 import logging
 from dataclasses import replace
@@ -11,6 +11,7 @@ from lightning.pytorch import LightningDataModule
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.memo import Memo
 from sgai._utils.memory import fits
+from sgai._utils.ranks import ALONE, Ranks
 from sgai.data.augmentation import Augmentation
 from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches
 from sgai.data.dataset import Dataset, Rows
@@ -33,9 +34,11 @@ class TensorDataModule(LightningDataModule):
         cache: Cache = NO_CACHE,
         memo: Memo | None = None,
         augment: str = "none",
+        ranks: Ranks = ALONE,
     ) -> None:
         super().__init__()
         self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
+        self.fingerprint = ranks.from_first(lambda: dataset.fingerprint)
         self.memo = memo or Memo()
         self.augmentation = (
             None if augment == "none" else Augmentation(augment, dataset.input_shape)
@@ -43,9 +46,10 @@ class TensorDataModule(LightningDataModule):
         train, val = dataset.train, dataset.val
         if val is None:
             split = partial(hold_out, dataset.train, val_fraction, seed)
-            train, val = self.memo.get("split", (dataset.fingerprint, val_fraction, seed), split)
+            train, val = self.memo.get("split", (self.fingerprint, val_fraction, seed), split)
         self.splits = {"train": train, "test": dataset.test} | ({"val": val} if val else {})
-        self.training_cache = replace(cache, memo=self.memo).at(train.digest)
+        split_keys = () if train is dataset.train else (val_fraction, seed)
+        self.training_cache = replace(cache, memo=self.memo).at(self.fingerprint, *split_keys)
         # Another pass over the loader would bring the validation rows back into training.
         self.reread = dataset.reread if len(train) == len(dataset.train) else None
         if dataset.reread and not self.reread:
@@ -61,33 +65,34 @@ class TensorDataModule(LightningDataModule):
         """Rows that do not fit stay behind, and are sent over a batch at a time."""
 
         def moved(rows: Rows) -> Rows:
-            return rows.to(device) if fits(rows.features.nbytes, device) else rows
+            n_bytes = len(rows) * rows.own_source.row_bytes
+            return rows.to(device) if fits(n_bytes, device) else rows
 
         for name, rows in self.splits.items():
-            if rows.features.device != device:
+            if rows.stored.device.type != device.type:
                 move = partial(moved, rows)
                 self.splits[name] = self.memo.get(f"{name} on a device", (rows, device), move)
 
     @property
-    def ranks(self) -> tuple[int, int]:
+    def place(self) -> tuple[int, int]:
         """This process's rank, and the number of ranks."""
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def train_dataloader(self) -> Batches:
-        arguments = self.splits["train"], self.batch_size, self.seed, *self.ranks, self.augmentation
+        arguments = self.splits["train"], self.batch_size, self.seed, *self.place, self.augmentation
         return AugmentedBatches(self.reread, *arguments) if self.reread else Batches(*arguments)
 
     def val_dataloader(self) -> Batches | list[Batches]:
         if "val" not in self.splits:
             return []
-        return Batches(self.splits["val"], EVALUATION_BATCH_SIZE, None, *self.ranks)
+        return Batches(self.splits["val"], EVALUATION_BATCH_SIZE, None, *self.place)
 
     def test_dataloader(self) -> Batches:
-        return Batches(self.splits["test"], EVALUATION_BATCH_SIZE, None, *self.ranks)
+        return Batches(self.splits["test"], EVALUATION_BATCH_SIZE, None, *self.place)
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        if batch.labels.device == device:
+        if batch.labels.device.type == device.type:
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)

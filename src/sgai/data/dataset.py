@@ -1,21 +1,28 @@
 """What every reader returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sgai._utils.cache import digest
+from sgai._utils.cache import NO_CACHE, Cache, Pieces, digest
+from sgai._utils.ranks import ALONE, Ranks
+from sgai._utils.spool import rows_per_chunk
+from sgai.geometry.source import Decode, RowSource, in_chunks
 from sgai.models.storage import PIXELS
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    features: Tensor  # (n, d) float32
+    """Labelled rows of d float32 features. A split is a list of places in the same store."""
+
+    stored: Tensor  # (N, ...), which may be a read-only map of a file
     labels: Tensor  # (n,) int64, indexing the class names
+    places: Tensor | None = None  # (n,) in `stored`; None for all its rows
+    decode: Decode | None = None  # None if `stored` holds the features as they are
 
     @classmethod
     def from_images(cls, pixels: Tensor, labels: Tensor, white: int = 255) -> "Rows":
@@ -25,15 +32,48 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def source(
+        self, device: torch.device, cache: Cache = NO_CACHE, ranks: Ranks = ALONE
+    ) -> RowSource:
+        return RowSource(self.stored, device, cache, (), self.places, self.decode, ranks)
+
+    @cached_property
+    def own_source(self) -> RowSource:
+        """The rows on the device where they are stored."""
+        return self.source(self.stored.device)
+
+    @property
+    def features(self) -> Tensor:
+        """(n, d), read whole. Only for data that is known to fit in memory."""
+        return self.own_source.take(torch.arange(len(self)))
+
+    def chunks(self) -> Iterator[Tensor]:
+        size = rows_per_chunk(self.stored.shape[1:], 2**20)
+        return map(self.own_source.take, in_chunks(torch.arange(len(self)), size))
+
     @cached_property
     def digest(self) -> str:
-        return digest(self.features, self.labels)
+        shape = len(self), self.own_source.n_features
+        return digest(Pieces(shape, self.own_source.dtype, self.chunks()), self.labels)
 
     def take(self, indices: Tensor | slice) -> "Rows":
-        return Rows(self.features[indices], self.labels[indices])
+        places = torch.arange(len(self)) if self.places is None else self.places
+        return replace(self, labels=self.labels[indices], places=places[indices])
 
     def to(self, device: torch.device) -> "Rows":
-        return Rows(self.features.to(device), self.labels.to(device))
+        """A copy on `device`, which never needs a second one in main memory."""
+        source, start = self.own_source, 0
+        moved = torch.empty(len(self), source.n_features, dtype=source.dtype, device=device)
+        for chunk in self.chunks():
+            moved[start : start + len(chunk)].copy_(chunk)
+            start += len(chunk)
+        return Rows(moved, self.labels.to(device))
+
+
+def decode_pixels(images: Tensor, places: Tensor) -> Tensor:
+    """A `Decode` for uint8 pixels, which take a quarter of the room, or float32 ones in 0..1."""
+    rows = images.flatten(1)
+    return rows if rows.is_floating_point() else rows.float().div_(255)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +94,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content, wherever it was read from."""
+        """A hash of the content, wherever it was read from. It takes a pass over all rows."""
         content = self.class_names, self.input_shape, self.train.digest, self.test.digest
         table = [self.preprocessing] if self.feature_names else []
         return digest(*content, *table, *([self.val.digest] if self.val else []))

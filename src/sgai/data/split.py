@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai.data.dataset import Rows
+from sgai.geometry.source import group_by_class
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +46,7 @@ def choose_rows(labels: Tensor, fraction: float, seed: int) -> Tensor:
     """
     random = np.random.default_rng(seed)
     is_held = torch.zeros(len(labels), dtype=torch.bool)
-    for label in labels.unique().tolist():
-        members = np.flatnonzero(labels.numpy() == label)
+    for members in map(Tensor.numpy, group_by_class(labels)):
         spare = max(len(members) - MIN_KEPT_ROWS, 0)
         count = min(max(round(fraction * len(members)), 1), spare)
         is_held[random.permutation(members)[:count]] = True

@@ -1,5 +1,6 @@
 """What the estimators share: checked inputs, and predictions from class scores."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from sgai._utils.devices import chosen_device, geometry_device, parsed_device, working_or_cpu
 from sgai._utils.errors import InputError
 from sgai.geometry.rows import as_features
 from sgai.geometry.source import CHUNK_ROWS, RowSource
@@ -17,25 +19,33 @@ FLOATS = [np.float64, np.float32]
 
 
 class ScoringClassifier(ClassifierMixin, BaseEstimator):
-    """Predicts the class with the highest of `_scores`."""
+    """Predicts the class with the highest score. What `fit` keeps lies on the CPU."""
 
-    def _scores(self, rows: Tensor) -> Tensor:
+    device: Any
+
+    def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         raise NotImplementedError
 
     def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
+        device = geometry_device(chosen_device(self.device))
         X, y = validate_data(self, X, y, dtype=FLOATS)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]}")
         self.classes_ = classes
-        return RowSource(as_features(X), torch.device("cpu")), torch.from_numpy(labels)
+        return RowSource(as_features(X), device), torch.from_numpy(labels)
 
     def _all_scores(self, X: Any) -> Tensor:
         check_is_fitted(self, "ranks_")
         features = as_features(validate_data(self, X, dtype=FLOATS, reset=False))
+        # A model that was fitted on a GPU also predicts on a machine without one.
+        device = geometry_device(working_or_cpu(parsed_device(self.device)))
+        score = self._scorer(device)
         # In float64, so that a row's scores do not depend on the rows beside it.
-        return torch.cat([self._scores(chunk.double()) for chunk in features.split(CHUNK_ROWS)])
+        return torch.cat(
+            [score(rows.to(device).double()).cpu() for rows in features.split(CHUNK_ROWS)]
+        )
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores for X of shape (n_rows, n_features): higher means more likely.

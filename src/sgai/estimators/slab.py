@@ -5,9 +5,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils import check_random_state
-from torch import Tensor
 
+from sgai._utils.layers import Layer
 from sgai.estimators.base import ScoringClassifier
 from sgai.models.build import build_network
 from sgai.models.inference import FixedNetwork
@@ -25,6 +26,9 @@ class SlabClassifier(ScoringClassifier, NetworkOptions):
     {options}
     random_state : int, RandomState or None; default=0
         Sets the clusters, the patches, the ridge readout's folds and all random weights.
+    device : str or torch.device; default="cpu"
+        Where to fit and predict: "cpu", "cuda", "cuda:1", "mps", or "auto" for a GPU if one works.
+        Under "mps" the CPU does the work, which needs float64.
 
     Attributes
     ----------
@@ -49,6 +53,7 @@ class SlabClassifier(ScoringClassifier, NetworkOptions):
 
     readout: NameOrFunction = "ridge"
     random_state: Any = Method.seed
+    device: Any = "cpu"
 
     def fit(self, X: Any, y: Any) -> "SlabClassifier":
         """Builds the network from X (n_rows, n_features) and the labels y (n_rows,)."""
@@ -67,5 +72,6 @@ class SlabClassifier(ScoringClassifier, NetworkOptions):
         """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
         return self._all_scores(X).softmax(1).numpy()
 
-    def _scores(self, rows: Tensor) -> Tensor:
-        return FixedNetwork.of(self.network_, double=True)(rows)
+    def _scorer(self, device: torch.device) -> FixedNetwork:
+        hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
+        return FixedNetwork(hidden, output, device)

@@ -1,9 +1,11 @@
 """The subspace classifier as an estimator."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sgai._utils.checks import checked
@@ -24,6 +26,9 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
     Parameters
     ----------
     {options}
+    device : str or torch.device; default="cpu"
+        Where to fit and predict: "cpu", "cuda", "cuda:1", "mps", or "auto" for a GPU if one works.
+        Under "mps" the CPU does the work, which needs float64.
 
     Attributes
     ----------
@@ -38,6 +43,7 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
     """
 
     lam: float = LAM.default
+    device: Any = "cpu"
 
     def fit(self, X: Any, y: Any) -> "SubspaceClassifier":
         """Decomposes each class of X (n_rows, n_features), given the labels y (n_rows,)."""
@@ -50,6 +56,9 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
         self.ranks_ = np.array(self._geometry.ranks)
         return self
 
-    def _scores(self, rows: Tensor) -> Tensor:
-        rows = rows if self._standardizer is None else self._standardizer(rows)
-        return -subspace_distances(self._geometry, rows).total(self.lam)
+    def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        def score(rows: Tensor) -> Tensor:
+            rows = rows if self._standardizer is None else self._standardizer(rows)
+            return -subspace_distances(self._geometry, rows).total(self.lam)
+
+        return score

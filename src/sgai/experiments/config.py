@@ -22,7 +22,7 @@ Config = dict[str, Any]
 DEFAULT_FOLDERS = {"data_dir": "", "cache_dir": "cache"}  # within the user's cache folder
 TRAINER_KEYS_SET_BY_THE_JOB = {
     "max_epochs": "set epochs",
-    **dict.fromkeys(("strategy", "num_nodes"), "trainer.devices above 1 gives DDP on one machine"),
+    "strategy": "trainer.devices or trainer.num_nodes above 1 gives DDP",
     **dict.fromkeys(
         ("callbacks", "default_root_dir", "enable_checkpointing", "logger", "plugins"),
         "for that, use sgai.SlabMLP with a Trainer of your own",
@@ -108,3 +108,11 @@ def check_import_paths(config: Config) -> None:
 def device_count(trainer: Mapping[str, Any]) -> int:
     devices = trainer.get("devices", 1)
     return len(devices) if isinstance(devices, list) else devices
+
+
+def node_count(trainer: Mapping[str, Any]) -> int:
+    return trainer.get("num_nodes", 1)
+
+
+def rank_count(trainer: Mapping[str, Any]) -> int:
+    return node_count(trainer) * device_count(trainer)

@@ -1,6 +1,7 @@
 """Writes one job's TensorBoard events. A step is an epoch, and step 0 comes before training."""
 
 import io
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,13 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import FileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams, scalar
 
-from sgai._utils.drawing import missing_glyphs_ignored
+from sgai._utils.errors import naming_path
+from sgai._utils.fonts import add_fallback_fonts
 from sgai.experiments.job_name import model_label
 from sgai.experiments.results import Result
 from sgai.options.method import METHOD_OPTIONS
@@ -36,8 +39,8 @@ RESULT_COLUMNS = (
 def render(figure: Figure) -> Summary.Image:
     """A picture that many jobs can show. SummaryWriter.add_figure would encode it each time."""
     canvas, png = FigureCanvasAgg(figure), io.BytesIO()
-    with missing_glyphs_ignored():
-        canvas.draw()
+    add_fallback_fonts(figure)
+    canvas.draw()
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.save(png, "PNG", compress_level=2)
     return Summary.Image(
@@ -46,28 +49,32 @@ def render(figure: Figure) -> Summary.Image:
 
 
 class Dashboard:
+    """It writes at once. TensorBoard's own writer has a thread, whose errors cannot be caught."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.is_silent = False  # on all ranks but the first
 
     @cached_property
-    def writer(self) -> FileWriter:
-        """Opened on first use, so that the events of a job that is not run again stay."""
+    def path(self) -> Path:
+        """Made on first use, so that the events of a job that is not run again stay."""
         # An unfinished attempt's curves would be drawn over this one's.
         for stale in self.folder.glob(f"events.out.tfevents.*{SUFFIX}"):
             stale.unlink()
-        return FileWriter(str(self.folder), filename_suffix=SUFFIX)
+        path = self.folder / f"events.out.tfevents.{time.time():.6f}{SUFFIX}"
+        append_event(path, file_version="brain.Event:2")
+        return path
+
+    def add(self, summary: Summary, epoch: int = 0) -> None:
+        if not self.is_silent:
+            append_event(self.path, summary=summary, step=epoch)
 
     def add_scalars(self, scalars: Mapping[str, float], epoch: int) -> None:
-        if self.is_silent:
-            return
         for tag, value in scalars.items():
-            self.writer.add_summary(scalar(tag, value), epoch)
-        self.writer.flush()
+            self.add(scalar(tag, value), epoch)
 
     def add_picture(self, tag: str, picture: Summary.Image, epoch: int) -> None:
-        summary = Summary(value=[Summary.Value(tag=tag, image=picture)])
-        self.writer.add_summary(summary, epoch)
+        self.add(Summary(value=[Summary.Value(tag=tag, image=picture)]), epoch)
 
     def add_result(self, result: Result) -> None:
         """Fills the HParams tab. It takes its columns from one job, so all jobs write the same."""
@@ -92,10 +99,11 @@ class Dashboard:
         tags = {f"result/{key}": result[key] for key in RESULT_COLUMNS}
         # SummaryWriter.add_hparams would put these in a second, empty run.
         for summary in hparams(settings, dict.fromkeys(tags)):
-            self.writer.add_summary(summary)
+            self.add(summary)
         measured = {tag: value for tag, value in tags.items() if value is not None}
         self.add_scalars(measured, result["history"][-1]["epoch"])
 
-    def close(self) -> None:
-        if "writer" in vars(self):  # only if it was opened
-            self.writer.close()
+
+def append_event(path: Path, **fields: Any) -> None:
+    with naming_path(path), path.open("ab") as file:
+        RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())

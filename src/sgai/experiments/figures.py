@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from sgai._utils.fonts import legible
 from sgai.geometry.fit import Geometry
 from sgai.options import Method
 
@@ -119,7 +120,7 @@ def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figu
     )
     bar.set_label("mean − the unit's average")
     axes.set_title("Gate activations on test rows", y=1, size=10)
-    axes.set(xlabel="hidden unit", ylabel="true class")
+    axes.set(xlabel="hidden unit", ylabel=true_class_label(geometry.classes, activations))
     label_classes(axes, geometry.classes, "y")
     if grouped and len(geometry.classes) <= MAX_NAMED_CLASSES:
         edges = np.cumsum([0, *geometry.ranks]) * 2 - 0.5
@@ -132,13 +133,13 @@ def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figu
     return figure
 
 
-def confusion_figure(classes: Sequence[Any], confusion: Tensor) -> Figure:
+def confusion_figure(classes: Sequence[Any], confusion: Tensor, accuracy: float) -> Figure:
+    """`confusion` may have rows for only the first classes."""
     figure, axes = class_grid(classes, width=4.5, height=4.5, right=0.2)
-    shares = (confusion / confusion.sum(1, keepdim=True).clamp_min(1)).numpy()
+    shares = (confusion / confusion.sum(1, keepdim=True).clamp_min(1))[:, : len(confusion)].numpy()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    accuracy = float(confusion.trace() / confusion.sum())
     axes.set_title(f"Test accuracy {accuracy:.1%}; shade is the share of the row", y=1, size=10)
-    axes.set(xlabel="predicted", ylabel="true class")
+    axes.set(xlabel="predicted", ylabel=true_class_label(classes, confusion))
     label_classes(axes, classes, "x")
     label_classes(axes, classes, "y")
     if len(confusion) <= MAX_NAMED_CLASSES:
@@ -148,6 +149,10 @@ def confusion_figure(classes: Sequence[Any], confusion: Tensor) -> Figure:
             count = str(int(confusion[true, predicted]))
             axes.text(predicted, true, count, ha="center", va="center", color=colour, size=size)
     return figure
+
+
+def true_class_label(classes: Sequence[Any], table: Tensor) -> str:
+    return "true class" + (f" (the first {len(table)})" if len(table) < len(classes) else "")
 
 
 def class_grid(
@@ -186,4 +191,4 @@ def names(classes: Sequence[Any]) -> list[str]:
 
 def shortened(name: object) -> str:
     # Matplotlib would read text between dollar signs as TeX.
-    return str(name)[:MAX_NAME_LENGTH].replace("$", r"\$")
+    return legible(str(name)[:MAX_NAME_LENGTH]).replace("$", r"\$")

@@ -12,6 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch import arange, nn
 
 from sgai._utils.errors import InputError
+from sgai._utils.ranks import Ranks
 from sgai.data.dataset import Rows
 from sgai.experiments.dashboard import Dashboard
 from sgai.geometry.source import sample
@@ -51,7 +52,7 @@ class History(Checkpoint):
             self.append(epoch)
 
     def record_start(
-        self, trainer: Trainer, network: nn.Sequential, splits: Mapping[str, Rows]
+        self, trainer: Trainer, network: nn.Sequential, splits: Mapping[str, Rows], ranks: Ranks
     ) -> None:
         """Scores the untrained network, as epoch 0."""
         train = splits["train"]
@@ -60,7 +61,7 @@ class History(Checkpoint):
             scored["val"] = splits["val"]
         scalars: dict[str, float] = {}
         for split, rows in scored.items():
-            scores = evaluate(network, rows)
+            scores = evaluate(network, rows, ranks)
             scalars |= {f"{split}/loss": scores.nll, f"{split}/accuracy": scores.accuracy}
         self.record(trainer, 0.0, scalars)
 

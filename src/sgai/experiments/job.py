@@ -5,8 +5,8 @@ import platform
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import closing
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from sgai.experiments.history import History
 from sgai.experiments.job_data import load_data
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.status import CHECKPOINT
-from sgai.experiments.trainer import make_trainer, sigterm_as_failure
+from sgai.experiments.trainer import join_ranks, make_trainer
 from sgai.models import storage
 from sgai.training.checkpoints import resumable_epochs
 from sgai.training.classifier import Classifier
@@ -46,13 +46,14 @@ class Job(ABC):
         self.history = History(self.dashboard, folder / CHECKPOINT)
         # The Trainer first, so that a mistake in its options shows before any data is read.
         self.trainer = make_trainer(config, folder, [self.history])
-        self.device = self.trainer.strategy.root_device
-        self.dashboard.is_silent = not self.trainer.is_global_zero
+        self.ranks = join_ranks(self.trainer)
+        self.device, self.is_first = self.ranks.device, self.ranks.rank == 0
+        self.dashboard.is_silent = not self.is_first
         reading_started = time.perf_counter()
-        self.data = load_data(config, memo)
+        self.data = load_data(config, memo, self.ranks)
         self.dataset = self.data.dataset
         self.seconds = {"data": time.perf_counter() - reading_started}
-        self.history.owner = f"{config_hash(config)} {self.dataset.fingerprint}"
+        self.history.owner = f"{config_hash(config)} {self.data.fingerprint}"
         self.standardize = config["standardize"]
         if self.standardize == "auto":
             self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]
@@ -62,11 +63,8 @@ class Job(ABC):
     def make_model(self) -> Classifier: ...
 
     @abstractmethod
-    def build(self) -> Any:
-        """The starting weights, in a form that can be sent to the other ranks."""
-
-    @abstractmethod
-    def start_from(self, built: Any) -> None: ...
+    def build(self) -> None:
+        """Gives the model its starting weights, the same on all ranks."""
 
     @abstractmethod
     def own_fields(self) -> dict[str, Any]:
@@ -77,51 +75,53 @@ class Job(ABC):
         return
 
     def run(self) -> results.Result | None:
-        """Returns the result on the first rank, which alone scores the test rows."""
-        with closing(self.dashboard):
-            done_epochs = resumable_epochs(self.history.checkpoint, self.history.owner)
-            self.set_up()
-            start = network = self.model.export().to(self.device)
-            self.history.record_start(self.trainer, start, self.data.splits)
-            if self.trainer.is_global_zero:
-                self.show_start()
-                initial = self.test(start)
-            if not done_epochs:
-                self.history.save(self.trainer)
-            if self.config["protocol"] != "zero_epoch" and self.config["epochs"] > 0:
-                network = self.train(done_epochs)
-            if not self.trainer.is_global_zero:
-                return None
-
-            final, val_accuracy = initial, self.history.epochs[0]["val_accuracy"]
-            if network is not start:
-                final = self.test(network)
-                if "val" in self.data.splits:  # the Trainer's options may skip the last check
-                    val_accuracy = evaluate(network, self.data.splits["val"]).accuracy
-            self.save(network)
-            result = self.describe(initial, final, val_accuracy)
-            self.dashboard.add_result(result)
-            log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
-            return result
+        """All ranks take part in each step. The first writes the files, and returns the result."""
+        history = self.history
+        done_epochs = self.ranks.from_first(
+            lambda: resumable_epochs(history.checkpoint, history.owner)
+        )
+        self.set_up()
+        network = self.exported()
+        history.record_start(self.trainer, network, self.data.splits, self.ranks)
+        if self.is_first:
+            self.show_start()
+        final = initial = self.test(network)
+        val_accuracy = history.epochs[0]["val_accuracy"]
+        if not done_epochs:
+            history.save(self.trainer)
+        if self.config["protocol"] != "zero_epoch" and self.config["epochs"] > 0:
+            final = self.test(network := self.train(done_epochs))
+            if "val" in self.data.splits:  # the Trainer's options may skip the last check
+                val_accuracy = evaluate(network, self.data.splits["val"], self.ranks).accuracy
+        result = self.describe(initial, final, val_accuracy)
+        if not self.is_first:
+            return None
+        self.save(network)
+        self.dashboard.add_result(result)
+        log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
+        return result
 
     def set_up(self) -> None:
-        strategy = self.trainer.strategy
-        strategy.connect(self.model)  # so that a checkpoint can be saved without training
-        strategy.setup_environment()  # selects the device, and joins the other ranks
+        self.trainer.strategy.connect(self.model)  # so that a checkpoint can be saved untrained
         self.data.move_to(self.device)
         started = time.perf_counter()
-        # One rank builds for all, as rounding could otherwise give them different weights.
-        self.start_from(strategy.broadcast(self.build() if self.trainer.is_global_zero else None))
+        self.build()
         self.seconds["geometry"] = time.perf_counter() - started
+
+    def exported(self) -> nn.Sequential:
+        """The first rank's network: BatchNorm statistics differ after the last step."""
+        network = self.model.export()
+        if self.ranks.size > 1:
+            network.load_state_dict(self.ranks.from_first(network.state_dict))
+        return network.to(self.device)
 
     def train(self, done_epochs: int) -> nn.Sequential:
         checkpoint = self.history.checkpoint if done_epochs else None
-        if checkpoint and self.trainer.is_global_zero:
+        if checkpoint and self.is_first:
             log.warning("%s goes on after epoch %d", self.folder.name, done_epochs)
-        with sigterm_as_failure(self.trainer):
-            self.trainer.fit(self.model, self.data, ckpt_path=checkpoint, weights_only=True)
+        self.trainer.fit(self.model, self.data, ckpt_path=checkpoint, weights_only=True)
         self.started -= self.history.epochs[done_epochs]["seconds"]  # earlier attempts' training
-        network = self.model.export().to(self.device)
+        network = self.exported()
         # The loss is checked before each step, so the last step is still unchecked.
         if not all(weights.isfinite().all() for weights in network.parameters()):
             raise InputError("the weights are not finite after training: lower optimizer.lr")
@@ -139,7 +139,7 @@ class Job(ABC):
             self.config["model"],
         )
         if dataset.held_out:
-            rows = [list(dataset.held_out), *zip(*dataset.held_out.values(), strict=True)]
+            rows = chain([list(dataset.held_out)], zip(*dataset.held_out.values(), strict=True))
             write_atomically(self.folder / "test_rows.csv", csv_bytes(rows))
 
     def picture(self, figure: Figure) -> Any:
@@ -150,10 +150,16 @@ class Job(ABC):
 
     def test(self, network: nn.Sequential) -> Scores:
         """Scores the network as it would be saved, so that the model file gives the same."""
-        scores = evaluate(network, self.data.splits["test"])
-        confusion = figures.confusion_figure(self.dataset.class_names, scores.confusion)
-        self.show("network/confusion_matrix", confusion)
+        scores = evaluate(network, self.data.splits["test"], self.ranks)
+        if self.is_first:
+            self.show_scores(scores)
         return scores
+
+    def show_scores(self, scores: Scores) -> None:
+        confusion = figures.confusion_figure(
+            self.dataset.class_names, scores.confusion, scores.accuracy
+        )
+        self.show("network/confusion_matrix", confusion)
 
     def describe(
         self, initial: Scores, final: Scores, val_accuracy: float | None
@@ -163,7 +169,7 @@ class Job(ABC):
             **self.own_fields(),
             "versions": versions | {"python": platform.python_version()},
             "config": dict(self.config),
-            "data_fingerprint": self.dataset.fingerprint,
+            "data_fingerprint": self.data.fingerprint,
             "initial_test_accuracy": initial.accuracy,
             "test_accuracy": final.accuracy,
             "val_accuracy": val_accuracy,

@@ -7,6 +7,7 @@ from typing import Any
 
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.memo import Memo
+from sgai._utils.ranks import ALONE, Ranks
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
 from sgai.data.readers import DOWNLOADS, read_dataset
@@ -14,7 +15,9 @@ from sgai.experiments.targets import instantiate_target
 from sgai.experiments.trainer import quiet_lightning
 
 
-def load_data(config: Mapping[str, Any], memo: Memo | None = None) -> TensorDataModule:
+def load_data(
+    config: Mapping[str, Any], memo: Memo | None = None, ranks: Ranks = ALONE
+) -> TensorDataModule:
     memo, keys, data_dir = memo or Memo(), config["data"], config["data_dir"]
     max_bytes = int(config["cache_gb"] * 1e9)
     cache = Cache(Path(config["cache_dir"]), max_bytes) if max_bytes else NO_CACHE
@@ -24,7 +27,9 @@ def load_data(config: Mapping[str, Any], memo: Memo | None = None) -> TensorData
         read = partial(read_dataset, keys, data_dir, cache)
     dataset = memo.get("data set", repr((keys, data_dir)), read)
     split = {key: config[key] for key in ("val_fraction", "batch_size", "seed")}
-    return TensorDataModule(dataset, **split, cache=cache, memo=memo, augment=config["augment"])
+    return TensorDataModule(
+        dataset, **split, cache=cache, memo=memo, augment=config["augment"], ranks=ranks
+    )
 
 
 def download_data(config: Mapping[str, Any]) -> None:

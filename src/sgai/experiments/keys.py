@@ -13,7 +13,7 @@ from sgai.options.training import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
 MAX_ROWS = LAYERWISE_OPTIONS["max_rows"]
 TRAINER_KEYS = {
     "accelerator": Option(
-        "auto", one_of("auto", "cpu", "gpu", "cuda", "mps"), "auto takes a GPU if there is one"
+        "auto", one_of("auto", "cpu", "gpu", "cuda", "mps"), "auto takes a GPU if one works"
     ),
     "devices": Option(
         1,
@@ -22,7 +22,10 @@ TRAINER_KEYS = {
             POSITIVE_COUNT,
             checks.list_of("", COUNT, min_length=1),
         ),
-        "Several devices give DDP",
+        "Several devices give DDP. With several machines, the number on each",
+    ),
+    "num_nodes": Option(
+        1, POSITIVE_COUNT, "Machines for one job, under hydra/launcher=slurm or torchrun"
     ),
     "precision": Option(
         "32-true",

@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError
 from sgai.experiments import results
 from sgai.experiments.job import Job
 from sgai.experiments.targets import instantiate_target
 from sgai.geometry.receptive_fields import Weighted
-from sgai.geometry.source import RowSource
 from sgai.geometry.standardizer import Standardizer, standardize
 from sgai.models.architectures.network import around, make_network
 from sgai.models.layerwise.initialize import set_layers
@@ -21,17 +21,15 @@ from sgai.training.network_module import NetworkModule
 
 log = logging.getLogger(__name__)
 
-Start = tuple[dict[str, Tensor], Summary]
-
 
 class LayerwiseJob(Job):
     model: NetworkModule
 
     def make_model(self) -> NetworkModule:
-        features = self.data.splits["train"].features
+        source = self.data.splits["train"].source(CPU, ranks=self.ranks)
         self.takes_integers = self.dataset.has_integers and self.config["model"]["name"] == "custom"
         option = False if self.takes_integers else self.standardize
-        standardizer, _ = standardize(RowSource(features, features.device), option)
+        standardizer, _ = standardize(source, option)
         return NetworkModule(partial(self.make_network, standardizer), self.config)
 
     def make_network(self, standardizer: Standardizer | None) -> nn.Sequential:
@@ -43,11 +41,17 @@ class LayerwiseJob(Job):
             raise InputError(f"model._target_ must make an nn.Module; got {type(model).__name__}")
         return around(model, shape, standardizer, self.takes_integers)
 
-    def build(self) -> Start:
+    def build(self) -> None:
+        state, self.summary = self.ranks.from_first(self.initialized)  # it reads only a sample
+        self.model.network.load_state_dict(state)
+        if self.config["protocol"] == "frozen":
+            self.model.freeze_all_but(self.summary.head)
+
+    def initialized(self) -> tuple[dict[str, Tensor], Summary]:
         rows, network = self.data.splits["train"], self.model.network.to(self.device)
         gain = None if self.config["protocol"] == "full" and self.config["epochs"] else 1.0
         options = Layerwise.from_keys({**self.config, "gain": gain})
-        summary = set_layers(network, (rows.features, rows.labels), options)
+        summary = set_layers(network, (rows.own_source, rows.labels), options)
         n_logits, n_classes = summary.n_logits, len(self.dataset.class_names)
         if n_logits != n_classes:
             raise InputError(
@@ -55,12 +59,6 @@ class LayerwiseJob(Job):
             )
         log.info("%s", summary)
         return {name: tensor.cpu() for name, tensor in network.state_dict().items()}, summary
-
-    def start_from(self, built: Start) -> None:
-        state, self.summary = built
-        self.model.network.load_state_dict(state)
-        if self.config["protocol"] == "frozen":
-            self.model.freeze_all_but(self.summary.head)
 
     def own_fields(self) -> dict[str, Any]:
         network = self.model.network

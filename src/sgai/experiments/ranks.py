@@ -1,10 +1,11 @@
-"""One job on several devices, with a process for each.
+"""One job on several devices of this machine, with a process for each.
 
 Lightning would start them by running the command line again, and so replay a whole sweep.
 """
 
 import logging
 import logging.config
+import os
 import sys
 from collections.abc import Mapping
 from concurrent.futures import FIRST_EXCEPTION, wait
@@ -23,6 +24,7 @@ from sgai._utils.memo import Memo
 from sgai._utils.workers import WORKER_DEATHS, describe_exit, worker_pool
 from sgai.experiments.config import device_count
 from sgai.experiments.job_kinds import make_job
+from sgai.experiments.launched import is_launched
 from sgai.experiments.results import Result
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,7 @@ def run_on_ranks(config: Mapping[str, Any], folder: Path) -> Result | None:
         for rank in range(count):
             # LOCAL_RANK tells Lightning that the processes are already there.
             pool = stack.enter_context(worker_pool(1, shared | {"LOCAL_RANK": str(rank)}))
-            ranks.append(pool.schedule(run_rank, [config, folder, logging_config]))
+            ranks.append(pool.schedule(run_spawned_rank, [config, folder, logging_config]))
         wait(ranks, return_when=FIRST_EXCEPTION)
         ended, _ = wait(ranks, SECONDS_TO_WAIT_FOR_THE_CAUSE)
         if errors := [error for rank in ended if (error := rank.exception())]:
@@ -57,11 +59,17 @@ def run_on_ranks(config: Mapping[str, Any], folder: Path) -> Result | None:
         return ranks[0].result()
 
 
-def run_rank(config: Mapping[str, Any], folder: Path, logging_config: Any) -> Result | None:
+def run_spawned_rank(config: Mapping[str, Any], folder: Path, logging_config: Any) -> Result | None:
     if logging_config:
         logging.config.dictConfig(logging_config)  # all ranks append to the job's log
     log_warnings()
-    job = make_job(config, folder, Memo())
+    return run_rank(config, folder, Memo())
+
+
+def run_rank(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result | None:
+    if os.environ.get("RANK" if is_launched() else "LOCAL_RANK") != "0":
+        logging.getLogger("sgai.data").setLevel(logging.ERROR)  # the first rank says the same
+    job = make_job(config, folder, memo)
     result = job.run()
     weights = digest(*job.model.export().state_dict().values())
     log.info("rank %d ends with the weights %s", job.trainer.global_rank, weights[:16])

@@ -1,4 +1,4 @@
-"""result.json: written last, so its presence is what marks a job as finished."""
+"""result.json: written last, so with a whole model beside it, it marks a job as finished."""
 
 import json
 from collections.abc import Mapping

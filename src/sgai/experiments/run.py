@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sgai._utils.errors import InputError, first_line
+from sgai._utils.errors import InputError, first_line, naming_path
 from sgai._utils.files import locked, remove_partial_files
 from sgai._utils.memo import Memo
 from sgai.experiments import status
-from sgai.experiments.config import device_count
+from sgai.experiments.config import rank_count
 from sgai.experiments.job_data import load_data
 from sgai.experiments.job_kinds import make_job
-from sgai.experiments.ranks import run_on_ranks
+from sgai.experiments.launched import check_ranks, decision_of_first, first_decides, is_launched
+from sgai.experiments.ranks import run_on_ranks, run_rank
 from sgai.experiments.results import Result, read_result, write_result
+from sgai.models.integrity import FILE_NAME, has_whole_model
 
 log = logging.getLogger(__name__)
 
@@ -21,34 +24,51 @@ log = logging.getLogger(__name__)
 def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -> Result:
     """The result in `folder`. If there is none, the job runs, from its checkpoint if it has one."""
     memo = memo or Memo()
-    with locked(folder / ".lock", f"another process that runs {folder.name}"):
+    with naming_path(folder), locked(folder / ".lock", f"another process that runs {folder.name}"):
         status.require_own_folder(folder, config)
         try:
-            result = finished_result(config, folder, memo) or new_result(config, folder, memo)
+            if first_decides(lambda: prepare_unless_finished(config, folder, memo)):
+                write_result(folder, new_result(config, folder, memo))
         except Exception as error:
-            status.mark_unfinished(folder, config, first_line(error))
+            with suppress(OSError):  # a full disk must not hide the first error
+                status.mark_unfinished(folder, config, first_line(error))
             raise
         status.mark_finished(folder)
+        result = read_result(folder)
+        assert result is not None
         return result
 
 
-def finished_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result | None:
-    if (result := read_result(folder)) is None:
-        return None
-    if result["data_fingerprint"] != load_data(config, memo).dataset.fingerprint:
-        raise InputError(f"{folder} holds a result for other data: choose another output folder")
-    log.warning("%s is already finished; this is its result", folder.name)
-    return result
+def follow_job(config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
+    """The part of a launched rank other than the first, which is in `run_job`."""
+    if decision_of_first():
+        run_rank(config, folder, memo)
 
 
-def new_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result:
+def prepare_unless_finished(config: Mapping[str, Any], folder: Path, memo: Memo) -> bool:
+    """Whether the job has to run."""
+    if result := read_result(folder):
+        if result["data_fingerprint"] != load_data(config, memo).fingerprint:
+            raise InputError(
+                f"{folder} holds a result for other data: choose another output folder"
+            )
+        if has_whole_model(folder):
+            log.warning("%s is already finished; this is its result", folder.name)
+            return False
+        log.warning("%s is missing or damaged, and is built again", folder / FILE_NAME)
+    check_ranks(config["trainer"])
     for place in (folder, folder / status.CHECKPOINT.parent):
         remove_partial_files(place)
     status.mark_unfinished(folder, config)
-    if device_count(config["trainer"]) > 1:
+    return True
+
+
+def new_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result:
+    if is_launched():
+        result = run_rank(config, folder, memo)
+    elif rank_count(config["trainer"]) > 1:
         result = run_on_ranks(config, folder)
     else:
         result = make_job(config, folder, memo).run()
     assert result is not None
-    write_result(folder, result)
     return result

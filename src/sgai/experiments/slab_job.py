@@ -1,20 +1,21 @@
 """A job on the paper's network, with its geometry's pictures and the subspace classifier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import nn
 
+from sgai._utils.devices import geometry_device
 from sgai.experiments import figures
 from sgai.experiments.job import Job
-from sgai.geometry.source import RowSource
-from sgai.geometry.subspace import subspace_distances
-from sgai.models.build import Built, build_network
+from sgai.geometry.subspace import subspace_accuracies
+from sgai.models.build import build_network
 from sgai.options import Method
 from sgai.options.training import TRAINING_OPTIONS
 from sgai.training.module import SlabMLP
-from sgai.training.scores import Scores, accuracy
+from sgai.training.scores import Scores
 
 T = TypeVar("T")
 
@@ -27,12 +28,10 @@ class SlabJob(Job):
         training = {key: self.config[key] for key in TRAINING_OPTIONS}
         return SlabMLP(**self.method.as_keys(), **training)
 
-    def build(self) -> Built:
+    def build(self) -> None:
         rows, method = self.data.splits["train"], replace(self.method, standardize=self.standardize)
-        source = RowSource(rows.features, self.device, self.data.training_cache)
-        return build_network(source, rows.labels, self.dataset.class_names, method)
-
-    def start_from(self, built: Built) -> None:
+        source = rows.source(self.device, self.data.training_cache, self.ranks)
+        built = build_network(source, rows.labels, self.dataset.class_names, method)
         self.geometry, self.standardizer = built.geometry, built.network.standardizer
         self.model._start_from(built)
 
@@ -41,7 +40,7 @@ class SlabJob(Job):
         method = self.method
         geometry = method.geometry_options(len(self.geometry.classes))
         scaling = method.standardize, method.readout_traits.is_fitted
-        key = self.dataset.fingerprint, geometry, scaling, self.device
+        key = geometry, scaling, self.device, self.ranks.size
         return self.data.training_cache.at(*key).remember(kind, compute)
 
     def show_start(self) -> None:
@@ -61,32 +60,31 @@ class SlabJob(Job):
         for name, picture in self.once_per_geometry("pictures", draw).items():
             self.dashboard.add_picture(f"geometry/{name}", picture, 0)
 
-    def test(self, network: nn.Sequential) -> Scores:
-        scores = super().test(network)
+    def show_scores(self, scores: Scores) -> None:
+        super().show_scores(scores)
         gates = figures.gates_figure(self.geometry, scores.activations, self.method.init == "sgai")
         self.show("network/gate_activations", gates)
-        return scores
 
-    def subspace_accuracy(self, split: str, lam: float) -> float | None:
+    def subspace_scores(self, split: str, *lams: float) -> Sequence[float | None]:
         if (rows := self.data.splits.get(split)) is None:
-            return None
-        source = RowSource(rows.features, self.device)
+            return [None] * len(lams)
+        source = rows.source(geometry_device(self.device), ranks=self.ranks)
         if self.standardizer:
             source = source.through(self.standardizer)
-        distances = self.once_per_geometry(
-            f"{split} distances", lambda: subspace_distances(self.geometry, source)
-        )
-        return accuracy(distances.predict(lam), rows.labels)
+        score = partial(subspace_accuracies, self.geometry, source, rows.labels, lams)
+        return self.once_per_geometry(f"{split} accuracies at {lams}", score)
 
     def own_fields(self) -> dict[str, Any]:
         rho, beta = self.method.rho_and_beta
+        test, no_residual = self.subspace_scores("test", self.config["lam"], 0)
+        (val,) = self.subspace_scores("val", self.config["lam"])
         return {
             "format_version": 1,
             "ranks": self.geometry.ranks,
             "width": self.model.network.hidden.out_features,
             "rho": rho,
             "beta": beta,
-            "subspace_accuracy": self.subspace_accuracy("test", self.config["lam"]),
-            "subspace_accuracy_no_residual": self.subspace_accuracy("test", 0),
-            "subspace_val_accuracy": self.subspace_accuracy("val", self.config["lam"]),
+            "subspace_accuracy": test,
+            "subspace_accuracy_no_residual": no_residual,
+            "subspace_val_accuracy": val,
         }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.results import Result, check_config, read_result
+from sgai.models.integrity import has_whole_model
 
 FILE_NAME = "unfinished.json"
 CHECKPOINT = Path("checkpoints", "last.ckpt")
@@ -35,6 +36,12 @@ def read_status(folder: Path) -> Status:
     except (InputError, OSError) as error:
         return Status(folder, unfinished.get("config"), None, first_line(error))
     return Status(folder, (result or unfinished).get("config"), result, unfinished.get("error"))
+
+
+def checked_status(folder: Path) -> Status:
+    """For running a sweep, where a result without its model does not count. A report needs none."""
+    status = read_status(folder)
+    return replace(status, result=None) if status.result and not has_whole_model(folder) else status
 
 
 def read_unfinished(folder: Path) -> dict[str, Any]:

@@ -2,20 +2,23 @@
 
 import logging
 import os
-import signal
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from sgai._utils.devices import chosen_device
 from sgai._utils.errors import InputError, first_line
-from sgai.experiments.config import device_count
+from sgai._utils.ranks import Ranks
+from sgai.experiments.config import rank_count
+from sgai.experiments.launched import is_launched
 from sgai.training.checkpoints import AtomicCheckpointIO
+from sgai.training.private_api import leave_signals_alone
 from sgai.training.progress_bar import TrainingBar
 
 # Lightning's warnings that do not apply here, or that the user cannot act on.
@@ -42,27 +45,43 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
     os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
     options = {"num_sanity_val_steps": 0, "enable_model_summary": False} | config["trainer"]
+    options |= working_accelerator(options)
     bar = [TrainingBar()] if options["enable_progress_bar"] else []
+    # Never SLURM's environment: submitit requeues a job, and gives its ranks torchrun's variables.
+    environment = TorchElasticEnvironment() if is_launched() else LightningEnvironment()
     try:
-        return Trainer(
+        trainer = Trainer(
             default_root_dir=folder,
             max_epochs=config["epochs"],
             callbacks=[*callbacks, *bar],
             logger=False,  # the Dashboard counts in epochs from 0, which a logger cannot
-            strategy="ddp" if device_count(options) > 1 else "auto",
-            # Not SLURM's environment: a job starts its own ranks, and submitit requeues it.
-            plugins=[LightningEnvironment(), AtomicCheckpointIO()],
+            strategy="ddp" if rank_count(options) > 1 else "auto",
+            plugins=[environment, AtomicCheckpointIO()],
             **options,
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"trainer: {first_line(error)}") from error
+    # On SIGTERM, Lightning would end the job with status 0, and before submitit can requeue it.
+    leave_signals_alone(trainer)
+    return trainer
 
 
-@contextmanager
-def sigterm_as_failure(trainer: Trainer) -> Iterator[None]:
-    """On SIGTERM, Lightning's `fit` would exit with status 0."""
-    try:
-        yield
-    finally:
-        if trainer.received_sigterm:
-            raise SystemExit(128 + signal.SIGTERM)
+def working_accelerator(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Lightning's own `auto` takes any GPU that is listed, even one that torch cannot use."""
+    name, devices = options["accelerator"], options["devices"]
+    numbers = devices if isinstance(devices, list) else range(devices)
+    local_rank = int(os.environ.get("LOCAL_RANK", 0)) if rank_count(options) > 1 else 0
+    # The last GPU stands for those that are missing, which Lightning then reports.
+    index = min(numbers[local_rank], max(torch.cuda.device_count() - 1, 0))
+    kind = chosen_device(name, index).type
+    if kind == "mps" and ("64" in str(options["precision"]) or rank_count(options) > 1):
+        if name != "auto":
+            raise InputError("MPS has neither float64 nor DDP: set trainer.accelerator=cpu")
+        kind = "cpu"
+    return {"accelerator": kind, "devices": len(numbers) if kind == "cpu" else devices}
+
+
+def join_ranks(trainer: Trainer) -> Ranks:
+    """Selects the device, and waits for the other ranks."""
+    trainer.strategy.setup_environment()
+    return Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)

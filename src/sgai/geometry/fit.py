@@ -1,11 +1,13 @@
 """The geometry of a labelled data set: one spectrum for each component of each class."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
+from sgai._utils.devices import geometry_device
 from sgai._utils.progress import progress_bar
 from sgai.geometry.components import CLUSTERING_RANK, split_class
 from sgai.geometry.offsets import offset_spectra
@@ -71,7 +73,8 @@ def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.s
     Parameters
     ----------
     X : array or tensor of shape (n_rows, n_features)
-        It is decomposed on its own device, and never standardised. Further axes are flattened.
+        It is decomposed on its own device, or for MPS on the CPU, and never standardised. Further
+        axes are flattened.
     y : array or tensor of shape (n_rows,)
         Labels of any sortable type.
     {options}
@@ -91,14 +94,16 @@ def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.s
     features = as_features(X)
     classes, labels = encode_labels(y, len(features))
     options = method.geometry_options(len(classes))
-    return decompose_classes(RowSource(features, features.device), labels, classes, options)
+    return decompose_classes(
+        RowSource(features, geometry_device(features.device)), labels, classes, options
+    )
 
 
 def decompose_classes(
     source: RowSource, labels: Tensor, classes: Sequence[Any], options: GeometryOptions
 ) -> Geometry:
     """`labels` index `classes`. If the data cannot give `options.n_gates`, it gets the nearest."""
-    is_long = source.features.numel() > LONG_WORK
+    is_long = len(source) * source.n_features > LONG_WORK and source.ranks.rank == 0
 
     def decompose(groups: list[Tensor], rank: int | None, task: str = "Geometry") -> list[Spectrum]:
         found = {}
@@ -113,10 +118,12 @@ def decompose_classes(
         by_class = [[rows] for rows in members]
         if options.components > 1:
             coarse = decompose(members, CLUSTERING_RANK, "Clustering")
-            by_class = [
-                split_class(source, rows, spectrum, options.components, options.seed)
-                for rows, spectrum in zip(members, coarse, strict=True)
-            ]
+            own = {
+                k: split_class(source, members[k], coarse[k], options.components, options.seed)
+                for k in source.ranks.own_tasks([len(rows) for rows in members])
+            }
+            split = ChainMap(*source.ranks.gather(own))
+            by_class = [split[k] for k in range(len(members))]
         components = [rows for clusters in by_class for rows in clusters]
         owners = [k for k, clusters in enumerate(by_class) for _ in clusters]
 
@@ -138,4 +145,5 @@ def decompose_classes(
                 options.rank or source.n_features,
                 options.with_offsets,
             )
-    return Geometry(list(classes), spectra, owners, offsets, patches, unpaired)
+    geometry = Geometry(list(classes), spectra, owners, offsets, patches, unpaired)
+    return source.ranks.from_first(lambda: geometry)  # each rank found its own offsets and patches

@@ -28,7 +28,9 @@ def patch_spectra(
     """For each of `count` patches, a spectrum per class. Its directions need not be orthogonal."""
     per_class = max(SAMPLED_ROWS // len(members), 2)
     # Transposed to (features, rows), so that a patch is read from contiguous memory.
-    classes = [centre(source.take(sample(rows, per_class, seed)).cpu()) for rows in members]
+    classes = [
+        centre(source.take_together(sample(rows, per_class, seed)).cpu()) for rows in members
+    ]
     classes = [(rows.T.contiguous(), mean) for rows, mean in classes]
     n_rows = sum(columns.shape[1] for columns, _ in classes)
     variances = torch.stack([columns.square().sum(1) for columns, _ in classes]).sum(0) / n_rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,24 +17,36 @@ def add_lower_gram(total: Tensor, rows: Tensor, sign: int = 1) -> None:
     band = min(max(size // 128 * 16, 128), 512)
     for start in range(0, size, band):
         end = start + band
-        block = rows[:, start:end].T @ rows[:, :end]
-        total[start:end, :end].add_(block.to(total.device), alpha=sign)
-
-
-def float64_device(device: torch.device) -> torch.device:
-    return torch.device("cpu") if device.type == "mps" else device
+        total[start:end, :end].add_(rows[:, start:end].T @ rows[:, :end], alpha=sign)
 
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """A caller's autocast or TF32 would lose the small eigenvalues of AᵀA."""
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
-    previous = [backend.fp32_precision for backend in backends]
+    with exact_products(), torch.autocast(device.type, enabled=False), torch.no_grad():
+        yield
+
+
+@contextmanager
+def exact_products() -> Iterator[None]:
+    """Switches off TF32 and bfloat16 in float32 products, and then restores each setting."""
+    backends: Any = torch.backends
+    products = backends.cuda.matmul, backends.mkldnn.matmul
+    if all(level.fp32_precision in ("none", "ieee") for level in products):
+        yield
+        return
+    # A level that is not set reads as the one above it, so those are cleared before it is read.
+    parents, own = (backends, backends.cudnn, backends.mkldnn), {}
+    for level in (*parents, *products):
+        own[level], level.fp32_precision = level.fp32_precision, "none"
+    # The older setting must agree with the newer ones, or torch raises when it reads either.
+    older = torch.get_float32_matmul_precision()
     try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
-        with torch.autocast(device.type, enabled=False), torch.no_grad():
-            yield
+        for level in reversed(parents):
+            level.fp32_precision = own[level]
+        torch.set_float32_matmul_precision("highest")
+        yield
     finally:
-        for backend, precision in zip(backends, previous, strict=True):
-            backend.fp32_precision = precision
+        torch.set_float32_matmul_precision(older)
+        for level in products:
+            level.fp32_precision = own[level]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sgai._utils.errors import InputError, first_line
-from sgai.geometry.source import RowSource
+from sgai.geometry.source import RowSource, group_by_class
 
 
 def as_features(X: Any) -> Tensor:
@@ -51,8 +51,7 @@ def encode_labels(y: Any, n_rows: int) -> tuple[list[Any], Tensor]:
 
 def class_members(source: RowSource, labels: Tensor, classes: Sequence[Any]) -> list[Tensor]:
     """Each class's row numbers, on the CPU. Refuses a class that has no spread to measure."""
-    labels = labels.cpu()
-    members = [(labels == k).nonzero().squeeze(1) for k in range(len(classes))]
+    members = list(group_by_class(labels.cpu(), len(classes)))
     for name, rows in zip(classes, members, strict=True):
         if len(rows) < 2:
             raise InputError(f"class {name!r} needs 2 or more training rows; it has {len(rows)}")
@@ -63,4 +62,5 @@ def class_members(source: RowSource, labels: Tensor, classes: Sequence[Any]) -> 
 
 def are_identical(source: RowSource, members: Tensor) -> bool:
     first = source.take(members[:1])
-    return all((source.take(chunk) == first).all() for chunk in members.split(64))
+    parts = members[1:2], members[2:]  # nearly always, the second row settles it
+    return all((chunk == first).all() for part in parts for chunk in source.chunks(part))

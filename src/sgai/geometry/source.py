@@ -1,46 +1,100 @@
-"""The rows that a layer sees. They are fetched in batches by index, and never copied whole."""
+"""The rows that a layer sees. They are fetched in chunks by index, and never copied whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.ranks import ALONE, Ranks
 
 CHUNK_ROWS = 2048
 MIN_CLASS_ROWS = 2
 
+# From stored rows, and their places in the store, to flat float32 rows.
+Decode = Callable[[Tensor, Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class RowSource:
-    features: Tensor  # (n, d), on the CPU if they would not fit on `device`
+    features: Tensor  # (N, ...) as stored: on `device`, in main memory, or in a mapped file
     device: torch.device
     cache: Cache = NO_CACHE  # keyed by the rows that `take` gives, and by their labels
     transforms: tuple[Callable[[Tensor], Tensor], ...] = ()
+    places: Tensor | None = None  # (n,) the stored rows that belong to it; None for all
+    decode: Decode | None = None
+    ranks: Ranks = ALONE  # they share out the rows in `sweep`, `take_together` and `own_chunks`
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.features if self.places is None else self.places)
 
     @property
     def n_features(self) -> int:
         """Before any transform."""
-        return self.features.shape[1]
+        return self.features.shape[1:].numel()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Before any transform."""
+        return torch.float32 if self.decode else self.features.dtype
+
+    @property
+    def row_bytes(self) -> int:
+        return self.n_features * self.dtype.itemsize
 
     def through(self, transform: Callable[[Tensor], Tensor], *cache_key: object) -> "RowSource":
         """The same rows after one more step. Without a key for that step, nothing is cached."""
         cache = self.cache.at(*cache_key) if cache_key else NO_CACHE
         return replace(self, cache=cache, transforms=(*self.transforms, transform))
 
+    def alone(self) -> "RowSource":
+        """For work that one rank does by itself."""
+        return replace(self, ranks=ALONE)
+
     def take(self, indices: Tensor) -> Tensor:
         """A new tensor on `device`, which the caller may change."""
-        rows = self.features.index_select(0, indices.to(self.features.device)).to(self.device)
+        places = indices if self.places is None else self.places[indices.to(self.places.device)]
+        rows = self.features.index_select(0, places.to(self.features.device))
+        rows = (self.decode(rows, places) if self.decode else rows).to(self.device)
         for transform in self.transforms:
             rows = transform(rows)
         return rows
 
+    def take_together(self, indices: Tensor) -> Tensor:
+        """Like `take`, but each rank reads a share and gets the rest from the others."""
+        if self.ranks.size == 1:
+            return self.take(indices)
+        own = self.take(self.ranks.share(indices)).cpu()
+        return torch.cat(self.ranks.gather(own)).to(self.device)
+
     def chunks(self, indices: Tensor) -> Iterator[Tensor]:
-        return map(self.take, indices.split(CHUNK_ROWS))
+        return map(self.take, in_chunks(indices))
+
+    def own_chunks(self) -> list[Tensor]:
+        """The indices of this rank's share of all rows, in order."""
+        return in_chunks(self.ranks.share(torch.arange(len(self))))
+
+    def sweep(self, groups: Sequence[Tensor]) -> Iterator[tuple[int, Tensor]]:
+        """(k, rows) for the chunks of this rank's share of each group k of ascending indices.
+
+        The groups take turns in the order of the file, so that it is read from disk only once.
+        """
+        chunks = [
+            (k, c) for k, group in enumerate(groups) for c in in_chunks(self.ranks.share(group))
+        ]
+        for k, chunk in sorted(chunks, key=lambda item: int(item[1][0])):
+            yield k, self.take(chunk)
+
+
+def in_chunks(indices: Tensor, size: int = CHUNK_ROWS) -> list[Tensor]:
+    """Unlike `split`, it gives no chunk for no indices."""
+    return list(indices.split(size)) if len(indices) else []
+
+
+def group_by_class(labels: Tensor, n_classes: int = 0) -> Sequence[Tensor]:
+    """Each class's row numbers, ascending."""
+    return labels.argsort(stable=True).split(labels.bincount(minlength=n_classes).tolist())
 
 
 def sample(indices: Tensor, size: int, seed: int) -> Tensor:
@@ -53,7 +107,6 @@ def stratified_sample(labels: Tensor, size: int, seed: int) -> Tensor:
     """Row indices in random order, with each class's share of `size` and no class missing."""
     shuffled = sample(torch.arange(len(labels)), len(labels), seed)
     is_chosen = torch.zeros(len(labels), dtype=torch.bool)
-    by_class = labels[shuffled].argsort(stable=True).split(labels.bincount().tolist())
-    for positions in by_class:
+    for positions in group_by_class(labels[shuffled]):
         is_chosen[positions[: max(len(positions) * size // len(labels), MIN_CLASS_ROWS)]] = True
     return shuffled[is_chosen]

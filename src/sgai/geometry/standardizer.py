@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sgai._utils.layers import Layer
-from sgai.geometry.source import CHUNK_ROWS, RowSource
+from sgai.geometry.source import RowSource
 
 MIXED_RANGE_RATIO = 10
 
@@ -52,18 +52,33 @@ def standardize(
 
     With `centre`, features that are not standardised still lose their mean.
     """
-    features = source.features
-    rescale = has_mixed_scales(features) if option == "auto" else option
+    if not (option or centre):
+        return None, source
+    mean, extremes = mean_and_extremes(source)
+    rescale = has_mixed_scales(extremes) if option == "auto" else option
     if not (rescale or centre):
         return None, source
-    # Sums of differences from one row are exactly 0 for a constant feature.
-    first, chunks = features[0], features.split(CHUNK_ROWS)
-    mean = first + sum((chunk - first).sum(0) for chunk in chunks) / len(features)
     scale = torch.ones_like(mean)
     if rescale:
-        squares = torch.stack([(chunk - mean).cpu().double().square().sum(0) for chunk in chunks])
-        scale = (squares.sum(0) / (len(features) - 1)).sqrt().to(mean)
+        squares = torch.zeros_like(mean, dtype=torch.float64)
+        for chunk in map(source.take, source.own_chunks()):
+            squares += chunk.sub_(mean).double().square_().sum(0)
+        source.ranks.reduce(squares)
+        scale = (squares / (len(source) - 1)).sqrt().to(mean)
         # A feature that varies only by rounding counts as constant.
         scale = scale.where(scale > 4 * torch.finfo(mean.dtype).eps * mean.abs(), 1)
     standardizer = Standardizer(mean.cpu(), scale.cpu())
     return standardizer, source.through(standardizer, standardizer.shift, standardizer.scale)
+
+
+def mean_and_extremes(source: RowSource) -> tuple[Tensor, Tensor]:
+    """The (d,) mean, and the (2, d) least and greatest value of each feature."""
+    # Sums of differences from one row are exactly 0 for a constant feature.
+    (first,) = source.take(torch.arange(1))
+    total, low, high = torch.zeros_like(first), first.clone(), first.clone()
+    for chunk in map(source.take, source.own_chunks()):
+        low, high = low.minimum(chunk.amin(0)), high.maximum(chunk.amax(0))
+        total += chunk.sub_(first).sum(0)
+    for tensor, operation in ((total, "SUM"), (low, "MIN"), (high, "MAX")):
+        source.ranks.reduce(tensor, operation=operation)
+    return first + total / len(source), torch.stack([low, high])

@@ -1,5 +1,6 @@
 """The subspace classifier (equations 9 and 10): no network, only distances to the classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from sgai.geometry.fit import Geometry
 from sgai.geometry.products import full_precision
-from sgai.geometry.source import RowSource
+from sgai.geometry.source import CHUNK_ROWS, RowSource
 from sgai.geometry.spectrum import Spectrum
 
 
@@ -30,16 +31,27 @@ class SubspaceDistances:
         return self.total(lam).argmin(1)
 
 
-def subspace_distances(geometry: Geometry, rows: Tensor | RowSource) -> SubspaceDistances:
+def subspace_distances(geometry: Geometry, rows: Tensor) -> SubspaceDistances:
     """The result lies on the CPU."""
-    source = RowSource(rows, rows.device) if isinstance(rows, Tensor) else rows
-    with full_precision(source.device):
+    with full_precision(rows.device):
         terms = [
             torch.stack([distance_terms(spectrum, chunk) for spectrum in geometry.spectra], 1).cpu()
-            for chunk in source.chunks(torch.arange(len(source)))
+            for chunk in rows.split(CHUNK_ROWS)
         ]
     within, residual = torch.cat(terms).unbind(2)
     return SubspaceDistances(within, residual, torch.tensor(geometry.owners))
+
+
+def subspace_accuracies(
+    geometry: Geometry, source: RowSource, labels: Tensor, lams: Sequence[float]
+) -> list[float]:
+    """For each λ. Only one chunk's distances are held at a time."""
+    hits, labels = torch.zeros(len(lams), dtype=torch.long), labels.cpu()
+    for chunk in source.own_chunks():
+        distances = subspace_distances(geometry, source.take(chunk))
+        hits += torch.stack([(distances.predict(lam) == labels[chunk]).sum() for lam in lams])
+    source.ranks.reduce(hits)
+    return [count / len(labels) for count in hits.tolist()]
 
 
 def distance_terms(spectrum: Spectrum, rows: Tensor) -> Tensor:

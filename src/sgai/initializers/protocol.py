@@ -47,7 +47,7 @@ class Context:
     def sample(self, size: int) -> tuple[Tensor, Tensor]:
         """At most `size` inputs and their labels, on the CPU. Each layer gets the same rows."""
         indices = sample(torch.arange(len(self.labels)), size, self.options.seed)
-        return self.inputs.take(indices).cpu(), self.labels[indices]
+        return self.inputs.take_together(indices).cpu(), self.labels[indices]
 
 
 @dataclass(frozen=True)

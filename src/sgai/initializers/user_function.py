@@ -12,7 +12,7 @@ from sgai._utils.errors import InputError
 from sgai._utils.imports import import_callable, name_of
 from sgai._utils.layers import Layer
 from sgai._utils.seeding import seeded
-from sgai.geometry.source import stratified_sample
+from sgai.geometry.source import in_chunks, stratified_sample
 from sgai.initializers.protocol import Context
 
 # The sample stays within both, apart from the rows that are added for rare classes.
@@ -34,12 +34,16 @@ class UserFunction:
     def __call__(self, layer: nn.Linear, context: Context) -> None:
         size = min(MAX_ROWS, MAX_NUMBERS // layer.in_features)
         indices = stratified_sample(context.labels, size, context.options.seed)
-        inputs = torch.cat([chunk.float() for chunk in context.inputs.chunks(indices)])
-        with seeded(context.options.seed):
-            # PyTorch's default start, for whatever the function leaves alone.
-            own = nn.Linear(layer.in_features, layer.out_features, dtype=inputs.dtype)
-            self.apply(own.to(inputs.device), inputs, context.labels[indices])
-        Layer.of(own).copy_into(layer)
+        inputs = torch.cat([context.inputs.take_together(c).float() for c in in_chunks(indices)])
+
+        def solve() -> Layer:
+            with seeded(context.options.seed):
+                # PyTorch's default start, for whatever the function leaves alone.
+                own = nn.Linear(layer.in_features, layer.out_features, dtype=inputs.dtype)
+                self.apply(own.to(inputs.device), inputs, context.labels[indices])
+            return Layer.of(own.cpu())
+
+        context.inputs.ranks.from_first(solve).copy_into(layer)
 
     def apply(self, layer: nn.Module, inputs: Tensor, labels: Tensor) -> None:
         before = [tensor.detach().clone() for tensor in layer.parameters()]

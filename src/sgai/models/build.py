@@ -1,5 +1,6 @@
 """The one path from rows to weights: rows → class geometry → hidden layer → readout."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from sgai._utils.devices import CPU, geometry_device
 from sgai._utils.errors import InputError
 from sgai._utils.layers import Layer, zero_linear
 from sgai._utils.memory import require
@@ -21,8 +23,10 @@ from sgai.models.inference import FixedLayer, warn_about_rounding
 from sgai.models.step_sizes import step_sizes
 from sgai.models.trainable import TrainableNetwork
 from sgai.options import Method
+from sgai.readouts.ridge import ridge_bytes
 
 STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 128
+OUTPUT_BYTES = 48  # for each weight of the output layer
 
 
 class Built(NamedTuple):
@@ -33,26 +37,32 @@ class Built(NamedTuple):
 def build_network(
     source: RowSource, labels: Tensor, classes: Sequence[Any], method: Method
 ) -> Built:
-    """`source` holds finite (n, d) features, and the (n,) `labels` index `classes`."""
+    """`source` holds finite (n, d) features, and the (n,) `labels` index `classes`.
+
+    If `source` has several ranks, all must call this. They get the same network, on the CPU.
+    """
     if len(classes) < 2:
         raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]!r}")
     initializer, readout = load_parts(method)
     labels, is_fitted = labels.cpu(), method.readout_traits.is_fitted
-    require_memory(method.width or least_width(labels, source.n_features, method), source, method)
+    source = replace(source, device=geometry_device(source.device))
+    least = method.width or least_width(labels, source.n_features, method)
+    require_memory(least, len(classes), source, method)
     standardizer, inputs = standardize(source, method.standardize, centre=is_fitted)
 
     # Every initialiser gets the geometry, as the baselines take S-GAI's width.
     options = method.geometry_options(len(classes))
-    geometry = inputs.cache.at(options, list(classes), inputs.device).remember(
+    geometry = inputs.cache.at(options, list(classes), inputs.device, inputs.ranks.size).remember(
         "geometry", lambda: decompose_classes(inputs, labels, classes, options)
     )
     width = method.width or geometry.n_gates + method.n_linear_units(len(classes))
-    require_memory(width, source, method)
+    require_memory(width, len(classes), source, method)
 
     generator = torch.Generator().manual_seed(method.seed)
     context = SlabContext(inputs, labels, method, generator, geometry)
     with full_precision(inputs.device):
         hidden = set_layer(initializer, context, inputs.n_features, width, torch.float32)
+        hidden = source.ranks.from_first(lambda: hidden)  # the ranks sum its activations
         if not all(tensor.isfinite().all() for tensor in hidden):
             raise InputError(
                 "the gates' weights overflow float32: lower rho or beta, or standardize"
@@ -61,15 +71,18 @@ def build_network(
         # A fitted readout's large weights cancel, so they are rounded only after rescaling.
         precision = torch.float64 if is_fitted else torch.float32
         output = set_layer(readout, activations, width, len(classes), precision)
-        if not is_fitted:
-            return Built(geometry, TrainableNetwork(hidden, output, standardizer))
-
-        assert standardizer is not None
-        rows, _ = context.sample(STEP_SIZE_ROWS)
-        steps = step_sizes(rows, activations.sample(STEP_SIZE_ROWS)[0].double(), output)
-        network = TrainableNetwork(hidden, output, standardizer, steps)
-        few = rows[:ROUNDING_CHECK_ROWS]
-        warn_about_rounding(hidden, output, few, network.export()(standardizer.undo(few).float()))
+        steps = None
+        if is_fitted:
+            rows, _ = context.sample(STEP_SIZE_ROWS)
+            steps = step_sizes(rows, activations.sample(STEP_SIZE_ROWS)[0].double(), output)
+        network = source.ranks.from_first(
+            lambda: TrainableNetwork(hidden, output, standardizer, steps)
+        )
+        if is_fitted and standardizer and source.ranks.rank == 0:
+            few = rows[:ROUNDING_CHECK_ROWS]
+            warn_about_rounding(
+                hidden, output, few, network.export()(standardizer.undo(few).float())
+            )
         return Built(geometry, network)
 
 
@@ -89,9 +102,14 @@ def least_width(labels: Tensor, n_features: int, method: Method) -> int:
     return 2 * (directions + len(sizes) * method.patches * DIRECTIONS_PER_PATCH)
 
 
-def require_memory(width: int, source: RowSource, method: Method) -> None:
-    n_bytes = 16 * width * source.n_features  # the weights, and their temporary copies
+def require_memory(width: int, n_classes: int, source: RowSource, method: Method) -> None:
+    """The layers are made in main memory, and the ridge readout is solved on the rows' device."""
+    # Both layers with their temporary copies, of which the output layer's are in float64.
+    layers = 16 * width * source.n_features + OUTPUT_BYTES * width * n_classes
+    layers += 24 * width * min(len(source), STEP_SIZE_ROWS)  # a sample's activations
+    needs = Counter({CPU: layers})
     if method.readout == "ridge":
-        n_bytes += 16 * width**2  # the normal equations and their factor
+        needs[source.device] += ridge_bytes(len(source), width, n_classes)
     advice = "lower width" if method.width else "lower tau, rank, components or patches"
-    require(n_bytes, source.device, f"a network of width {width:,}", advice)
+    for device, n_bytes in needs.items():
+        require(n_bytes, device, f"a network of width {width:,} for {n_classes:,} classes", advice)

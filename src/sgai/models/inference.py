@@ -34,16 +34,16 @@ class FixedLayer:
 
 
 class FixedNetwork:
-    """Linear, Sigmoid, Linear, on the device and in the precision of its layers."""
+    """Linear, Sigmoid, Linear, in the precision of its layers, and by default on their device."""
 
-    def __init__(self, hidden: Layer, output: Layer) -> None:
-        self.device = output.bias.device
-        self.hidden, self.output = FixedLayer(hidden, self.device), output
+    def __init__(self, hidden: Layer, output: Layer, device: torch.device | None = None) -> None:
+        self.device = device or output.bias.device
+        self.hidden = FixedLayer(hidden, self.device)
+        self.output = Layer(*(tensor.to(self.device) for tensor in output))
 
     @classmethod
-    def of(cls, network: nn.Sequential, *, double: bool = False) -> "FixedNetwork":
-        layers = Layer.of(network[0]), Layer.of(network[2])
-        return cls(*(layer.double() if double else layer for layer in layers))
+    def of(cls, network: nn.Sequential) -> "FixedNetwork":
+        return cls(Layer.of(network[0]), Layer.of(network[2]))
 
     def activations_and_logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """(n, d) rows to (n, H) and (n, classes)."""

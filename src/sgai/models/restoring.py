@@ -11,10 +11,9 @@ from sgai._utils.errors import InputError
 from sgai._utils.layers import Layer
 from sgai.geometry.standardizer import Standardizer
 from sgai.models.architectures.network import make_network, with_channels_last
+from sgai.models.integrity import SLAB_TENSORS
 from sgai.models.trainable import sigmoid_network
 from sgai.options.architectures import checked_model
-
-SLAB_TENSORS = ("0.weight", "0.bias", "2.weight", "2.bias")
 
 
 def restore_slab(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> nn.Sequential:

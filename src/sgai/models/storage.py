@@ -1,6 +1,5 @@
 """model.safetensors: a finished network, with no pickle and no need for the data."""
 
-import hashlib
 import json
 import os
 from collections import OrderedDict
@@ -15,11 +14,11 @@ from torch import Tensor, nn
 
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
-from sgai.models.restoring import SLAB_TENSORS, restore_built_in, restore_into, restore_slab
+from sgai.models.integrity import FILE_NAME, checksum_of_bytes
+from sgai.models.restoring import restore_built_in, restore_into, restore_slab
 from sgai.options.architectures import SLAB, Architecture
 
 FORMAT_VERSION = 2  # the paper's network is still saved in format 1
-FILE_NAME = "model.safetensors"
 PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
 
@@ -63,11 +62,8 @@ def save(
 
 
 def checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:
-    """safetensors has no checksum, so a flipped bit would go unnoticed."""
-    total = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    for name in SLAB_TENSORS if description["format_version"] == 1 else sorted(tensors):
-        total.update(tensors[name].flatten().view(torch.uint8).numpy().data)
-    return total.hexdigest()
+    contents = {k: tensor.flatten().view(torch.uint8).numpy().data for k, tensor in tensors.items()}
+    return checksum_of_bytes(contents, description)
 
 
 def model_file(job_dir: str | os.PathLike[str]) -> Path:

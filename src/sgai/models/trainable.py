@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sgai._utils.layers import Layer
-from sgai.geometry.source import CHUNK_ROWS
+from sgai.geometry.source import CHUNK_ROWS, RowSource
 from sgai.geometry.standardizer import Standardizer
 from sgai.models.inference import FixedLayer
 from sgai.models.step_sizes import StepSizes
@@ -76,15 +76,14 @@ class TrainableNetwork(nn.Module):
         return self.logits(self.activations(features))
 
     @torch.no_grad()
-    def fixed_activations(self, features: Tensor) -> Tensor:
+    def fixed_activations(self, source: RowSource) -> Tensor:
         """`activations` for many rows, without ever holding a second (n, H) array."""
         weight = self.hidden.weight
         layer = FixedLayer(self.hidden_layer(), weight.device)
-        result = weight.new_empty(len(features), len(weight))
+        result = weight.new_empty(len(source), len(weight))
         with torch.autocast(weight.device.type, enabled=False):
-            for start in range(0, len(features), CHUNK_ROWS):
-                chunk = slice(start, start + CHUNK_ROWS)
-                result[chunk] = layer(self.standardized(features[chunk]))
+            for rows, chunk in zip(result.split(CHUNK_ROWS), source.own_chunks(), strict=True):
+                rows.copy_(layer(self.standardized(source.take(chunk))))
         return result
 
     def hidden_layer(self) -> Layer:

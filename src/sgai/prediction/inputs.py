@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sgai._utils.errors import InputError
@@ -83,7 +84,9 @@ def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
             white = model.preprocessing["white"]
             is_integer = np.issubdtype(chunk.dtype, np.integer)
             rows = checked_pixels(rows / white if is_integer else rows, path, white)
-        yield Chunk(rows, None if truth is None else arrays.as_labels(truth, labels))
+        yield Chunk(
+            rows, None if truth is None else arrays.as_labels(truth, labels, i * BLOCK_ROWS)
+        )
 
 
 def table_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
@@ -93,7 +96,8 @@ def table_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> 
         columns = [{"name": name, "fill": None} for name in names]
         preprocessing = {"label": "", "file_columns": names, "columns": columns}
     table = MatchedTable(path, preprocessing, **layout)
-    for block, rows in table.encoded():
+    for block, features in table.encoded():
+        rows = torch.from_numpy(features)
         if model.preprocessing["kind"] == "pixels":
             checked_pixels(rows, path, model.preprocessing["white"])
         yield Chunk(rows, block.text(table.label) if table.label else None)

@@ -5,14 +5,15 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from sgai._utils.layers import Layer
-from sgai.geometry.products import add_lower_gram, float64_device
+from sgai._utils.ranks import Ranks
+from sgai.geometry.products import add_lower_gram
 
 
 class NormalEquations:
     """For activations A of shape (n, H) and targets T of shape (n, outputs), in float64."""
 
     def __init__(self, width: int, n_outputs: int, device: torch.device) -> None:
-        self.gram = torch.zeros(width, width, dtype=torch.float64, device=float64_device(device))
+        self.gram = torch.zeros(width, width, dtype=torch.float64, device=device)
         self.sums = self.gram.new_zeros(width)
         self.moments = self.gram.new_zeros(width + 1, n_outputs)  # see `moments_of`
         self.n_rows = 0
@@ -21,14 +22,18 @@ class NormalEquations:
     def add(self, activations: Tensor, targets: Tensor, sign: int = 1) -> None:
         """With `sign=-1`, takes rows out again."""
         add_lower_gram(self.gram, activations, sign)
-        self.sums += sign * activations.sum(0).to(self.gram.device)
+        self.sums += sign * activations.sum(0)
         self.moments += sign * self.moments_of(activations, targets)
         self.n_rows += sign * len(activations)
+
+    def add_other_ranks(self, ranks: Ranks) -> None:
+        ranks.reduce(self.gram, self.sums, self.moments)
+        self.n_rows = sum(ranks.gather(self.n_rows))
 
     def moments_of(self, activations: Tensor, targets: Tensor) -> Tensor:
         """AᵀT, with the sum of T's rows as one more row."""
         moments = torch.cat([(targets.T @ activations).T, targets.sum(0, keepdim=True)])
-        return moments.to(self.gram.device).double()
+        return moments.double()
 
     def factorise(self, penalty: float) -> bool:
         """Prepares `solve`. The penalty is a share of a unit's mean variance.
@@ -48,4 +53,4 @@ class NormalEquations:
         centred = moments[:-1] - torch.outer(self.sums, target_means)
         half = solve_triangular(self.factor, centred, upper=False)
         weight = solve_triangular(self.factor.T, half, upper=True).T
-        return Layer(weight, target_means - weight @ means)
+        return Layer(weight.cpu(), (target_means - weight @ means).cpu())

@@ -6,7 +6,6 @@ outputs logits. The final fit uses every row.
 
 import math
 from collections.abc import Iterator
-from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +15,11 @@ from sgai._utils.layers import Layer
 from sgai._utils.memory import fits
 from sgai._utils.progress import progress_bar
 from sgai.geometry.fit import LONG_WORK
-from sgai.geometry.source import RowSource
+from sgai.geometry.source import RowSource, in_chunks
 from sgai.initializers.protocol import Context, SlabContext
 from sgai.readouts.calibration import calibrate
 from sgai.readouts.normal_equations import NormalEquations
+from sgai.readouts.row_space import RowSpace
 
 CHUNK_ROWS = 2048
 FOLD_SHARE, MAX_FOLD_ROWS, MIN_HELD_ROWS = 0.2, 2 * CHUNK_ROWS, 1000
@@ -46,38 +46,76 @@ def fit_ridge(
     seed: int,
     first_exponent: int = SLAB_EXPONENT,
 ) -> Layer:
-    """The float64 output layer for the activations that `inputs` gives."""
-    fit = RidgeFit(inputs, labels.to(inputs.device), n_classes, seed)
-    fit.accumulate(keep=refits > 0 and bool(inputs.transforms))
-    exponent, fold_layers = fit.choose_penalty(first_exponent)
-    fit.leave_out(None)
-    while not fit.equations.factorise(10.0**exponent):
-        exponent += 1
-    layers = [*fold_layers, fit.equations.solve(fit.equations.moments)]
-    for _ in range(refits):
-        layers = fit.refit(layers)
-    gain = calibrate(*fit.held_out_scores(layers[:-1])).gain
-    weight, bias = (gain * tensor.cpu() for tensor in layers[-1])
-    return Layer(weight, bias - weight @ fit.shift.cpu().double())
+    """The float64 output layer, on the CPU, for the activations that `inputs` gives."""
+    n_rows, width = len(labels), inputs.take(torch.arange(1)).shape[1]
+    if n_rows >= width:
+        return RidgeFit(inputs, labels, n_classes, seed).solve(first_exponent, refits)
+    activations = inputs.take_together(torch.arange(n_rows))
+
+    def solve() -> Layer:
+        space = RowSpace(activations)
+        coordinates = RowSource(space.coordinates.float(), inputs.device)
+        # The same variance lies in fewer columns, and the penalty is a share of a unit's.
+        fit = RidgeFit(coordinates, labels, n_classes, seed, penalty_scale=n_rows / width)
+        return space.for_units(fit.solve(first_exponent, refits))
+
+    return inputs.ranks.from_first(solve)
+
+
+def ridge_bytes(n_rows: int, width: int, n_classes: int) -> int:
+    """About the most memory that `fit_ridge` takes, apart from the layer that it returns."""
+    side = min(n_rows, width)
+    equations = 16 * side**2 + 64 * side * n_classes
+    held_rows = min(n_rows, MAX_FOLD_ROWS + CHUNK_ROWS)
+    row_space = 12 * n_rows**2 + 6 * n_rows * width if n_rows < width else 0
+    return equations + held_rows * (4 * side + 24 * n_classes) + row_space
 
 
 class RidgeFit:
-    """The rows are shuffled into chunks, of which the first few are the folds."""
+    """The first few chunks are the folds, drawn at random. The ranks share the other rows.
 
-    def __init__(self, source: RowSource, labels: Tensor, n_classes: int, seed: int) -> None:
-        self.source, self.labels, self.n_classes = source, labels, n_classes
+    Only the first rank solves the equations.
+    """
+
+    def __init__(
+        self, source: RowSource, labels: Tensor, n_classes: int, seed: int, penalty_scale: float = 1
+    ) -> None:
+        self.source, self.labels, self.n_classes = source, labels.to(source.device), n_classes
+        self.ranks, self.penalty_scale = source.ranks, penalty_scale
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
         fold_rows = min(math.ceil(FOLD_SHARE * len(labels)), MAX_FOLD_ROWS)
         folds = order.split(fold_rows)[: math.ceil(MIN_HELD_ROWS / fold_rows)]
-        rest = order[sum(map(len, folds)) :]
+        rest = order[sum(map(len, folds)) :].sort().values  # in the order of the file
         self.n_folds = len(folds)
-        self.chunks = [*folds, *(rest.split(CHUNK_ROWS) if len(rest) else ())]
+        self.chunks = [*folds, *in_chunks(self.ranks.share(rest), CHUNK_ROWS)]
+        self.kept = dict(enumerate(map(source.take_together, folds)))
         # Roughly centred activations keep their float32 products accurate.
-        self.shift = source.take(order[:1024]).mean(0)
+        self.shift = torch.stack([fold.mean(0) for fold in self.kept.values()]).mean(0)
+        for fold in self.kept.values():
+            fold.sub_(self.shift)
         self.width = len(self.shift)
         self.equations = NormalEquations(self.width, n_classes, source.device)
-        self.kept: dict[int, Tensor] = {}
         self.left_out: int | None = 0
+
+    def solve(self, first_exponent: int, refits: int) -> Layer:
+        self.accumulate(keep=refits > 0 and bool(self.source.transforms))
+        layers = self.ranks.from_first(lambda: self.first_fits(first_exponent))
+        for _ in range(refits):
+            layers = self.refit(layers)
+        gain = calibrate(*self.held_out_scores(layers[:-1])).gain
+        weight, bias = (gain * tensor for tensor in layers[-1])
+        return Layer(weight, bias - weight @ self.shift.cpu().double())
+
+    def first_fits(self, first_exponent: int) -> list[Layer]:
+        """Each fold's fit, and then the one on all rows."""
+        exponent, fold_layers = self.choose_penalty(first_exponent)
+        self.leave_out(None)
+        while not self.factorise(exponent):
+            exponent += 1
+        return [*fold_layers, self.equations.solve(self.equations.moments)]
+
+    def factorise(self, exponent: int) -> bool:
+        return self.equations.factorise(10.0**exponent * self.penalty_scale)
 
     def activations(self, chunk: int) -> Tensor:
         if chunk in self.kept:
@@ -88,23 +126,26 @@ class RidgeFit:
         return one_hot(self.labels[self.chunks[chunk]], self.n_classes).float()
 
     def each_chunk(self, description: str) -> Iterator[int]:
-        is_long = len(self.labels) * self.width > LONG_WORK
-        with progress_bar(description, len(self.labels), "row", show=is_long) as bar:
-            for chunk, rows in enumerate(self.chunks):
+        """This rank's chunks. The folds count only on the first rank."""
+        is_first = self.ranks.rank == 0
+        is_long = is_first and len(self.labels) * self.width > LONG_WORK
+        with progress_bar(description, sum(map(len, self.chunks)), "row", show=is_long) as bar:
+            for chunk in range(0 if is_first else self.n_folds, len(self.chunks)):
                 yield chunk
-                bar.update(len(rows))
+                bar.update(len(self.chunks[chunk]))
 
     def accumulate(self, keep: bool) -> None:
         """Sums all rows but fold 0. Activations are kept only where that takes little memory."""
-        n_bytes = 4 * len(self.labels) * self.width
+        n_bytes = 4 * sum(map(len, self.chunks)) * self.width
         allowance = max(2**30, 3 * self.equations.gram.nbytes)
         keep = keep and n_bytes <= allowance and fits(n_bytes, self.source.device)
         for chunk in self.each_chunk("Ridge"):
             activations = self.activations(chunk)
-            if keep or chunk < self.n_folds:
+            if keep:
                 self.kept[chunk] = activations
             if chunk != self.left_out:
                 self.equations.add(activations, self.targets(chunk))
+        self.equations.add_other_ranks(self.ranks)
 
     def leave_out(self, fold: int | None) -> None:
         if fold != self.left_out:
@@ -116,23 +157,28 @@ class RidgeFit:
     def choose_penalty(self, first_exponent: int) -> tuple[int, list[Layer]]:
         """A local search over powers of ten. Returns the exponent, and each fold's fit at it."""
 
-        @cache
         def trial(exponent: int) -> tuple[float, list[Layer]]:
             layers = []
             for fold in range(self.n_folds):
                 self.leave_out(fold)
-                if not self.equations.factorise(10.0**exponent):
+                if not self.factorise(exponent):
                     return math.inf, []
                 layers.append(self.equations.solve(self.equations.moments))
             return calibrate(*self.held_out_scores(layers)).loss, layers
 
-        best = first_exponent
-        while math.isinf(trial(best)[0]) and best + 1 in PENALTY_EXPONENTS:
-            best += 1
+        exponent, best = first_exponent, trial(first_exponent)
+        while math.isinf(best[0]) and exponent + 1 in PENALTY_EXPONENTS:
+            exponent, best = exponent + 1, trial(exponent + 1)
         for step in (-1, 1):
-            while best + step in PENALTY_EXPONENTS and trial(best + step)[0] < trial(best)[0]:
-                best += step
-        return best, trial(best)[1]
+            start = exponent
+            while (
+                exponent + step in PENALTY_EXPONENTS
+                and (new := trial(exponent + step))[0] < best[0]
+            ):
+                exponent, best = exponent + step, new
+            if exponent != start:
+                break
+        return exponent, best[1]
 
     def held_out_scores(self, fold_layers: list[Layer]) -> tuple[Tensor, Tensor]:
         scores = [
@@ -158,5 +204,6 @@ class RidgeFit:
                 shortfall[:, chunk] = 0
             moved = scores + OVER_RELAXATION * shortfall
             moments += self.equations.moments_of(activations, moved.flatten(1))
-        solved = self.equations.solve(moments)
+        self.ranks.reduce(moments)
+        solved = self.ranks.from_first(lambda: self.equations.solve(moments))
         return list(map(Layer, *(tensor.split(self.n_classes) for tensor in solved)))

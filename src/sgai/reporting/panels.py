@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sgai._utils.fonts import legible
 from sgai.reporting.lines import Line
 from sgai.reporting.study import Spread
 
@@ -77,7 +78,7 @@ class Panels:
             columns = max(min(int(self.figure.get_figwidth() * 14 / (longest + 8)), 4), 1)
             self.figure.legend(
                 self.legend.values(),
-                [textwrap.fill(name, 70) for name in self.legend],
+                [textwrap.fill(legible(name), 70) for name in self.legend],
                 loc="outside lower center",
                 ncols=columns,
                 frameon=False,
@@ -88,4 +89,4 @@ class Panels:
 
 
 def title(axes: Axes, *parts: str) -> None:
-    axes.set_title("\n".join(textwrap.fill(part, 44) for part in parts if part))
+    axes.set_title("\n".join(textwrap.fill(legible(part), 44) for part in parts if part))

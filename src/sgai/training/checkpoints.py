@@ -22,7 +22,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         Path(path).parent.mkdir(exist_ok=True)
         with open_atomically(Path(path)) as file:
-            torch.save(checkpoint, file)
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch's own, on closing an archive after a failed write
+                raise error.__context__ or error from None
 
 
 def resumable_epochs(path: Path, owner: str) -> int:

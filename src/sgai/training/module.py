@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import SGD
 
+from sgai._utils.devices import geometry_device
 from sgai._utils.errors import InputError
 from sgai._utils.memory import fits
 from sgai.data.batches import Batch
@@ -24,6 +25,7 @@ from sgai.training.training_rows import training_rows
 
 # Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
 SGD_PEAK = 0.1
+MAX_FROZEN_BYTES = 2**30  # of main memory, which must not grow with the rows
 
 
 @document_options
@@ -152,11 +154,11 @@ class SlabMLP(Classifier):
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._step(batch, "test")
         if self.geometry is not None:
-            distances = subspace_distances(self.geometry, self._built.standardized(batch[0]))
-            hits = distances.predict(self.hparams["lam"]) == batch[1].cpu()
-            self.log(
-                "test/subspace_accuracy", hits.float().mean(), batch_size=len(hits), sync_dist=True
-            )
+            rows = self._built.standardized(batch[0]).to(geometry_device(self.device))
+            predicted = subspace_distances(self.geometry, rows).predict(self.hparams["lam"])
+            # On the module's device, as NCCL cannot reduce a CPU tensor.
+            share = (predicted == batch[1].cpu()).float().mean().to(self.device)
+            self.log("test/subspace_accuracy", share, batch_size=len(rows), sync_dist=True)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(batch if isinstance(batch, Tensor) else batch[0])
@@ -179,8 +181,10 @@ class SlabMLP(Classifier):
     def _all_activations(self, rows: Rows) -> Tensor | None:
         """Computed once, or None if they would not fit."""
         if rows not in self._frozen_activations:
-            has_room = fits(len(rows) * self._built.hidden.bias.nbytes, self.device)
-            activations = self._built.fixed_activations(rows.features) if has_room else None
+            n_bytes = len(rows) * self._built.hidden.bias.nbytes
+            has_room = n_bytes <= MAX_FROZEN_BYTES or self.device.type == "cuda"
+            has_room = has_room and fits(n_bytes, self.device)
+            activations = self._built.fixed_activations(rows.own_source) if has_room else None
             self._frozen_activations[rows] = activations
         return self._frozen_activations[rows]
 

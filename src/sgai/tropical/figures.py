@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from sgai._utils.fonts import legible
 from sgai.tropical.analysis import Analysis
 from sgai.tropical.curves import Curve
 from sgai.tropical.examples import Example
@@ -57,12 +58,12 @@ def draw_decisions(
         colour = colormaps["tab20"]((2 * i + 1) % 20)
         panel.add_collection(PolyCollection(polygons, color=colour, linewidths=0.5))
         label = f"above {analysis.level:g}" if has_one_output else analysis.output_names[output]
-        handles.append(Patch(color=colour, label=label))
+        handles.append(Patch(color=colour, label=legible(label)))
     panel.add_collection(LineCollection(list(analysis.boundary), colors=BOUNDARY))
     if (samples := analysis.regions.samples) is not None:
         panel.scatter(samples[:, 0], samples[:, 1], c="black", s=16, zorder=3)
         for name, point in zip(sample_names, samples, strict=True):
-            panel.annotate(name, point, (0, 5), textcoords="offset points", ha="center")
+            panel.annotate(legible(name), point, (0, 5), textcoords="offset points", ha="center")
     elif example:
         draw_points(panel, analysis, example)
     if 0 < len(handles) <= 10:
@@ -96,7 +97,8 @@ def draw_curve(panel: Axes, curve: Curve, analysis: Analysis) -> None:
     ties = analysis.score_boundary()
     panel.add_collection(LineCollection(list(ties), colors=BOUNDARY, linewidths=3, alpha=0.5))
     panel.add_collection(LineCollection(segments, colors="black", linewidths=0.5))
-    panel.set_title(f"The curve of f ⊕ c⊗g, where {analysis.score_name} is f − g\nRed: f − g = c")
+    score = legible(analysis.score_name)
+    panel.set_title(f"The curve of f ⊕ c⊗g, where {score} is f − g\nRed: f − g = c")
 
 
 def draw_subdivision(panel: Axes, polynomial: Polynomial) -> None:

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +11,11 @@ import torch
 from torch import Tensor
 
 from sgai._utils.errors import InputError
-from sgai.data.dataset import Dataset, Rows
+from sgai._utils.spool import as_stored, rows_per_chunk, spooled
+from sgai.data.dataset import Dataset, Rows, decode_pixels
 from sgai.data.files.array_names import Pair, find_pairs
 from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_memory
+from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_size
 from sgai.data.files.stored_arrays import StoredArray, arrays_in
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 from sgai.models.storage import PIXELS
@@ -42,7 +45,7 @@ def read_arrays(
     for pair in filter(None, (train, test)):
         require_samples(pair.features)
         n_rows, *sample = pair.features.shape
-        require_memory(n_rows, math.prod(sample), pair.features, "leave out rows")
+        require_size(n_rows, math.prod(sample), pair.features)
     shape, dtype = train.features.shape[1:], train.features.dtype
     pixels = image_shape(shape) if dtype == np.uint8 else None
     if test and (test.features.shape[1:] != shape or (pixels and test.features.dtype != dtype)):
@@ -53,23 +56,31 @@ def read_arrays(
     if pixels:
         log.warning("%s is read as images, with 255 for white", train.features)
 
-    def features_of(stored: StoredArray) -> Tensor:
-        array = stored.load()
-        if pixels:
-            return as_rows(channels_first(array), stored).div_(255)
-        return as_rows(array, stored)
-
     labels = required_labels(train)
     class_names = class_names_of(labels, str(train.labels))
-    rows = Rows(features_of(train.features), class_indices(labels, class_names, path))
+    rows = stored_rows(train.features, class_indices(labels, class_names, path), bool(pixels))
     preprocessing = (PIXELS if pixels else {"kind": "numbers"}) | ({"label": key} if key else {})
     described = class_names, pixels or shape, preprocessing
     if test:
         test_labels = class_indices(required_labels(test), class_names, test.labels)
-        return Dataset(rows, Rows(features_of(test.features), test_labels), *described)
+        return Dataset(rows, stored_rows(test.features, test_labels, bool(pixels)), *described)
     is_test = choose_test_rows(rows.labels, test_fraction)
     held_out = {"position": (is_test.nonzero()[:, 0] + 1).tolist()}
     return Dataset(rows.take(~is_test), rows.take(is_test), *described, held_out=held_out)
+
+
+def stored_rows(stored: StoredArray, labels: Tensor, is_pixels: bool) -> Rows:
+    """An npy file is read where it lies, and checked as it is read. Others are unpacked once."""
+    size = rows_per_chunk(stored.shape[1:])
+    if is_pixels:
+        pixels = stored.mapped() if stored.can_map else spooled(stored.chunks(size), len(labels))
+        return Rows(as_stored(channels_first(pixels)), labels, decode=decode_pixels)
+    if stored.can_map:
+        return Rows(as_stored(stored.mapped()), labels, decode=partial(checked_rows, source=stored))
+    chunks = (
+        as_rows(chunk, stored, i * size).numpy() for i, chunk in enumerate(stored.chunks(size))
+    )
+    return Rows(as_stored(spooled(chunks, len(labels))), labels)
 
 
 def rows_to_score(path: Path, label: str | None = None) -> Pair:
@@ -103,14 +114,17 @@ def channels_first(images: np.ndarray) -> np.ndarray:
 
 
 def as_rows(array: np.ndarray, source: object, first_row: int = 0) -> Tensor:
-    """Flat, finite float32 rows. A memory-mapped array in that form is not copied."""
     with np.errstate(over="ignore"):
-        rows = torch.from_numpy(np.ascontiguousarray(array, np.float32)).flatten(1)
-    if not (torch.stack(rows.aminmax()).abs() <= LARGEST_VALUE).all():
+        rows = torch.from_numpy(np.ascontiguousarray(array, np.float32))
+    return checked_rows(rows, first_row + torch.arange(len(rows)), source)
+
+
+def checked_rows(samples: Tensor, places: Tensor, source: object) -> Tensor:
+    """Flat, finite float32 rows. `places` are their indices in `source`."""
+    rows = samples.flatten(1).float()
+    if len(rows) and not all(abs(float(value)) <= LARGEST_VALUE for value in rows.aminmax()):
         row, column = (~(rows.abs() <= LARGEST_VALUE)).nonzero()[0].tolist()
-        raise InputError(
-            f"{source}, at index {first_row + row}, feature {column}, is NaN, {TOO_LARGE}"
-        )
+        raise InputError(f"{source}, at index {places[row]}, feature {column}, is NaN, {TOO_LARGE}")
     return rows
 
 
@@ -121,7 +135,9 @@ def required_labels(pair: Pair) -> list[str]:
             "X_train or X_test, or set data.label to their name"
         )
     require_label_shape(pair.labels, pair.features)
-    return as_labels(pair.labels.load(), pair.labels)
+    size = rows_per_chunk(pair.labels.shape[1:], 2**18)
+    chunks = (as_labels(c, pair.labels, i * size) for i, c in enumerate(pair.labels.chunks(size)))
+    return [sys.intern(label) for chunk in chunks for label in chunk]  # one string for each class
 
 
 def require_label_shape(labels: StoredArray, features: StoredArray) -> None:
@@ -131,16 +147,15 @@ def require_label_shape(labels: StoredArray, features: StoredArray) -> None:
         )
 
 
-def as_labels(array: np.ndarray, source: object) -> list[str]:
+def as_labels(array: np.ndarray, source: object, first_row: int = 0) -> list[str]:
     if array.ndim == 2 and array.shape[1] != 1:
         if not (np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()):
             raise InputError(f"{source} has several labels in a row, and they are not one-hot")
         array = array.argmax(1)
     if array.dtype.kind == "f":
         if not np.isfinite(array).all():
-            raise InputError(
-                f"{source} holds NaN or infinity, first at index {np.isfinite(array).argmin()}"
-            )
+            index = first_row + np.isfinite(array).argmin()
+            raise InputError(f"{source} holds NaN or infinity, first at index {index}")
         return [str(value).removesuffix(".0") for value in array.ravel()]
     if array.dtype.kind == "S":
         array = np.char.decode(array, errors="backslashreplace")

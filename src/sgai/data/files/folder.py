@@ -10,7 +10,8 @@ from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.errors import InputError
-from sgai.data.dataset import Dataset, Rows
+from sgai._utils.spool import as_stored
+from sgai.data.dataset import Dataset, Rows, decode_pixels
 from sgai.data.files.images import read_images
 from sgai.data.files.labels import class_indices, class_names_of
 from sgai.data.split import TEST_FRACTION, choose_test_rows
@@ -48,8 +49,8 @@ def read_folder(
         parts = [~is_test, is_test]
         held = [path for path, is_held in zip(train, is_test.tolist(), strict=True) if is_held]
         held_out = {"file": [str(path.relative_to(root)) for path in held]}
-    white = 1 if pixels.is_floating_point() else 255
-    train_rows, test_rows = (Rows.from_images(pixels[part], labels[part], white) for part in parts)
+    rows = Rows(as_stored(pixels), labels, decode=decode_pixels)
+    train_rows, test_rows = map(rows.take, parts)
     return Dataset(train_rows, test_rows, class_names, tuple(pixels.shape[1:]), held_out=held_out)
 
 

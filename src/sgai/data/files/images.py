@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from sgai._utils.cache import Cache
+from sgai._utils.cache import NO_CACHE, Cache, Entry
 from sgai._utils.errors import InputError, unreadable
 from sgai._utils.progress import progress_bar
-from sgai.data.files.limits import require_memory, require_within_limit
+from sgai._utils.spool import rows_per_chunk, spooled
+from sgai.data.files.limits import require_size, require_within_limit
 
 log = logging.getLogger(__name__)
 
@@ -29,22 +31,41 @@ LONGEST_KEPT_SIDE, LONGEST_RESIZED_SIDE = 128, 64
 MEASURED_FILES = 200
 
 
-def read_images(paths: Sequence[Path], cache: Cache, size: Size | None = None) -> Tensor:
+def read_images(paths: Sequence[Path], cache: Cache, size: Size | None = None) -> np.ndarray:
     """(n, channels, height, width) as `read_image` gives them; one channel if all are grey."""
-    # The change time shows a replaced file even where a copy has kept its size and date.
-    stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    entry = cache.at("images", REVISION, PIL.__version__, size, stamps)
-    decoded = entry.fetch(lambda: decode(paths, size or default_size(paths)))
-    if n_resized := int(decoded["n_resized"]):
-        height, width = decoded["pixels"].shape[2:]
+    height, width = size = size or default_size(paths)
+    require_size(len(paths), height * width, paths[0].parents[1])
+    if len(paths) * height * width > cache.max_bytes:  # it would only push everything else out
+        cache = NO_CACHE
+    n_resized = 0
+
+    def blocks() -> Iterator[np.ndarray]:
+        """Each in the widest format so far."""
+        nonlocal n_resized
+        pixels, count = np.empty((0, 1, height, width), np.uint8), rows_per_chunk(size)
+        with progress_bar("Reading", len(paths), "image") as bar:
+            for start in range(0, len(paths), count):
+                entry = cached_block(paths[start : start + count], size, cache)
+                pixels = widened(entry["pixels"].numpy(), pixels)
+                require_size(len(paths), pixels[0].size, paths[0].parents[1])
+                n_resized += int(entry["n_resized"])
+                bar.update(len(pixels))
+                yield pixels
+
+    formats = groupby(blocks(), lambda block: (block.shape[1], block.dtype))
+    *earlier, pixels = (spooled(run, len(paths)) for _, run in formats)
+    if earlier:  # the first colour or 16-bit image came late
+        count = rows_per_chunk(size)
+        chunks = (
+            run[i : i + count] for run in (*earlier, pixels) for i in range(0, len(run), count)
+        )
+        pixels = spooled((widened(chunk, pixels) for chunk in chunks), len(paths))
+    if n_resized:
         log.warning(
             "%d of %d images are resized to %d×%d (width × height); set data.size to change this",
-            n_resized,
-            len(paths),
-            width,
-            height,
+            *(n_resized, len(paths), width, height),
         )
-    return decoded["pixels"]
+    return pixels
 
 
 def default_size(paths: Sequence[Path]) -> Size:
@@ -60,30 +81,30 @@ def default_size(paths: Sequence[Path]) -> Size:
     return max(round(median[0]), 1), max(round(median[1]), 1)
 
 
-def decode(paths: Sequence[Path], size: Size) -> dict[str, Tensor]:
-    images: list[np.ndarray] = []
-    channels = n_resized = 0
-    with progress_bar("Reading", len(paths), "image") as bar:
-        for path in paths:
-            image, is_resized = read_image(path, size)
-            if len(image) > channels:
-                channels = len(image)
-                require_memory(len(paths), image.size, path.parents[1], "set a smaller data.size")
-            images.append(image)
-            n_resized += is_resized
-            bar.update()
-    return {"pixels": stack(images, channels), "n_resized": torch.tensor(n_resized)}
+def cached_block(paths: Sequence[Path], size: Size, cache: Cache) -> Entry:
+    def decode() -> Entry:
+        images, resized = zip(*(read_image(path, size) for path in paths), strict=True)
+        pixels = stack(images, max(map(len, images)))
+        return {"pixels": pixels, "n_resized": torch.tensor(sum(resized))}
+
+    # The change time shows a replaced file even where a copy has kept its size and date.
+    stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
+    return cache.at("images", REVISION, PIL.__version__, size, stamps).fetch(decode)
 
 
 def stack(images: Sequence[np.ndarray], channels: int) -> Tensor:
     """One tensor: uint8 if all images are uint8, otherwise float32 in 0..1."""
-    is_float = any(image.dtype != np.uint8 for image in images)
-    dtype = np.float32 if is_float else np.uint8
-    pixels = np.empty((len(images), channels, *images[0].shape[1:]), dtype)
-    for slot, image in zip(pixels, images, strict=True):
-        # A grey image among colour ones fills all three channels.
-        slot[:] = image / np.float32(255) if is_float and image.dtype == np.uint8 else image
-    return torch.from_numpy(pixels)
+    like = np.empty((0, channels), np.result_type(*{image.dtype for image in images}))
+    return torch.from_numpy(
+        np.concatenate([widened(image[None], like) for image in images])
+    ).contiguous()
+
+
+def widened(pixels: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """With at least the channels and the depth of `like`. Grey fills all three channels."""
+    if pixels.dtype == np.uint8 != like.dtype:
+        pixels = pixels / np.float32(255)
+    return pixels.repeat(3, axis=1) if pixels.shape[1] < like.shape[1] else pixels
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Size limits, so that a file that is too large is refused before it fills the memory."""
 
-import torch
-
+from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError
 from sgai._utils.memory import require
 
@@ -15,9 +14,13 @@ def require_within_limit(what: str, count: int, owner: object) -> None:
         raise InputError(f"{owner} has {count:,} {what}, and sgai takes at most {LIMITS[what]:,}")
 
 
-def require_memory(n_rows: int, n_features: int, owner: object, advice: str) -> None:
+def require_size(n_rows: int, n_features: int, owner: object) -> None:
     require_within_limit("rows", n_rows, owner)
     require_within_limit("features", n_features, owner)
-    # Per value: 4 bytes as read, 4 for the split's copy, and 1 for conversion buffers.
+
+
+def require_memory(n_rows: int, n_features: int, owner: object) -> None:
+    """For a text file or a sheet, whose cells are held while they are read."""
+    require_size(n_rows, n_features, owner)
     work = f"reading {n_rows:,} rows of {n_features:,} features from {owner}"
-    require(9 * n_rows * n_features, torch.device("cpu"), work, advice)
+    require(9 * n_rows * n_features, CPU, work, "save it as Parquet, which is streamed")

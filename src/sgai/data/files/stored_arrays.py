@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from sgai._utils.errors import InputError, unreadable
+from sgai._utils.errors import InputError, naming_path, unreadable
 
 
 class StoredArray:
@@ -41,13 +41,17 @@ class StoredArray:
                 "after .astype(float) or .astype(str)"
             )
 
-    def load(self) -> np.ndarray:
-        """An npy file is memory-mapped, so that only the parts in use take memory."""
+    @property
+    def can_map(self) -> bool:
+        """Whether torch can take rows from the file as it is."""
+        is_plain = self.dtype.isnative and self.dtype.itemsize <= 8
+        return self.key is None and is_plain and not self.is_fortran
+
+    def mapped(self) -> np.ndarray:
+        """Read-only: the system would refuse a copy-on-write map that is larger than its memory."""
         self.require_no_pickle()
-        with self.opened() as file:
-            if self.key is None:
-                return np.load(self.path, mmap_mode="c", allow_pickle=False)
-            return npy.read_array(file, allow_pickle=False)
+        with self.opened():
+            return np.load(self.path, mmap_mode="r", allow_pickle=False)
 
     def chunks(self, n_rows: int) -> Iterator[np.ndarray]:
         self.require_no_pickle()
@@ -55,8 +59,8 @@ class StoredArray:
         with self.opened() as file:
             read_header(file)
             if self.is_fortran:  # rows are not contiguous
-                whole = self.load() if self.key is None else self.unpacked(file)
-                yield from (whole[start : start + n_rows] for start in starts)
+                whole = self.mapped() if self.key is None else self.unpacked(file)
+                yield from (whole[start : start + n_rows].copy() for start in starts)
                 return
             for start in starts:
                 shape = (min(n_rows, self.shape[0] - start), *self.shape[1:])
@@ -64,10 +68,10 @@ class StoredArray:
                 yield np.frombuffer(content, self.dtype).reshape(shape)
 
     def unpacked(self, content: IO[bytes]) -> np.ndarray:
-        with tempfile.TemporaryFile() as file:
+        with naming_path(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
             shutil.copyfileobj(content, file)
             file.flush()
-            return np.memmap(file, self.dtype, "c", shape=self.shape, order="F")
+            return np.memmap(file, self.dtype, "r", shape=self.shape, order="F")
 
 
 def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -6,7 +6,6 @@ kills, and waits for ever for such a job where there is no accounting database.
 
 import logging
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
@@ -16,24 +15,28 @@ from hydra.core.utils import JobReturn
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
-from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
 from sgai._utils.errors import InputError, first_line
-from sgai.experiments.config import Config, device_count
+from sgai.experiments.config import Config
 from sgai.experiments.launchers.parallel import usable_cores
 from sgai.experiments.launchers.slurm_queue import as_completed, failure_reason
+from sgai.experiments.launchers.slurm_request import requests
 from sgai.experiments.launchers.sweep_job import SweepJob, sweep_jobs
-from sgai.experiments.status import read_status
+from sgai.experiments.status import checked_status
 
 log = logging.getLogger(__name__)
-
-GPU_KEYS = ("gpus_per_node", "gpus_per_task", "gres")
 
 
 class SlurmLauncher(submitit_launcher.SlurmLauncher):
     def __call__(self, job: SweepJob) -> JobReturn:
         """On the node. Near the time limit, the inherited `checkpoint` queues this call again."""
+        n_tasks = int(os.environ.get("SLURM_NTASKS_PER_NODE", 1))
         cores = min(int(os.environ.get("SLURM_CPUS_ON_NODE", 1)), usable_cores())
-        os.environ.setdefault("OMP_NUM_THREADS", str(cores))
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(cores // n_tasks, 1)))
+        if int(os.environ["SLURM_JOB_NUM_NODES"]) > 1:  # each task is a rank, as under torchrun
+            from submitit.helpers import TorchDistributedEnvironment
+
+            TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
+            os.environ["GROUP_RANK"] = os.environ["SLURM_NODEID"]
         return job.run_in_new_process()
 
     def launch(
@@ -44,27 +47,26 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
         for number, job in jobs.items():
             folder, config = job.locate()
             job.announce()
-            if read_status(folder).result:
+            if checked_status(folder).result:
                 returns[number] = job.run_here()  # which only checks the data
             else:
                 configs[number] = config
         if configs:
             fetch_data(list(configs.values()))
-            submitted = self.submit([jobs[number] for number in configs], list(configs.values()))
-            job_of = dict(zip(submitted, (jobs[number] for number in configs), strict=True))
-            for ended in as_completed(submitted):
+            job_of: dict[Any, SweepJob] = {}
+            for request, numbers in list(requests(self.params, configs)):
+                array = [jobs[number] for number in numbers]
+                job_of |= dict(zip(self.submit(array, request), array, strict=True))
+            for ended in as_completed(list(job_of)):
                 job, cause = job_of[ended], failure_reason(ended)
                 returns[job.number] = job.report_failure(cause) if cause else ended.result()
                 log.info("Job #%d has ended (%d of %d)", job.number, len(returns), len(jobs))
         return [returns[number] for number in jobs]
 
-    def submit(self, jobs: list[SweepJob], configs: list[Config]) -> list[Any]:
+    def submit(self, jobs: list[SweepJob], options: dict[str, Any]) -> list[Any]:
+        """Gives the first task of each job, which holds its result."""
         import submitit
 
-        options = dict(self.params)
-        on_gpus = [c["trainer"] for c in configs if c["trainer"]["accelerator"] in ("gpu", "cuda")]
-        if on_gpus and not any(options[key] for key in GPU_KEYS):
-            options["gpus_per_node"] = max(map(device_count, on_gpus))
         executor = submitit.AutoExecutor(
             options.pop("submitit_folder"),
             "slurm",
@@ -84,18 +86,7 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
             "with `scancel %s` before you run it again",
             *(len(jobs), array, array),
         )
-        return submitted
-
-
-def check_slurm_settings(launcher: Any) -> None:
-    if launcher.nodes != 1 or launcher.tasks_per_node != 1:
-        raise InputError(
-            "a job is one SLURM task on one node: for several GPUs, set trainer.devices"
-        )
-    for key in ("mem_gb", "timeout_min", "cpus_per_task"):
-        checked(f"hydra.launcher.{key}", launcher[key], or_null(POSITIVE_COUNT))
-    if not (shutil.which("sbatch") and shutil.which("srun")):
-        raise InputError("sbatch or srun is missing: on one machine, use hydra/launcher=parallel")
+        return [job.task(0) for job in submitted]
 
 
 def fetch_data(configs: list[Config]) -> None:

@@ -1,6 +1,7 @@
 """Watches submitit's jobs through squeue. submitit itself needs sacct, which some clusters lack."""
 
 import getpass
+import os
 import re
 import subprocess
 import time
@@ -31,7 +32,9 @@ def as_completed(jobs: Sequence[Any]) -> Iterator[Any]:
 def queued_jobs() -> set[str] | None:
     """The ids of this user's jobs, or None if the controller does not answer."""
     command = ["squeue", "--noheader", "--all", "--array", "--format=%i", "-u", getpass.getuser()]
-    answer = subprocess.run(command, capture_output=True, text=True)
+    # A user's SQUEUE_PARTITION or SQUEUE_STATES could hide a live job.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
+    answer = subprocess.run(command, capture_output=True, text=True, env=variables)
     return None if answer.returncode else set(answer.stdout.split())
 
 

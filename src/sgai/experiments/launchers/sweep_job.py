@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from hydra.core.utils import (
 from omegaconf import DictConfig, open_dict
 
 from sgai.experiments.config import Config, checked_config
-from sgai.experiments.status import mark_unfinished, read_status
+from sgai.experiments.status import checked_status, mark_unfinished
 
 log = logging.getLogger(__name__)
 
@@ -66,10 +67,15 @@ class SweepJob:
     def report_failure(self, cause: str) -> JobReturn:
         """Records the failure of a job that was killed, for the closing table."""
         folder, config = self.locate()
-        if not read_status(folder).result:  # it may have finished before it was killed
-            mark_unfinished(folder, config, cause)
-            with (folder / f"{self.launcher.config.hydra.job.name}.log").open("a") as file:
-                file.write(f"error: {cause}\n")
+        status = checked_status(folder)
+        if not status.result:  # it may have finished before it was killed
+            cause = status.error or cause  # or have recorded a better reason
+            with suppress(OSError):  # a full disk
+                mark_unfinished(folder, config, cause)
+                with (folder / f"{self.launcher.config.hydra.job.name}.log").open(
+                    "a", encoding="utf-8", errors="backslashreplace"
+                ) as file:
+                    file.write(f"error: {cause}\n")
             log.error("error in job #%d: %s", self.number, cause)
         return JobReturn(overrides=self.overrides, status=JobStatus.COMPLETED)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sgai._utils.memory import require
-from sgai.geometry.products import add_lower_gram, float64_device
+from sgai.geometry.scatter import Scatter, class_scatters
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Spectrum, centre, count_leading, from_eigenpairs
 
@@ -15,15 +15,17 @@ MAX_ERROR = 2e-4  # of an eigenvalue, and so half of it for a scale
 
 def covariance_spectrum(source: RowSource, members: Tensor, double: bool = False) -> Spectrum:
     """The leading directions, as far as they are accurate. `double` computes in float64."""
-    size = min(len(members), source.n_features)
-    work = f"decomposing {len(members):,} rows of {source.n_features:,} features"
-    require(32 * size**2, source.device, work, "lower tau, or use fewer features")
-    given = source.features.dtype
-    if double:
-        source = source.through(Tensor.double)
+    require_memory(source, len(members))
+    rows = source.through(Tensor.double) if double else source
     if len(members) < source.n_features:
-        return from_row_products(source.take(members)).to(given)
-    return from_feature_products(source, members).to(given)
+        return from_row_products(rows.take(members)).to(source.dtype)
+    return from_scatter(class_scatters(rows, [members])[0]).to(source.dtype)
+
+
+def require_memory(source: RowSource, n_rows: int) -> None:
+    size = min(n_rows, source.n_features)
+    work = f"decomposing {n_rows:,} rows of {source.n_features:,} features"
+    require(32 * size**2, source.device, work, "lower tau, or use fewer features")
 
 
 def accurate_eigenpairs(products: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,36 +41,15 @@ def accurate_eigenpairs(products: Tensor) -> tuple[Tensor, Tensor]:
 def from_row_products(rows: Tensor) -> Spectrum:
     rows, mean = centre(rows)
     products = rows @ rows.T
-    energies, left = accurate_eigenpairs(products.to(float64_device(rows.device)))
-    directions = torch.nn.functional.normalize(left.to(rows) @ rows, eps=0)
-    total = products.diagonal().cpu().double().sum()
+    energies, left = accurate_eigenpairs(products)
+    directions = torch.nn.functional.normalize(left @ rows, eps=0)
+    total = products.diagonal().double().sum()
     return from_eigenpairs(mean, energies, directions, float(total), len(rows))
 
 
-def from_feature_products(source: RowSource, members: Tensor) -> Spectrum:
-    """Streams the rows twice, and so needs memory for one d×d matrix only."""
-    n_rows, first = len(members), source.take(members[:1])[0]
-    offset, spread = torch.zeros_like(first), torch.zeros_like(first)
-    for chunk in source.chunks(members):
-        offset += chunk.sub_(first).sum(0)
-        spread += chunk.abs_().sum(0)
-    mean = first + offset / n_rows
-    # A class leaves a third of MNIST's pixels blank, and the cost is cubic in the rest.
-    varying = spread.nonzero().squeeze(1)
-
-    device = float64_device(source.device)
-    products = torch.zeros(len(varying), len(varying), dtype=torch.float64, device=device)
-    remainder = products.new_zeros(len(varying))
-    for chunk in source.chunks(members):
-        chunk.sub_(mean)
-        if len(varying) < source.n_features:
-            chunk = chunk.gather(1, varying.expand(len(chunk), -1))
-        add_lower_gram(products, chunk)
-        remainder += chunk.sum(0).to(device)
-    # Far from the origin the mean is rounded, and its error would look like a direction.
-    products.addr_(remainder, remainder, alpha=-1 / n_rows)
-
+def from_scatter(scatter: Scatter) -> Spectrum:
+    mean, varying, products, n_rows = scatter
     energies, vectors = accurate_eigenpairs(products.to(mean.dtype))
-    directions = mean.new_zeros(len(vectors), source.n_features)
-    directions[:, varying] = vectors.to(mean)
+    directions = mean.new_zeros(len(vectors), len(mean))
+    directions[:, varying] = vectors
     return from_eigenpairs(mean, energies, directions, float(products.trace()), n_rows)

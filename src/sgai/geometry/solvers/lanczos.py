@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from sgai.geometry.products import float64_device
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Spectrum, centre, count_leading, from_eigenpairs
 
@@ -13,7 +12,7 @@ MAX_RESIDUAL = 2e-4
 
 
 def lanczos_bytes(source: RowSource, members: Tensor, size: int) -> int:
-    return (2 * len(members) + 5 * size) * source.n_features * source.features.element_size()
+    return (2 * len(members) + 5 * size) * source.row_bytes
 
 
 def lanczos_spectrum(source: RowSource, members: Tensor, size: int) -> Spectrum:
@@ -22,7 +21,7 @@ def lanczos_spectrum(source: RowSource, members: Tensor, size: int) -> Spectrum:
     block = size // STEPS
     basis, images = krylov_basis(rows, block)
 
-    projected = (basis @ images.T).to(float64_device(rows.device)).double()
+    projected = (basis @ images.T).double()
     energies, coefficients = torch.linalg.eigh((projected + projected.T) / 2)
     energies, coefficients = energies.flip(0).to(rows), coefficients.T.flip(0).to(rows)
     directions = coefficients @ basis

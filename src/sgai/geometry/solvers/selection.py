@@ -1,111 +1,148 @@
-"""Chooses among the solvers, and caches their results.
+"""Chooses among the solvers, and shares the classes among the ranks.
 
-The fastest solver is tried first. If its result does not determine the cut, the next one is used.
-No solver sees τ, so a cached result is the same whichever τ asked for it first.
+The fastest solver is tried first. If it fails, or its result does not determine the cut, the next
+one is used. No solver sees τ, so a cached result is the same whichever τ asked for it first.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from sgai._utils.cache import Cache, Entry
 from sgai._utils.memory import available_bytes
-from sgai.geometry.solvers.covariance import covariance_spectrum
+from sgai.geometry.scatter import Scatter, class_scatters
+from sgai.geometry.solvers.caching import cached_spectra, solver_cache
+from sgai.geometry.solvers.covariance import covariance_spectrum, from_scatter, require_memory
 from sgai.geometry.solvers.lanczos import lanczos_bytes, lanczos_spectrum
-from sgai.geometry.solvers.svd import stack_groups, svd_spectra
+from sgai.geometry.solvers.svd import can_hold, stack_groups, svd_spectra
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Cut, Spectrum
 
-# Raise this with any change to what a solver returns, so that cached spectra are not reused.
-REVISION = 2
 FIRST_BASIS_SIZE = 512
 # Up to this many rows or features, float64 is so cheap that float32 is not tried first.
 MAX_CHEAP_DOUBLE = 256
+# One sweep over the rows sums the statistics of as many classes as fit in this.
+MAX_SCATTER_BYTES = 2**28
 
 Attempt = Callable[[], Spectrum]
+Solved = Iterator[tuple[int, Spectrum]]
 
 
-def solve(
-    source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str
-) -> Iterator[tuple[int, Spectrum]]:
-    """Yields (i, cut spectrum) for the rows with the indices `groups[i]`, in any order."""
-    cache = source.cache.at(REVISION, rounding_conditions(source.device))
-    if solver == "svd" or (solver == "auto" and source.device.type == "cuda"):
-        row_bytes = source.n_features * source.features.element_size()
-        for stack in stack_groups([len(members) for members in groups], row_bytes):
-            spectra = cached_svd(source, [groups[i] for i in stack], cache)
-            yield from zip(stack, map(cut.apply, spectra), strict=True)
+def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) -> Solved:
+    """Yields (i, cut spectrum) for the rows with the indices `groups[i]`, in any order.
+
+    Ranks share the rows of a class that is solved from its statistics. Each of the other classes
+    is read by one rank. Only one rank decomposes a class, so all get the same spectrum.
+    """
+    source = replace(source, cache=solver_cache(source))
+    is_summed = [starts_from_scatter(source, len(members), cut, solver) for members in groups]
+    summed = [i for i, flag in enumerate(is_summed) if flag]
+    whole = [i for i, flag in enumerate(is_summed) if not flag]
+    own = [whole[j] for j in source.ranks.own_tasks([len(groups[i]) for i in whole])]
+
+    def own_spectra() -> Solved:
+        count = max(MAX_SCATTER_BYTES // (8 * source.n_features**2), 1)
+        for start in range(0, len(summed), count):
+            batch = {i: groups[i] for i in summed[start : start + count]}
+            yield from solve_summed(source, batch, cut, solver)
+        yield from solve_whole(source.alone(), {i: groups[i] for i in own}, cut, solver)
+
+    found = {}
+    for i, spectrum in own_spectra():
+        found[i] = cut.apply(spectrum)
+        yield i, found[i]
+    for others in source.ranks.gather(found):
+        yield from ((i, spectrum) for i, spectrum in others.items() if i not in found)
+
+
+def starts_from_scatter(source: RowSource, n_rows: int, cut: Cut, solver: str) -> bool:
+    is_tall = n_rows >= source.n_features
+    return solver != "svd" and is_tall and not basis_sizes(source, n_rows, cut, solver)
+
+
+def solve_summed(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver: str) -> Solved:
+    rows = source.through(Tensor.double) if precisions(source, source.n_features)[0] else source
+
+    @functools.cache  # not needed at all where the cache has every spectrum
+    def scatters() -> dict[int, Scatter]:
+        require_memory(source, max(map(len, groups.values())))
+        return dict(zip(groups, class_scatters(rows, list(groups.values())), strict=True))
+
+    def from_sums(i: int) -> Spectrum:
+        return from_scatter(scatters()[i]).to(source.dtype)
+
+    if source.ranks.size > 1:
+        scatters()  # every rank adds its share, even one that has no class to decompose
+    for i in list(groups)[source.ranks.rank :: source.ranks.size]:
+        attempts = list(fast_attempts(source.alone(), groups[i], cut, solver))
+        attempts[0] = attempts[0][0], partial(from_sums, i)
+        yield i, solve_with_fallback(source.alone(), groups[i], cut, iter(attempts))
+
+
+def solve_whole(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver: str) -> Solved:
+    if solver == "svd":
+        numbers = list(groups)
+        for stack in stack_groups([len(groups[i]) for i in numbers], source.row_bytes):
+            chosen = [numbers[j] for j in stack]
+            yield from zip(chosen, cached_svd(source, [groups[i] for i in chosen]), strict=True)
     else:
-        for i, members in enumerate(groups):
-            yield i, cut.apply(solve_with_fallback(source, members, cut, solver, cache))
+        for i, members in groups.items():
+            attempts = fast_attempts(source, members, cut, solver)
+            yield i, solve_with_fallback(source, members, cut, attempts)
 
 
 def solve_with_fallback(
-    source: RowSource, members: Tensor, cut: Cut, solver: str, cache: Cache
+    source: RowSource, members: Tensor, cut: Cut, attempts: Iterator[tuple[str, Attempt]]
 ) -> Spectrum:
-    for name, attempt in fast_attempts(source, members, cut, solver):
-        try:
-            spectrum = cached_attempt(attempt, cache.at(name, members))
-        except torch.linalg.LinAlgError:
-            continue
-        if cut.is_determined_by(spectrum):
-            return spectrum
-    return cached_svd(source, [members], cache)[0]
+    for name, attempt in attempts:
+        # LAPACK's and cuSOLVER's errors, and a GPU's lack of memory, are all RuntimeErrors.
+        with suppress(RuntimeError):
+            (spectrum,) = cached_spectra(source.cache.at(name, members), partial(checked, attempt))
+            if cut.is_determined_by(spectrum):
+                return spectrum
+    return cached_svd(source, [members])[0]
+
+
+def checked(attempt: Attempt) -> list[Spectrum]:
+    spectrum = attempt()
+    if not (spectrum.directions.isfinite().all() and spectrum.known_scales.isfinite().all()):
+        raise torch.linalg.LinAlgError("the solver returned NaN or infinity")
+    return [spectrum]
 
 
 def fast_attempts(
     source: RowSource, members: Tensor, cut: Cut, solver: str
 ) -> Iterator[tuple[str, Attempt]]:
-    max_rank = min(len(members), source.n_features)
-    size = FIRST_BASIS_SIZE if cut.rank is None else 64
-    while cut.rank is not None and size < 4 * cut.rank:
-        size *= 2
+    for size in basis_sizes(source, len(members), cut, solver):
+        if lanczos_bytes(source, members, size) <= available_bytes(source.device):
+            yield f"lanczos {size}", partial(lanczos_spectrum, source, members, size)
+    for double in precisions(source, len(members)):
+        name = "float64 covariance" if double else "covariance"
+        yield name, partial(covariance_spectrum, source, members, double)
+
+
+def basis_sizes(source: RowSource, n_rows: int, cut: Cut, solver: str) -> list[int]:
+    """The sizes to try Lanczos at. It needs a class's rows in memory."""
+    max_rank = min(n_rows, source.n_features) if can_hold(source, n_rows) else 0
     # Beyond a third of all directions, it is cheaper to find every one.
     largest = {"auto": max_rank // 3, "lanczos": max_rank, "covariance": 0}[solver]
-    while size <= largest:
-        if lanczos_bytes(source, members, size) > available_bytes(source.device):
-            break
-        yield f"lanczos {size}", partial(lanczos_spectrum, source, members, size)
-        size *= 2
-
-    can_double = source.features.dtype != torch.float64 and source.device.type != "mps"
-    if max_rank > MAX_CHEAP_DOUBLE or not can_double:
-        yield "covariance", partial(covariance_spectrum, source, members)
-    if can_double:
-        yield "float64 covariance", partial(covariance_spectrum, source, members, double=True)
+    sizes = [FIRST_BASIS_SIZE * 2**i for i in range(12)]
+    if cut.rank is not None:
+        sizes = [size for i in range(15) if (size := 64 * 2**i) >= 4 * cut.rank]
+    return [size for size in sizes if size <= largest]
 
 
-def cached_attempt(attempt: Attempt, cache: Cache) -> Spectrum:
-    return unpack(cache.fetch(lambda: pack([attempt()])), 0)
+def precisions(source: RowSource, n_rows: int) -> list[bool]:
+    """For each try of the covariance solver, whether it converts the rows to float64."""
+    if source.dtype == torch.float64:
+        return [False]
+    return [True] if min(n_rows, source.n_features) <= MAX_CHEAP_DOUBLE else [False, True]
 
 
-def cached_svd(source: RowSource, stack: list[Tensor], cache: Cache) -> list[Spectrum]:
+def cached_svd(source: RowSource, stack: list[Tensor]) -> list[Spectrum]:
     # One entry for the whole stack, as its padding affects each member's rounding.
-    entry = cache.at("svd", *stack).fetch(lambda: pack(svd_spectra(source, stack)))
-    return [unpack(entry, i) for i in range(len(stack))]
-
-
-def pack(spectra: list[Spectrum]) -> Entry:
-    return {
-        f"{i}.{name}": v if isinstance(v, Tensor) else torch.tensor(v, dtype=torch.float64)
-        for i, spectrum in enumerate(spectra)
-        for name, v in vars(spectrum).items()
-    }
-
-
-def unpack(entry: Entry, i: int) -> Spectrum:
-    return Spectrum(
-        entry[f"{i}.mean"],
-        entry[f"{i}.directions"],
-        entry[f"{i}.known_scales"],
-        float(entry[f"{i}.total_variance"]),
-        int(entry[f"{i}.n_rows"]),
-    )
-
-
-def rounding_conditions(device: torch.device) -> tuple[object, ...]:
-    """What rounding depends on. A cached result must equal what this process would compute."""
-    gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    return torch.__version__, torch.get_num_threads(), torch.backends.cpu.get_cpu_capability(), gpu
+    return cached_spectra(source.cache.at("svd", *stack), lambda: svd_spectra(source, stack))

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
+import scipy.linalg
 import torch
 from torch import Tensor
 
@@ -11,34 +13,58 @@ from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Spectrum, centre, fix_signs
 
 # The SVD's factors and workspace take several times the stack itself.
-MAX_STACK_BYTES = 256 * 2**20
+MAX_STACK_BYTES = 128 * 2**20
 # A class joins a stack only if at most this share of its slot would be padding.
 MAX_PADDING = 0.5
+# CUDA's default is Jacobi's method, which is slow for large matrices and may stop early. Of the
+# other two, gesvda is approximate, and this solver is the one that the rest fall back on.
+CUDA_DRIVER = "gesvd"
 
 
 def svd_spectra(source: RowSource, group: Sequence[Tensor]) -> list[Spectrum]:
     """The uncut spectrum of each set of row numbers in `group`."""
-    height, n_features = max(map(len, group)), source.n_features
+    n_rows, n_features = max(map(len, group)), source.n_features
+    is_streamed = not can_hold(source, n_rows)  # such a class is alone in its group
+    height = 2 * n_features if is_streamed else n_rows
     n_numbers = 4 * len(group) * height * n_features + 5 * min(height, n_features) ** 2
-    work = f"the SVD of {height:,} rows of {n_features:,} features"
-    require(n_numbers * source.features.element_size(), source.device, work, "use fewer of either")
-
-    # Zero rows added after centring change neither directions nor singular values.
-    stack = source.features.new_zeros(len(group), height, n_features, device=source.device)
-    means = []
-    for slot, members in zip(stack, group, strict=True):
-        slot[: len(members)], mean = centre(source.take(members))
-        means.append(mean.cpu())
+    work = f"the SVD of {n_rows:,} rows of {n_features:,} features"
+    n_bytes = n_numbers * (8 if is_streamed else source.dtype.itemsize)
+    require(n_bytes, source.device, work, "use fewer of either")
+    stack, means = triangular_factor(source, *group) if is_streamed else stacked(source, group)
 
     spectra = []
     for members, mean, values, directions in zip(group, means, *batched_svd(stack), strict=True):
         count = min(len(members) - 1, n_features)  # centring costs one dimension
         scales = values[:count] / math.sqrt(len(members) - 1)  # equation 7
         variance = float(scales.double().square().sum())
-        spectra.append(
-            Spectrum(mean, fix_signs(directions[:count]), scales, variance, len(members))
-        )
+        spectrum = Spectrum(mean, fix_signs(directions[:count]), scales, variance, len(members))
+        spectra.append(spectrum.to(source.dtype))
     return spectra
+
+
+def can_hold(source: RowSource, n_rows: int) -> bool:
+    """Whether a class may be read whole: it is small, or no larger than a d×d decomposition."""
+    return n_rows * source.row_bytes <= max(MAX_STACK_BYTES, 32 * source.n_features**2)
+
+
+def stacked(source: RowSource, group: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Zero rows added after centring change neither directions nor singular values."""
+    shape = len(group), max(map(len, group)), source.n_features
+    stack, means = torch.zeros(shape, dtype=source.dtype, device=source.device), []
+    for slot, members in zip(stack, group, strict=True):
+        slot[: len(members)], mean = centre(source.take(members))
+        means.append(mean.cpu())
+    return stack, means
+
+
+def triangular_factor(source: RowSource, members: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """R of X = QR, as a stack of one. It has X's spectrum, and takes in a chunk at a time."""
+    mean = torch.stack([chunk.double().sum(0) for chunk in source.chunks(members)]).sum(0).cpu()
+    mean /= len(members)
+    factor = mean.new_empty(0, len(mean))
+    for chunk in source.chunks(members):
+        factor = torch.linalg.qr(torch.cat([factor, chunk.cpu().double() - mean]), mode="r").R
+    return factor[None], [mean]
 
 
 def stack_groups(sizes: Sequence[int], row_bytes: int) -> list[list[int]]:
@@ -57,11 +83,20 @@ def stack_groups(sizes: Sequence[int], row_bytes: int) -> list[list[int]]:
 
 def batched_svd(stack: Tensor) -> tuple[Tensor, Tensor]:
     """Equation 6: singular values and right singular vectors (as rows), on the CPU."""
-    if stack.device.type == "mps":  # it has no SVD of its own
-        stack = stack.cpu()
-    try:
-        _, singular_values, directions = torch.linalg.svd(stack, full_matrices=False)
-    except torch.linalg.LinAlgError:
-        # float32 can fail to converge on rank-deficient classes.
-        _, singular_values, directions = torch.linalg.svd(stack.cpu().double(), full_matrices=False)
-    return singular_values.to("cpu", stack.dtype), directions.to("cpu", stack.dtype)
+    # float32 can fail to converge on rank-deficient classes, and a routine may return NaN.
+    for convert in (Tensor.detach, lambda stack: stack.cpu().double()):
+        with suppress(RuntimeError):
+            matrices = convert(stack)
+            driver = CUDA_DRIVER if matrices.is_cuda else None
+            _, values, directions = torch.linalg.svd(matrices, full_matrices=False, driver=driver)
+            if values.isfinite().all() and directions.isfinite().all():
+                return values.cpu(), directions.cpu()
+    # Another LAPACK, and its QR iteration in place of divide and conquer.
+    results = [
+        scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")[1:]
+        for matrix in stack.cpu().double().numpy()
+    ]
+    values, directions = (
+        torch.stack([*map(torch.tensor, part)]) for part in zip(*results, strict=True)
+    )
+    return values, directions

@@ -10,6 +10,7 @@ from sgai._utils.memory import require
 from sgai.geometry.source import RowSource
 from sgai.initializers.protocol import Context, Part
 from sgai.options import Method
+from sgai.readouts.ridge import ridge_bytes
 
 # A class with no row in the sample starts this far below the mean logit.
 ABSENT_CLASS_MARGIN = 5
@@ -19,34 +20,23 @@ def solve_head(
     readout: Part, features: Tensor, labels: Tensor, n_outputs: int, method: Method
 ) -> Layer:
     """The float64 layer for (n, H) features, which this overwrites."""
-    size = min(features.shape)
-    require(16 * size**2, features.device, f"a readout on {size:,} features", "lower max_rows")
     classes, indices = labels.unique(return_inverse=True)
+    n_rows, width = features.shape
+    n_bytes = ridge_bytes(n_rows, width, len(classes)) + 32 * width * n_outputs
+    work = f"a readout from {width:,} features to {n_outputs:,} logits"
+    require(n_bytes, features.device, work, "lower max_rows")
     mean = features.mean(0)
     features -= mean
     # The penalty is the same for all features, and must not vanish beside their rounding.
     scale = float(features.norm()) / math.sqrt(features.numel()) or 1.0
     features /= scale
-    coordinates = row_coordinates(features) if len(features) < features.shape[1] else features
 
-    solved = zero_linear(coordinates.shape[1], len(classes), torch.float64)
+    solved = zero_linear(width, len(classes), torch.float64)
     generator = torch.Generator().manual_seed(method.seed)
-    readout(solved, Context(RowSource(coordinates, features.device), indices, method, generator))
+    readout(solved, Context(RowSource(features, features.device), indices, method, generator))
     weight, bias = Layer.of(solved)
-    if coordinates is not features:
-        duals = torch.linalg.solve_triangular(
-            coordinates.cpu().double(), weight, upper=False, left=False
-        )
-        weight = (duals.to(features) @ features).cpu().double()
     weight = weight / scale
     return for_all_outputs(Layer(weight, bias - weight @ mean.cpu().double()), classes, n_outputs)
-
-
-def row_coordinates(features: Tensor) -> Tensor:
-    """(n, n) rows with the same inner products, so that ridge solves the smaller system."""
-    products = (features @ features.T).cpu().double()
-    products.diagonal().add_(1e-4 * products.diagonal().mean() + 1e-12)
-    return torch.linalg.cholesky(products).to(features)
 
 
 def for_all_outputs(solved: Layer, classes: Tensor, n_outputs: int) -> Layer:

@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset
 
 from sgai._utils.datamodules import apply_transfer_hooks, datamodule_base, overrides
 from sgai._utils.errors import InputError, first_line
-from sgai.geometry.source import stratified_sample
+from sgai.geometry.source import RowSource, stratified_sample
 
 MAX_ROWS, MAX_NUMBERS = 10_000, 2**28
 # A stream may never end, so the sample is drawn from at most this many times its own size.
@@ -64,6 +64,9 @@ def is_pair_of_arrays(data: Any) -> bool:
 
 
 def sample_arrays(X: Any, y: Any, max_rows: int | None) -> Examples:
+    if isinstance(X, RowSource):  # a job's rows, which may lie on disk
+        chosen = stratified_sample(y.cpu(), row_limit(max_rows, X.n_features), torch.initial_seed())
+        return Examples({"": X.take(chosen).cpu()}, y.cpu()[chosen])
     features = as_tensor("inputs", X) if isinstance(X, tuple | list) else X
     features = features if isinstance(features, Tensor) else np.asarray(features)
     if features.ndim == 0:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from sgai._utils.devices import geometry_device
 from sgai._utils.imports import name_of
 from sgai._utils.layers import Layer
 from sgai.geometry.receptive_fields import mean_fields, receptive_fields
@@ -57,7 +58,8 @@ class Setter:
                 self.initializer.apply(layer, inputs, labels)
             return Outcome(note)
 
-        twin, source = zero_twin(layer), RowSource(inputs.float(), inputs.device)
+        inputs = inputs.to(geometry_device(inputs.device)).float()
+        twin, source = zero_twin(layer), RowSource(inputs, inputs.device)
         self.initializer(twin, LayerContext(source, labels, self.method, self.generator, call.role))
         assert twin.bias is not None
         values = Layer(twin.weight.flatten(1), twin.bias)
@@ -83,6 +85,7 @@ class Setter:
             return Outcome("", "the logits are not its mean, first or last output over positions")
         reduce = partial(mean_fields, layer, position=reading.position)
         features, labels = self.passes.inputs_of(head, n_rows, reduce)
+        features = features.to(geometry_device(features.device))
         fields = features[:MAX_ROWS, None].clone() if layer.bias is None else None
         values = solve_head(self.readout, features, labels, len(layer.weight), self.method)
         if fields is not None:

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +15,29 @@ from sgai.data.files.tables.numbers import AMBIGUOUS
 TEXT = pa.large_string()
 
 
+class LazyColumns(Mapping[str, pa.Array]):
+    """Columns that are read when they are asked for."""
+
+    def __init__(self, names: Iterable[str], read: Callable[[str], pa.Array]) -> None:
+        self.names, self.read = dict.fromkeys(names), read
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return self.read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
 @dataclass(frozen=True)
 class Block:
     """Each column is stripped text without nulls, or numeric if the file stores it as numbers."""
 
     path: Path
     row_numbers: np.ndarray  # as an editor or a spreadsheet shows them
-    columns: dict[str, pa.Array]
+    columns: Mapping[str, pa.Array]
 
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":
@@ -36,6 +52,16 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    def without(self, names: set[str]) -> "Block":
+        kept = [name for name in self.columns if name not in names]
+        return replace(self, columns=LazyColumns(kept, self.columns.__getitem__))
+
+    def split(self, n_rows: int) -> Iterator["Block"]:
+        for start in range(0, len(self), n_rows):
+            rows = slice(start, start + n_rows)
+            columns = {name: cells[rows] for name, cells in self.columns.items()}
+            yield Block(self.path, self.row_numbers[rows], columns)
 
     def text(self, name: str) -> list[str]:
         """The column as NFC text, since macOS and Windows encode é differently."""

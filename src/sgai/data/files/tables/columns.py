@@ -2,14 +2,13 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sgai._utils.errors import InputError
+from sgai._utils.spool import rows_per_chunk
 from sgai.data.files.labels import match_spelling, warn_of_similar_names
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.files.tables.block import Block
@@ -99,7 +98,7 @@ def feature_names(columns: Sequence[Column]) -> list[str]:
 
 
 class Encoder:
-    """Encodes one file's blocks. `report` then logs filled cells and unknown categories."""
+    """Encodes one file's blocks, and then logs filled cells and unknown categories."""
 
     def __init__(
         self, columns: Sequence[Column], matched_names: Mapping[str, str], decimal: str
@@ -110,7 +109,14 @@ class Encoder:
         self.filled: dict[str, int] = {}
         self.unknown: dict[str, tuple[str, int]] = {}
 
-    def encode(self, block: Block) -> Tensor:
+    def encoded(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, np.ndarray]]:
+        """In smaller blocks where need be, as categories can make a row far wider."""
+        for block in blocks:
+            for part in block.split(rows_per_chunk([self.width], 2**24)):
+                yield part, self.encode(part)
+        self.report()
+
+    def encode(self, block: Block) -> np.ndarray:
         features, offset = np.zeros((len(block), self.width), np.float32), 0
         for column in self.columns:
             name = self.matched_names[column["name"]]
@@ -121,7 +127,7 @@ class Encoder:
             else:
                 features[:, offset] = self.numbers(block, name, column["fill"])
                 offset += 1
-        return torch.from_numpy(features)
+        return features
 
     def numbers(self, block: Block, name: str, fill: float | None) -> np.ndarray:
         values, is_text = parse_numbers(block.columns[name], self.decimal)

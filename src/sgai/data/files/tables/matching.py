@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 
 from sgai._utils.errors import InputError
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Encoder
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
-from sgai.data.files.tables.table import Table, open_table, unnamed
+from sgai.data.files.tables.opening import open_table
+from sgai.data.files.tables.table import Table, unnamed
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,12 @@ class MatchedTable:
         decimal = decimal or find_decimal_mark(self.table.blocks(numeric), separator, default)
         self.encoder = Encoder(columns, names, decimal)
 
-    def encoded(self) -> Iterator[tuple[Block, Tensor]]:
+    def encoded(self) -> Iterator[tuple[Block, np.ndarray]]:
         block = None
-        for block in self.table.blocks(self.needed):
-            yield block, self.encoder.encode(block)
+        for block, features in self.encoder.encoded(self.table.blocks(self.needed)):
+            yield block, features
         if block is None:
             raise InputError(f"{self.path} has column names but no rows")
-        self.encoder.report()
         if row := self.table.first_empty_row:
             log.warning("empty rows are skipped, such as row %d", row)
 
@@ -51,10 +51,9 @@ def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, s
     features = [column["name"] for column in preprocessing["columns"]]
     had_header = trained_on != [unnamed(i) for i in range(len(trained_on))]
     if had_header and table.has_header:
-        present = set(table.names)
-        names = {name: name if name in present else table.find(name) for name in [*features, label]}
+        names = {name: table.find(name) for name in [*features, label]}
         # A column that matches one name exactly cannot also match another loosely.
-        exact = present.intersection(names)
+        exact = names.keys() & table.names
         found = {n: o for n, o in names.items() if o and (o == n or o not in exact)}
         if missing := [name for name in features if name not in found]:
             more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""

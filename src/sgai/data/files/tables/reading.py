@@ -1,8 +1,7 @@
 """Reads a table as a data set."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,17 @@ import numpy as np
 import torch
 
 from sgai._utils.errors import InputError
+from sgai._utils.spool import as_stored, spooled
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.files.limits import require_memory
+from sgai.data.files.limits import require_within_limit
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Column, Encoder, feature_names, plan_column
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.numbers import looks_like_number
-from sgai.data.files.tables.table import ParquetTable, Table, name_key, open_table, unnamed
+from sgai.data.files.tables.opening import open_table
+from sgai.data.files.tables.table import Table, name_key, unnamed
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def read_table(
         raise InputError(f"{path} has no column of features; its only column is {table.listing()}")
     ignored = {column_name(table, name, "data.ignore") for name in ignore}
     as_categories = {column_name(table, name, "data.categorical") for name in categorical}
-    block = read_all_rows(table, [name for name in table.names if name not in ignored])
+    block = table.whole([name for name in table.names if name not in ignored])
     label = (
         default_label(table, block) if label is None else column_name(table, label, "data.label")
     )
@@ -63,15 +64,14 @@ def read_table(
         else choose_test_rows(indices, test_fraction)
     )
 
-    block = replace(block, columns={n: c for n, c in block.columns.items() if n != label})
-    numeric = {n: c for n, c in block.columns.items() if n not in as_categories}
-    mark = decimal or find_decimal_mark([replace(block, columns=numeric)], table.separator)
+    block = block.without({label})
+    mark = decimal or find_decimal_mark([block.without(as_categories)], table.separator)
     columns = plan_columns(table, block, ~is_test.numpy(), mark, as_categories)
     names = feature_names(columns)
-    require_memory(len(block), len(names), path, "leave out rows or columns")
+    require_within_limit("features", len(names), path)
     encoder = Encoder(columns, {name: name for name in block.columns}, mark)
-    rows = Rows(encoder.encode(block), indices)
-    encoder.report()
+    chunks = (features for _, features in encoder.encoded(table.blocks_again(block)))
+    rows = Rows(as_stored(spooled(chunks, len(block))), indices)
 
     preprocessing = {
         "kind": "table",
@@ -100,20 +100,6 @@ def column_name(table: Table, name: Name, key: str) -> str:
     if isinstance(name, int) and 1 <= abs(name) <= len(table.names):
         return table.names[name - 1 if name > 0 else name]
     raise InputError(f"{key}: {table.path} has no column {name!r}; it has {table.listing()}")
-
-
-def read_all_rows(table: Table, names: Sequence[str]) -> Block:
-    advice = "leave out rows or columns"
-    if isinstance(table, ParquetTable):
-        require_memory(table.n_rows, len(names) - 1, table.path, advice)
-    blocks, n_rows = [], 0
-    for block in table.blocks(names):
-        blocks.append(block)
-        n_rows += len(block)
-        require_memory(n_rows, len(names) - 1, table.path, advice)
-    if not blocks:
-        raise InputError(f"{table.path} has column names but no rows")
-    return Block.join(blocks)
 
 
 def default_label(table: Table, block: Block) -> str:
@@ -168,10 +154,13 @@ def plan_columns(
 
 
 def labelled_rows(table: MatchedTable, label: str, class_names: Sequence[str]) -> Rows:
-    if table.label is None:
+    if (name := table.label) is None:
         raise InputError(f"{table.path} has no column {label!r}: a test set needs its labels")
-    features, labels = [], []
-    for block, encoded in table.encoded():
-        features.append(encoded)
-        labels += labels_of(block, table.label)
-    return Rows(torch.cat(features), class_indices(labels, class_names, table.path))
+    labels = []
+
+    def chunks() -> Iterator[np.ndarray]:
+        for block, features in table.encoded():
+            labels.extend(labels_of(block, name))
+            yield features
+
+    return Rows(as_stored(spooled(chunks())), class_indices(labels, class_names, table.path))

@@ -1,0 +1,54 @@
+"""Chooses a device that works."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from sgai._utils.errors import InputError, first_line
+
+CPU = torch.device("cpu")
+NAMES = "cpu, auto, cuda, cuda:N or mps"
+
+
+def chosen_device(name: Any, index: int = 0) -> torch.device:
+    """`auto` takes GPU `index` if it works, else the CPU. A GPU asked for by name must work."""
+    device = parsed_device(name, index)
+    if name == "auto":
+        return working_or_cpu(device)
+    if fault := fault_of(device):
+        raise InputError(f"{device} cannot be used: {fault}")
+    return device
+
+
+def parsed_device(name: Any, index: int = 0) -> torch.device:
+    kind, _, number = str(name).partition(":")
+    if name in ("auto", "gpu"):
+        kind = "cuda" if name == "gpu" or torch.cuda.device_count() else "cpu"
+        kind = "mps" if torch.backends.mps.is_available() else kind
+    if kind not in ("cpu", "cuda", "mps") or not (number or "0").isdecimal():
+        raise InputError(f"device must be {NAMES}; got {name!r}")
+    return torch.device(kind, int(number or index)) if kind == "cuda" else torch.device(kind)
+
+
+def working_or_cpu(device: torch.device) -> torch.device:
+    if fault := fault_of(device):
+        warnings.warn(f"using the CPU, as {device} cannot be used: {fault}", stacklevel=2)
+        return CPU
+    return device
+
+
+def fault_of(device: torch.device) -> str | None:
+    """Runs a kernel: a GPU can be listed although its driver is too old for this torch."""
+    try:
+        ones = torch.ones(2, 2, device=device)
+        (ones @ ones).cpu()
+    except (RuntimeError, AssertionError) as error:  # the latter from a build without CUDA
+        advice = " Or install torch 2.9, which is built for CUDA 12." * ("too old" in str(error))
+        return first_line(error) + advice
+    return None
+
+
+def geometry_device(device: torch.device) -> torch.device:
+    """MPS has no float64, and few of the decompositions."""
+    return CPU if device.type == "mps" else device

@@ -1,0 +1,109 @@
+"""A table that can only be read row by row: a text file or a sheet."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sgai._utils.errors import InputError
+from sgai.data.files.limits import require_memory, require_within_limit
+from sgai.data.files.tables.block import TEXT, Block, as_column, stripped
+from sgai.data.files.tables.header import Start, find_start
+from sgai.data.files.tables.sheet_rows import SheetRows
+from sgai.data.files.tables.table import BLOCK_ROWS, Table, clean_name
+from sgai.data.files.tables.text_rows import TextRows
+
+log = logging.getLogger(__name__)
+
+SEARCHED_ROWS = 60
+
+
+class RowTable(Table):
+    """It may have a title, blank rows and no header."""
+
+    def __init__(
+        self,
+        rows: TextRows | SheetRows,
+        known_names: Collection[str],
+        known_values: Collection[str],
+        header: int | None,
+    ) -> None:
+        self.rows, self.path = rows, rows.path
+        if isinstance(rows, TextRows):
+            self.separator, self.separator_advice = rows.separator, rows.separator_advice
+        top = list(islice(self.nonblank_rows(header or 1), SEARCHED_ROWS))
+        if not top:
+            where = f" from row {header} on" if header else ""
+            raise InputError(f"{self.path} holds no rows{where}")
+        require_within_limit("features", len(top[-1][1]) - 1, self.path)
+        texts = {number: [clean_name(cell) for cell in cells] for number, cells in top}
+        is_given = header is not None
+        start = Start(0, bool(header)) if is_given else find_start(texts, known_names, known_values)
+        if start is None:
+            raise InputError(
+                f"cannot tell whether {self.path} has a header: set header (data.header in "
+                f"training) to its row number, or to 0 for none{self.separator_advice}"
+            )
+        number, cells = top[start.position]
+        self.has_header, self.first_row = start.is_header, number + start.is_header
+        if start.position:
+            log.warning("%s: the table starts in row %d, below a title", self.path.name, number)
+        if self.has_header:
+            self.name_columns(cells)
+        else:
+            log.warning("%s has no header, so its columns are numbered", self.path.name)
+            widths = [len(cells) for _, cells in top[start.position :]]
+            self.name_columns([""] * (widths[0] if self.separator else max(widths)))
+        # A sheet omits a row's trailing empty cells. In text, a short row means a truncated file.
+        last_filled = max(i for i, cell in enumerate(texts[number]) if cell)
+        self.min_width = last_filled + 1 if self.separator else 0
+
+    def nonblank_rows(self, first: int) -> Iterator[tuple[int, list[Any]]]:
+        empty_row = None
+        for number, cells in self.rows:
+            if number < first:
+                continue
+            if any(str(cell).strip() for cell in cells):
+                self.first_empty_row = empty_row
+                yield number, cells
+            elif len(cells) > 1 or not self.separator:
+                empty_row = empty_row or number
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        position = {name: i for i, name in enumerate(self.names)}
+        rows = self.nonblank_rows(self.first_row)
+        while batch := list(islice(rows, BLOCK_ROWS)):
+            cells = list(zip(*(self.fit_to_width(*row) for row in batch), strict=True))
+            columns = {name: self.column(cells[position[name]]) for name in names}
+            yield Block(self.path, np.array([number for number, _ in batch]), columns)
+
+    def whole(self, names: Sequence[str]) -> Block:
+        blocks, n_rows = [], 0
+        for block in self.blocks(names):
+            blocks.append(block)
+            n_rows += len(block)
+            require_memory(n_rows, len(names) - 1, self.path)
+        if not blocks:
+            raise InputError(f"{self.path} has column names but no rows")
+        return Block.join(blocks)
+
+    def blocks_again(self, whole: Block) -> Iterator[Block]:
+        return iter([whole])
+
+    def column(self, cells: Sequence[Any]) -> pa.Array:
+        return stripped(pa.array(cells, TEXT)) if self.separator else as_column(cells)
+
+    def fit_to_width(self, number: int, cells: list[Any]) -> list[Any]:
+        width = len(self.names)
+        if len(cells) == width:
+            return cells
+        if len(cells) < self.min_width or any(map(clean_name, cells[width:])):
+            cause = "is the file cut off" if len(cells) < width else "is a column name missing"
+            raise InputError(
+                f"{self.path}, row {number}: {len(cells)} cells for {width} columns; {cause}?"
+                + self.separator_advice.removeprefix(".")
+            )
+        return cells[:width] + [""] * (width - len(cells))

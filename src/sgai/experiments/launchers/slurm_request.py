@@ -1,0 +1,58 @@
+"""What a sweep asks of SLURM: nodes, tasks, GPUs, cores and memory."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
+from sgai._utils.errors import InputError
+from sgai.experiments.config import Config, device_count, node_count
+
+GPU_KEYS = ("gpus_per_node", "gpus_per_task", "gpus", "gres")
+# SLURM refuses each of our defaults beside any of these keys, so the default gives way.
+RIVALS = {"mem_gb": ("mem", "mem_per_cpu", "mem_per_gpu"), "cpus_per_task": ("cpus_per_gpu",)}
+
+
+def requests(
+    options: Mapping[str, Any], configs: Mapping[int, Config]
+) -> Iterator[tuple[dict[str, Any], list[int]]]:
+    """The launcher's options for each job array, and its jobs' numbers.
+
+    On one node a job is one task, which starts its own ranks. On several, each rank is a task.
+    """
+    arrays = defaultdict(list)
+    for number, config in configs.items():
+        nodes = node_count(config["trainer"])
+        arrays[nodes, device_count(config["trainer"]) if nodes > 1 else 1].append(number)
+    given = keys_set(options)
+    for (nodes, tasks), numbers in arrays.items():
+        if options["nodes"] not in (1, nodes) or options["tasks_per_node"] not in (1, tasks):
+            raise InputError("nodes and tasks follow from trainer.num_nodes and trainer.devices")
+        request = {k: v for k, v in options.items() if not given.intersection(RIVALS.get(k, ()))}
+        request |= {"nodes": nodes, "tasks_per_node": tasks}
+        trainers = [configs[number]["trainer"] for number in numbers]
+        gpus = [device_count(t) for t in trainers if t["accelerator"] in ("gpu", "cuda")]
+        if gpus and not given.intersection(GPU_KEYS):
+            request["gpus_per_node"] = max(gpus)
+        if nodes > 1:  # or the other ranks would wait for one that has failed
+            request["srun_args"] = [*(request.get("srun_args") or ()), "--kill-on-bad-exit=1"]
+        yield request, numbers
+
+
+def keys_set(options: Mapping[str, Any]) -> set[str]:
+    """With those of `additional_parameters`, which may have sbatch's own spelling."""
+    items = [*options.items(), *(options["additional_parameters"] or {}).items()]
+    return {key.replace("-", "_") for key, value in items if value is not None}
+
+
+def check_slurm_settings(hydra: Any) -> None:
+    launcher = hydra.launcher
+    for key in ("mem_gb", "timeout_min", "cpus_per_task"):
+        checked(f"hydra.launcher.{key}", launcher[key], or_null(POSITIVE_COUNT))
+    given, typed = keys_set(launcher), {text.partition("=")[0] for text in hydra.overrides.hydra}
+    for key, rivals in RIVALS.items():
+        if key in given and f"hydra.launcher.{key}" in typed and (both := given & set(rivals)):
+            raise InputError(f"SLURM takes either {key} or {min(both)}: give only one")
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise InputError("sbatch or srun is missing: on one machine, use hydra/launcher=parallel")
