@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from matplotlib.font_manager import findSystemFonts
 from tensorboard.compat.proto.summary_pb2 import Summary
 
 REAL_DATA = ("MNIST/raw", "FashionMNIST/raw", "cifar10-jpeg/train")
@@ -38,6 +39,9 @@ def pytest_runtest_setup(item):
     for marker in item.iter_markers("program"):
         if not shutil.which(*marker.args):
             stop(f"needs {marker.args[0]} on the PATH")
+    for marker in item.iter_markers("font"):
+        if not any(marker.args[0] in path for path in findSystemFonts()):
+            stop(f"needs the font {marker.args[0]}")
     if item.get_closest_marker("slurm") and "SGAI_SLURM_DIR" not in os.environ:
         stop("needs SLURM: set SGAI_SLURM_DIR, and run scripts/local-slurm start")
     if item.get_closest_marker("real_data"):

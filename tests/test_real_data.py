@@ -50,7 +50,8 @@ def test_ranks_and_accuracies_equal_the_reference(name, solver):
         distances = subspace_distances(geometry, test.features)
         for key, value in expected["subspace_accuracy"].items():
             predicted = distances.predict(float(key.removeprefix("lambda=")))
-            assert accuracy(predicted, test.labels) == within_a_tenth_of_a_point(value)
+            hits = predicted == test.labels
+            assert float(hits.double().mean()) == within_a_tenth_of_a_point(value)
         for key, value in expected["zero_epoch_accuracy_mean_readout"].items():
             rho, beta = map(float, re.findall(r"=([\d.]+)", key))
             gates = replace(method, rho=rho, beta=beta)

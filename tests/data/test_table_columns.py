@@ -7,6 +7,7 @@ from tables import HEADER, as_csv, sample, save_csv, save_xlsx
 
 from sgai._utils.errors import InputError
 from sgai.data.files import limits
+from sgai.data.files.tables import table
 from sgai.data.files.tables.reading import read_table
 
 
@@ -194,3 +195,17 @@ def test_what_pandas_adds_to_a_table_is_no_row_and_no_label(tmp_path, caplog):
     frame.set_axis(list("abcdy"), axis=1).sample(70, random_state=0).to_parquet(tmp_path / "t.pq")
     assert read_table(tmp_path / "t.pq").class_names == ["0", "1", "2"]
     assert "'__index_level_0__' looks like a row number" in caplog.text
+
+
+def test_matching_columns_in_another_case_looks_at_each_name_a_few_times(tmp_path, monkeypatch):
+    names, rows = (
+        [f"Gene{i}" for i in range(300)],
+        [[i % 7] * 300 + ["ab"[i % 2]] for i in range(8)],
+    )
+    save_csv(tmp_path / "a.csv", [[*names, "label"], *rows])
+    save_csv(tmp_path / "b.csv", [[*map(str.upper, names), "LABEL"], *rows])
+    seen, name_key = [], table.name_key
+    monkeypatch.setattr(table, "name_key", lambda name: seen.append(name) or name_key(name))
+    dataset = read_table(tmp_path / "a.csv", test_path=tmp_path / "b.csv")
+    assert dataset.test.features.equal(dataset.train.features)
+    assert 300 < len(seen) < 5 * 300

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sgai._utils.errors import InputError
 from sgai.experiments.history import History
-from sgai.experiments.status import read_status
+from sgai.experiments.status import checked_status, read_status
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -125,3 +125,40 @@ def test_a_checkpoint_serves_only_its_own_config_and_data(tmp_path, monkeypatch,
     assert "the data has changed" in caplog.text
     job(tmp_path / "whole", *overrides)
     assert outcome(tmp_path / "job") == outcome(tmp_path / "whole")
+
+
+DAMAGE = {
+    "deleted": lambda path: path.unlink(),
+    "empty": lambda path: os.truncate(path, 0),
+    "cut short": lambda path: os.truncate(path, path.stat().st_size - 4),
+    "a flipped bit": lambda path: path.write_bytes(
+        (b := path.read_bytes())[:-1] + bytes([b[-1] ^ 1])
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    ["epochs=2", "protocol=zero_epoch", "model=custom model._target_=networks.Residual epochs=1"],
+)
+def test_a_missing_or_damaged_model_is_built_again(tmp_path, caplog, overrides):
+    job(tmp_path, *overrides.split())
+    whole = outcome(tmp_path)
+    assert checked_status(tmp_path).state == "finished"
+    for damage in DAMAGE.values():
+        damage(tmp_path / "model.safetensors")
+        assert checked_status(tmp_path).state == "unfinished"
+        job(tmp_path, *overrides.split())
+        assert outcome(tmp_path) == whole
+    assert caplog.text.count("is missing or damaged, and is built again") == len(DAMAGE)
+
+
+def test_a_result_stays_if_its_model_cannot_be_built_again(tmp_path):
+    image_tree(tmp_path / "images")
+    sweep = ["-m", "data=folder", "data.path=images", "epochs=1", "hydra.sweep.dir=runs"]
+    assert command(tmp_path, *sweep).returncode == 0
+    (folder,) = tmp_path.glob("runs/images-*")
+    (folder / "model.safetensors").unlink()
+    (tmp_path / "images/train/cat/0.png").unlink()
+    assert command(tmp_path, *sweep).returncode == 1
+    assert read_status(folder).result

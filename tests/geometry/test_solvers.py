@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+import twin
 from helpers import blobs
 
 import sgai
 from sgai._utils.errors import InputError
 from sgai.geometry.solvers import selection as solvers
+from sgai.geometry.source import CHUNK_ROWS, RowSource
 
 SPECTRA = {
     "power law": lambda i, random: (1.0 + i) ** -random.uniform(0.6, 1.5),
@@ -40,12 +42,13 @@ def test_every_solver_gives_the_ranks_and_scales_of_the_svd(seed, kind, offset):
     n_rows, n_features = [(400, 210), (210, 400), (500, 20), (15, 300), (300, 300), (90, 70)][seed]
     scales = SPECTRA[kind](np.arange(min(n_rows - 1, n_features)), random)
     X = (30 * rows_with_scales(scales, n_rows, n_features, random) + offset).astype("f4")
+    exact = np.linalg.svd(X - X.mean(0, "f8"), compute_uv=False) / (n_rows - 1) ** 0.5
     for tau in (0.5, 0.9, 0.99, 0.9999):
-        (exact,) = sgai.fit_geometry(X, [0] * n_rows, tau, "svd").spectra
-        for solver in ("auto", "covariance", "lanczos"):
-            (fast,) = sgai.fit_geometry(X, [0] * n_rows, tau, solver).spectra
-            assert fast.rank == exact.rank, (solver, tau)
-            np.testing.assert_allclose(fast.scales, exact.scales, rtol=1e-4)
+        names = ("svd", "auto", "covariance", "lanczos")
+        found = [sgai.fit_geometry(X, [0] * n_rows, tau, solver).spectra[0] for solver in names]
+        for solver, spectrum in zip(names, found, strict=True):
+            assert spectrum.rank == found[0].rank, (solver, tau)
+            np.testing.assert_allclose(spectrum.scales, exact[: spectrum.rank], rtol=1e-4)
 
 
 @pytest.mark.parametrize("n_quiet", [0, 300], ids=["float64 products", "float32 products"])
@@ -103,13 +106,43 @@ def test_a_fast_route_answers_alone_with_the_same_directions(
         np.testing.assert_allclose(a.directions, b.directions, atol=1e-3)
 
 
-def test_a_route_that_fails_gives_way_to_the_svd(monkeypatch):
-    def fail(*_):
-        raise torch.linalg.LinAlgError
+def failing(routine, how):
+    def broken(matrix, **options):
+        if how != "NaN":
+            raise how("cusolver error: CUSOLVER_STATUS_INTERNAL_ERROR")
+        result = routine(matrix, **options)
+        result[-1][..., 0].fill_(torch.nan)
+        return result
 
-    monkeypatch.setattr(torch.linalg, "eigh", fail)
-    X, y = blobs()
-    assert sgai.fit_geometry(X, y).ranks == sgai.fit_geometry(X, y, solver="svd").ranks
+    return broken
+
+
+@pytest.mark.parametrize(
+    "how", [torch.linalg.LinAlgError, RuntimeError, torch.OutOfMemoryError, "NaN"]
+)
+@pytest.mark.parametrize("routines", ["qr", "eigh", "qr eigh svd"])
+def test_after_any_failure_of_a_routine_the_next_solver_answers(monkeypatch, routines, how):
+    X, y = blobs(sizes=(300, 200, 40), n_features=200)
+    expected = twin.spectra(X, y, 0.9)
+    for name in routines.split():
+        monkeypatch.setattr(torch.linalg, name, failing(getattr(torch.linalg, name), how))
+    for ours, exact in zip(sgai.fit_geometry(X.astype("f4"), y).spectra, expected, strict=True):
+        np.testing.assert_allclose(ours.scales, exact.sigma, rtol=1e-4)
+        assert ours.directions.dtype == torch.float32
+        assert ours.directions.isfinite().all()
+
+
+@pytest.mark.parametrize("solver", ["auto", "svd", "lanczos"])
+def test_a_class_too_large_to_hold_is_read_in_chunks(monkeypatch, solver):
+    X, y = blobs(sizes=(5000, 3000), n_features=100, decay=0.9)
+    X += 1000
+    monkeypatch.setattr("sgai.geometry.solvers.svd.MAX_STACK_BYTES", 0)
+    sizes, take = [], RowSource.take
+    monkeypatch.setattr(RowSource, "take", lambda s, i: sizes.append(len(i)) or take(s, i))
+    found = sgai.fit_geometry(X.astype("f4"), y, solver=solver)
+    assert max(sizes) == CHUNK_ROWS
+    for ours, exact in zip(found.spectra, twin.spectra(X, y, 0.9), strict=True):
+        np.testing.assert_allclose(ours.scales, exact.sigma, rtol=1e-4)
 
 
 def test_a_callers_low_precision_changes_nothing():

@@ -180,3 +180,42 @@ def test_patches_of_an_image_are_neighbourhoods():
 def test_a_combination_with_no_meaning_is_refused_by_name(options, message):
     with pytest.raises(InputError, match=message):
         Method(**options)
+
+
+@pytest.mark.parametrize("refits", [0, 3])
+def test_with_fewer_rows_than_units_ridge_solves_the_smaller_system(monkeypatch, refits):
+    random = np.random.default_rng(0)
+    y, n_units = np.arange(90) % 3, 3000
+    A = np.tanh((random.normal(size=(90, 6)) + np.eye(6)[y]) @ random.normal(size=(6, n_units))) + 5
+    A[1], y[1] = A[0], y[0]  # AAᵀ is singular for this reason too
+    source, labels = RowSource(torch.tensor(A).float(), torch.device("cpu")), torch.tensor(y)
+    larger = ridge_readout.RidgeFit(source, labels, 3, seed=0).solve(-1, refits)
+    sizes, equations = [], ridge_readout.NormalEquations
+    monkeypatch.setattr(
+        ridge_readout, "NormalEquations", lambda *a: sizes.append(a[0]) or equations(*a)
+    )
+    smaller = ridge_readout.fit_ridge(source, labels, 3, refits, seed=0, first_exponent=-1)
+    assert sizes == [90]
+    ours, expected = (
+        (A + 0.1) @ fit.weight.numpy().T + fit.bias.numpy() for fit in (smaller, larger)
+    )
+    np.testing.assert_allclose(ours, expected, atol=0.02)
+
+
+def test_with_fewer_rows_than_units_ridge_equals_scikit_learns(fixed_penalty):
+    X, y = blobs(sizes=(20, 25, 15), n_features=40, decay=0.95)
+    network = build(X, y, readout="ridge", rank=19)
+    activations, new = (logits(network[:2], rows).astype("f8") for rows in (X, X + 0.1))
+    assert activations.shape[1] > len(X)
+    peer = Ridge(fixed_penalty(activations)).fit(activations, np.eye(3)[y])
+    assert_proportional(logits(network, X + 0.1), peer.predict(new), 1e-4)
+
+
+@pytest.mark.parametrize("readout", ["mean", "gaussian", "ridge"])
+def test_an_output_layer_that_cannot_fit_is_refused(monkeypatch, readout):
+    """The hidden layer would take 1.3 MB, and the output layer 200 MB in each copy."""
+    monkeypatch.setattr("sgai._utils.memory.available_bytes", lambda _: 10**9)
+    monkeypatch.setattr("sgai.models.build.decompose_classes", None)
+    X, y = np.random.default_rng(0).normal(size=(15_000, 8)), np.arange(15_000) % 5000
+    with pytest.raises(InputError, match="width 10,000 for 5,000 classes needs about"):
+        build(X, y, readout=readout)

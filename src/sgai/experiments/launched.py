@@ -80,7 +80,10 @@ def decision_of_first() -> Any:
 def joined_store() -> Any:
     from torch import distributed  # slow to import, for `--help`
 
-    store, _, _ = next(distributed.rendezvous("env://"))
+    try:
+        store, _, _ = next(distributed.rendezvous("env://"))
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"the ranks cannot reach each other: {first_line(error)}") from error
 
     @atexit.register
     def leave_group() -> None:

@@ -1,15 +1,17 @@
 """Streams predictions to a table, which replaces the output file only once it is complete."""
 
+import io
+import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, naming_path
 from sgai._utils.files import open_atomically
 from sgai._utils.spreadsheet import csv_bytes
 
@@ -24,14 +26,16 @@ def write_rows(path: Path, rows: Iterator[list[Any]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open_atomically(path) as file:
         if suffix == ".xlsx":
-            write_sheet(file, rows)
+            with naming_path(tempfile.gettempdir()):  # openpyxl keeps the rows there at first
+                content = sheet_bytes(rows)
+            file.write(content)
         else:
             while batch := list(islice(rows, 1024)):
                 file.write(csv_bytes(batch, SEPARATORS[suffix]))
 
 
-def write_sheet(file: BinaryIO, rows: Iterable[list[Any]]) -> None:
-    book = openpyxl.Workbook(write_only=True)
+def sheet_bytes(rows: Iterable[list[Any]]) -> bytes:
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet("predictions")
 
     def text_cell(text: str) -> Any:
@@ -47,3 +51,4 @@ def write_sheet(file: BinaryIO, rows: Iterable[list[Any]]) -> None:
             sheet.append([text_cell(value) if isinstance(value, str) else value for value in row])
     finally:
         book.save(file)  # only saving removes openpyxl's temporary file
+    return file.getvalue()

@@ -86,7 +86,7 @@ def solve_summed(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver:
 def solve_whole(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver: str) -> Solved:
     if solver == "svd":
         numbers = list(groups)
-        for stack in stack_groups([len(groups[i]) for i in numbers], source.row_bytes):
+        for stack in stack_groups([len(groups[i]) for i in numbers], source.n_features):
             chosen = [numbers[j] for j in stack]
             yield from zip(chosen, cached_svd(source, [groups[i] for i in chosen]), strict=True)
     else:
@@ -127,7 +127,9 @@ def fast_attempts(
 
 def basis_sizes(source: RowSource, n_rows: int, cut: Cut, solver: str) -> list[int]:
     """The sizes to try Lanczos at. It needs a class's rows in memory."""
-    max_rank = min(n_rows, source.n_features) if can_hold(source, n_rows) else 0
+    if not can_hold(n_rows, source.n_features, source.dtype.itemsize):
+        return []
+    max_rank = min(n_rows, source.n_features)
     # Beyond a third of all directions, it is cheaper to find every one.
     largest = {"auto": max_rank // 3, "lanczos": max_rank, "covariance": 0}[solver]
     sizes = [FIRST_BASIS_SIZE * 2**i for i in range(12)]

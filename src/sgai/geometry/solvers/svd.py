@@ -1,4 +1,8 @@
-"""`solver=svd`: one batched SVD over the stacked classes."""
+"""`solver=svd`: one batched SVD over the stacked classes.
+
+It works in float64. LAPACK bounds each singular value's error by a multiple of eps times the
+largest, and in float32 OpenBLAS was seen to miss a small scale by 0.2%.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +12,7 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
+from sgai._utils.devices import CPU
 from sgai._utils.memory import require
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Spectrum, centre, fix_signs
@@ -24,12 +29,11 @@ CUDA_DRIVER = "gesvd"
 def svd_spectra(source: RowSource, group: Sequence[Tensor]) -> list[Spectrum]:
     """The uncut spectrum of each set of row numbers in `group`."""
     n_rows, n_features = max(map(len, group)), source.n_features
-    is_streamed = not can_hold(source, n_rows)  # such a class is alone in its group
+    is_streamed = not can_hold(n_rows, n_features, 8)  # such a class is alone in its group
     height = 2 * n_features if is_streamed else n_rows
     n_numbers = 4 * len(group) * height * n_features + 5 * min(height, n_features) ** 2
     work = f"the SVD of {n_rows:,} rows of {n_features:,} features"
-    n_bytes = n_numbers * (8 if is_streamed else source.dtype.itemsize)
-    require(n_bytes, source.device, work, "use fewer of either")
+    require(8 * n_numbers, source.device, work, "use fewer of either")
     stack, means = triangular_factor(source, *group) if is_streamed else stacked(source, group)
 
     spectra = []
@@ -42,17 +46,17 @@ def svd_spectra(source: RowSource, group: Sequence[Tensor]) -> list[Spectrum]:
     return spectra
 
 
-def can_hold(source: RowSource, n_rows: int) -> bool:
+def can_hold(n_rows: int, n_features: int, itemsize: int) -> bool:
     """Whether a class may be read whole: it is small, or no larger than a d×d decomposition."""
-    return n_rows * source.row_bytes <= max(MAX_STACK_BYTES, 32 * source.n_features**2)
+    return n_rows * n_features * itemsize <= max(MAX_STACK_BYTES, 32 * n_features**2)
 
 
 def stacked(source: RowSource, group: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """Zero rows added after centring change neither directions nor singular values."""
     shape = len(group), max(map(len, group)), source.n_features
-    stack, means = torch.zeros(shape, dtype=source.dtype, device=source.device), []
+    stack, means = torch.zeros(shape, dtype=torch.float64, device=source.device), []
     for slot, members in zip(stack, group, strict=True):
-        slot[: len(members)], mean = centre(source.take(members))
+        slot[: len(members)], mean = centre(source.take(members).double())
         means.append(mean.cpu())
     return stack, means
 
@@ -67,13 +71,13 @@ def triangular_factor(source: RowSource, members: Tensor) -> tuple[Tensor, list[
     return factor[None], [mean]
 
 
-def stack_groups(sizes: Sequence[int], row_bytes: int) -> list[list[int]]:
+def stack_groups(sizes: Sequence[int], n_features: int) -> list[list[int]]:
     """Classes to decompose together, with the largest first in each group."""
     groups: list[list[int]] = []
     for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
         if groups:
             height = sizes[groups[-1][0]]
-            fits = (len(groups[-1]) + 1) * height * row_bytes <= MAX_STACK_BYTES
+            fits = (len(groups[-1]) + 1) * height * n_features * 8 <= MAX_STACK_BYTES
             if fits and sizes[k] >= (1 - MAX_PADDING) * height:
                 groups[-1].append(k)
                 continue
@@ -83,10 +87,9 @@ def stack_groups(sizes: Sequence[int], row_bytes: int) -> list[list[int]]:
 
 def batched_svd(stack: Tensor) -> tuple[Tensor, Tensor]:
     """Equation 6: singular values and right singular vectors (as rows), on the CPU."""
-    # float32 can fail to converge on rank-deficient classes, and a routine may return NaN.
-    for convert in (Tensor.detach, lambda stack: stack.cpu().double()):
-        with suppress(RuntimeError):
-            matrices = convert(stack)
+    for device in dict.fromkeys([stack.device, CPU]):
+        with suppress(RuntimeError):  # a routine may also fail by returning NaN
+            matrices = stack.to(device)
             driver = CUDA_DRIVER if matrices.is_cuda else None
             _, values, directions = torch.linalg.svd(matrices, full_matrices=False, driver=driver)
             if values.isfinite().all() and directions.isfinite().all():
@@ -94,7 +97,7 @@ def batched_svd(stack: Tensor) -> tuple[Tensor, Tensor]:
     # Another LAPACK, and its QR iteration in place of divide and conquer.
     results = [
         scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")[1:]
-        for matrix in stack.cpu().double().numpy()
+        for matrix in stack.cpu().numpy()
     ]
     values, directions = (
         torch.stack([*map(torch.tensor, part)]) for part in zip(*results, strict=True)

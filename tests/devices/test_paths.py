@@ -1,0 +1,47 @@
+"""Each main path gives the CPU's numbers on a GPU: on the stand-ins, and on any real one."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from paths import PATHS
+from stand_in import WrongDevice, stand_in
+
+pytestmark = [pytest.mark.usefixtures("blank_pictures"), pytest.mark.filterwarnings("ignore")]
+
+REAL = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+GPUS = [*(f"real {kind}" for kind in REAL if REAL[kind]), "stand-in cuda", "stand-in mps"]
+if any(REAL.values()):  # a stand-in would mistake the real device's tensors
+    GPUS = GPUS[:-2]
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
+    expected = PATHS[name]("cpu", tmp_path_factory.mktemp("cpu"))
+    for how, kind in map(str.split, GPUS):
+        with nullcontext() if how == "real" else stand_in(kind) as gpu:
+            found = PATHS[name](kind, tmp_path_factory.mktemp(kind))
+        # A real GPU rounds in its own way, and draws other random numbers.
+        assert list(found) == pytest.approx(list(expected), abs=0.04 if how == "real" else 1e-4)
+        if gpu and kind == "cuda":
+            assert gpu.operations.on_device & {"mm", "_linalg_svd", "sum"}
+
+
+@pytest.mark.skipif(any(REAL.values()), reason="needs a machine with no GPU")
+@pytest.mark.parametrize(
+    ("name", "kind", "function"),
+    [
+        *((solver, "cuda", "take") for solver in ("auto", "svd", "covariance", "streamed svd")),
+        ("lanczos", "cuda", "krylov_basis"),
+        ("SlabClassifier", "cuda", "forward"),
+        ("SubspaceClassifier", "cuda", "distance_terms"),
+        ("initialize Residual", "cuda", "fit_whitening"),
+        ("readout=ridge protocol=zero_epoch rank=79 refits=1", "cuda", "for_units"),
+        ("readout=mean protocol=frozen", "mps", "__iter__"),
+        ("readout=mean, rows in main memory", "mps", "transfer_batch_to_device"),
+        ("SlabMLP", "cuda", "test_step"),
+    ],
+)
+def test_a_path_fails_if_one_function_leaves_its_tensors_behind(tmp_path, name, kind, function):
+    with stand_in(kind, forgetful=function), pytest.raises(WrongDevice):
+        PATHS[name](kind, tmp_path)
