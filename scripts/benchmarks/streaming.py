@@ -1,4 +1,4 @@
-"""Whole jobs on files that are read from disk: seconds, and memory. docs/speed.md holds the results.
+"""Whole jobs on files that are read from disk. docs/speed.md holds their seconds and memory.
 
 python scripts/benchmarks/streaming.py [--only npy parquet images classes] [--rows 4000000]
 """
@@ -28,7 +28,7 @@ Line = list[str]
 
 
 def random_chunks(n_rows: int, n_classes: int = 10) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Overlapping Gaussian classes in shuffled order, whose scales fall by a power law."""
+    """Gaussian classes in shuffled order, whose scales fall by a power law."""
     random = np.random.default_rng(0)
     scales = np.arange(1, N_FEATURES + 1, dtype="f4") ** -0.7
     scales = np.stack([random.permutation(scales) for _ in range(n_classes)])

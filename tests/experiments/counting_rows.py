@@ -1,4 +1,4 @@
-"""python -m sgai.train, where each rank notes how many stored rows it read for each step of a job."""
+"""python -m sgai.train, where each rank notes how many rows it read in each step of a job."""
 
 import atexit
 import json

@@ -76,7 +76,8 @@ def test_a_sweep_under_torchrun_shares_every_solver_and_keeps_finished_jobs(tmp_
     keys = ["-m", *fixed, *swept, "trainer.num_nodes=2", "hydra.sweep.dir=runs"]
     statuses, outputs = on_two_nodes(tmp_path, *keys)
     assert statuses == [0, 0], outputs
-    assert len(folders := list(tmp_path.glob("runs/digits-*"))) == 4
+    folders = list(tmp_path.glob("runs/digits-*"))
+    assert len(folders) == 4
     rows = np.random.default_rng(0).random((100, 64)) / 2
     for folder in folders:
         config = json.loads((folder / "result.json").read_text())["config"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from sgai.data.augmentation import Augmentation
 from sgai.data.dataset import Rows
 
+BLOCK_ROWS = 4096
 ONE_PASS_WARNING = (
     "warning: train_dataloader() varies between passes, but all epochs use the first, as %s rows "
     "are held out of it: %s"
@@ -27,6 +29,7 @@ class Batch(NamedTuple):
     # The batch size divided by the number of ranks. DDP averages the ranks' gradients, so dividing
     # the summed loss by this gives the whole batch's mean, even if the ranks' shares differ.
     rows_per_rank: float
+    leading: tuple["Batch", ...] = ()  # the batches of its block that come before it
 
 
 class Batches:
@@ -92,3 +95,23 @@ class AugmentedBatches(Batches):
         seed = np.random.SeedSequence([self.seed or 0, self.epoch]).generate_state(1)[0]
         self.rows = self.reread(int(seed))
         yield from super().__iter__()
+
+
+class Blocks:
+    """Gives only the last batch of each block, with the others attached to it.
+
+    The module trains on those by itself, and so saves Lightning's work around each step.
+    """
+
+    batch_sampler = None
+
+    def __init__(self, batches: Batches) -> None:
+        self.sampler, self.size = batches, math.ceil(BLOCK_ROWS / batches.batch_size)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.sampler) / self.size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        batches = iter(self.sampler)
+        while block := tuple(islice(batches, self.size)):
+            yield block[-1]._replace(leading=block[:-1])

@@ -13,7 +13,7 @@ from sgai._utils.memo import Memo
 from sgai._utils.memory import fits
 from sgai._utils.ranks import ALONE, Ranks
 from sgai.data.augmentation import Augmentation
-from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches
+from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches, Blocks
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.split import hold_out
 
@@ -24,6 +24,8 @@ EVALUATION_BATCH_SIZE = 2048
 
 class TensorDataModule(LightningDataModule):
     """`splits` holds "train", "test" and, if there are validation rows, "val"."""
+
+    in_blocks = False  # a job sets it when nothing needs to see single steps
 
     def __init__(
         self,
@@ -78,9 +80,10 @@ class TensorDataModule(LightningDataModule):
         """This process's rank, and the number of ranks."""
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
-    def train_dataloader(self) -> Batches:
+    def train_dataloader(self) -> Batches | Blocks:
         arguments = self.splits["train"], self.batch_size, self.seed, *self.place, self.augmentation
-        return AugmentedBatches(self.reread, *arguments) if self.reread else Batches(*arguments)
+        batches = AugmentedBatches(self.reread, *arguments) if self.reread else Batches(*arguments)
+        return Blocks(batches) if self.in_blocks else batches
 
     def val_dataloader(self) -> Batches | list[Batches]:
         if "val" not in self.splits:

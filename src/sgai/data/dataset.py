@@ -42,9 +42,9 @@ class Rows:
         """The rows on the device where they are stored."""
         return self.source(self.stored.device)
 
-    @property
+    @cached_property
     def features(self) -> Tensor:
-        """(n, d), read whole. Only for data that is known to fit in memory."""
+        """(n, d), read whole and kept. Only for data that is known to fit in memory."""
         return self.own_source.take(torch.arange(len(self)))
 
     def chunks(self) -> Iterator[Tensor]:

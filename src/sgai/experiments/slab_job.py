@@ -10,6 +10,7 @@ from torch import nn
 from sgai._utils.devices import geometry_device
 from sgai.experiments import figures
 from sgai.experiments.job import Job
+from sgai.experiments.keys import TRAINER_KEYS
 from sgai.geometry.subspace import subspace_accuracies
 from sgai.models.build import build_network
 from sgai.options import Method
@@ -25,8 +26,15 @@ class SlabJob(Job):
 
     def make_model(self) -> SlabMLP:
         self.method = Method.from_keys(self.config)
+        self.data.in_blocks = not self.needs_single_steps()
         training = {key: self.config[key] for key in TRAINING_OPTIONS}
         return SlabMLP(**self.method.as_keys(), **training)
+
+    def needs_single_steps(self) -> bool:
+        """Inside a block, a step has no schedule, DDP, autocast or other option of the Trainer."""
+        options = self.config["trainer"]
+        is_plain = options.keys() <= TRAINER_KEYS.keys() and self.trainer.precision == "32-true"
+        return self.method.readout_traits.is_fitted or self.ranks.size > 1 or not is_plain
 
     def build(self) -> None:
         rows, method = self.data.splits["train"], replace(self.method, standardize=self.standardize)

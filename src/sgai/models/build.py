@@ -1,6 +1,5 @@
 """The one path from rows to weights: rows → class geometry → hidden layer → readout."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ from sgai.options import Method
 from sgai.readouts.ridge import ridge_bytes
 
 STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 128
-OUTPUT_BYTES = 48  # for each weight of the output layer
+OUTPUT_BYTES = 64  # for each weight of the output layer, which has several copies in float64
 
 
 class Built(NamedTuple):
@@ -104,12 +103,12 @@ def least_width(labels: Tensor, n_features: int, method: Method) -> int:
 
 def require_memory(width: int, n_classes: int, source: RowSource, method: Method) -> None:
     """The layers are made in main memory, and the ridge readout is solved on the rows' device."""
-    # Both layers with their temporary copies, of which the output layer's are in float64.
-    layers = 16 * width * source.n_features + OUTPUT_BYTES * width * n_classes
-    layers += 24 * width * min(len(source), STEP_SIZE_ROWS)  # a sample's activations
-    needs = Counter({CPU: layers})
+    hidden = 16 * width * source.n_features  # with its temporary copies
+    sample = 24 * width * min(len(source), STEP_SIZE_ROWS)  # a sample's activations
+    needs = [(CPU, hidden + sample + OUTPUT_BYTES * width * n_classes)]
     if method.readout == "ridge":
-        needs[source.device] += ridge_bytes(len(source), width, n_classes)
+        solving = ridge_bytes(len(source), width, n_classes)
+        needs.append((source.device, hidden + 8 * width * n_classes + solving))
     advice = "lower width" if method.width else "lower tau, rank, components or patches"
-    for device, n_bytes in needs.items():
+    for device, n_bytes in sorted(needs, key=lambda need: -need[1]):
         require(n_bytes, device, f"a network of width {width:,} for {n_classes:,} classes", advice)

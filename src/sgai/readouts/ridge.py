@@ -65,7 +65,7 @@ def fit_ridge(
 def ridge_bytes(n_rows: int, width: int, n_classes: int) -> int:
     """About the most memory that `fit_ridge` takes, apart from the layer that it returns."""
     side = min(n_rows, width)
-    equations = 16 * side**2 + 64 * side * n_classes
+    equations = 16 * side**2 + 48 * side * n_classes
     held_rows = min(n_rows, MAX_FOLD_ROWS + CHUNK_ROWS)
     row_space = 12 * n_rows**2 + 6 * n_rows * width if n_rows < width else 0
     return equations + held_rows * (4 * side + 24 * n_classes) + row_space

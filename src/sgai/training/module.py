@@ -146,6 +146,13 @@ class SlabMLP(Classifier):
         if self.hparams["protocol"] == "zero_epoch":
             self.trainer.should_stop = True
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        optimizer = self.trainer.optimizers[0]
+        for leading in batch.leading if isinstance(batch, Batch) else ():
+            optimizer.zero_grad()
+            self._step(leading, "train").backward()
+            optimizer.step()
+
     def training_step(self, batch: Any) -> Tensor | None:
         loss = self._step(batch, "train")
         # A Trainer's min_epochs overrules should_stop.
