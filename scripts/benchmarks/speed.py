@@ -66,8 +66,8 @@ def geometry(device: str) -> Iterator[Line]:
         ours, loop, peer = map(median, zip(*rounds, strict=True))
         yield Line(work, ours, "A loop of `torch.linalg.svd`", loop)
         yield Line(work, ours, "scikit-learn's `covariance_eigh`", peer)
-        if device == "cuda":  # these say whether `auto` should leave the batched SVD there
-            for solver in ("covariance", "lanczos"):
+        if device == "cuda":  # these say whether `auto` has the right order there
+            for solver in ("svd", "covariance", "lanczos"):
                 seconds = median_seconds(partial(fit, solver=solver), 3)
                 same = all(
                     a.rank == b.rank and torch.allclose(a.scales, b.scales, rtol=1e-4, atol=0)
