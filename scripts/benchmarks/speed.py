@@ -134,9 +134,9 @@ def sweep(device: str) -> Iterator[Line]:
     jobs = itertools.product(*([f"{key}={v}" for v in values] for key, values in SWEEP.items()))
     yield Line(
         "27 zero-epoch MNIST jobs in one `-m`",
-        median(command_seconds(*shared, *swept, "-m") for _ in range(3)),
-        "27 runs with `solver=svd cache_gb=0`",
-        sum(command_seconds(*shared, *job, "solver=svd", "cache_gb=0") for job in jobs),
+        command_seconds(*shared, *swept, "-m"),
+        "27 runs with `cache_gb=0`",
+        sum(command_seconds(*shared, *job, "cache_gb=0") for job in jobs),
     )
 
 

@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from sgai._utils.errors import InputError
@@ -23,8 +24,9 @@ STYLE: dict[Any, Any] = {
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:
     file = io.BytesIO()
-    add_fallback_fonts(figure)
-    figure.savefig(file, format=kind, dpi=200 if kind == "pdf" else 160)
+    # Many fonts for Chinese and Japanese are not TrueType, and cannot be embedded as that.
+    with rc_context({"pdf.fonttype": 3} if add_fallback_fonts(figure) else {}):
+        figure.savefig(file, format=kind, dpi=200 if kind == "pdf" else 160)
     return file.getvalue()
 
 

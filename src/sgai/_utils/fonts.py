@@ -24,12 +24,15 @@ def legible(text: str) -> str:
     return "".join(lacking.get(letter, letter) for letter in text)
 
 
-def add_fallback_fonts(figure: Figure) -> None:
-    if FALLBACKS:
-        for text in figure.findobj(Text):
-            assert isinstance(text, Text)
-            if others := sorted({*filter(None, map(family_for, text.get_text()))} - {OWN_FAMILY}):
-                text.set_fontfamily([OWN_FAMILY, *others])
+def add_fallback_fonts(figure: Figure) -> bool:
+    """Returns whether any text needed one."""
+    is_needed = False
+    for text in figure.findobj(Text) if FALLBACKS else ():
+        assert isinstance(text, Text)
+        if others := sorted({*filter(None, map(family_for, text.get_text()))} - {OWN_FAMILY}):
+            text.set_fontfamily([OWN_FAMILY, *others])
+            is_needed = True
+    return is_needed
 
 
 @functools.cache

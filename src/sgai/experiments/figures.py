@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib import colormaps
@@ -162,7 +163,9 @@ def class_grid(
 
     Every job draws these, and a layout engine would take longer than the drawing.
     """
-    room = 0.1 * max(map(len, names(classes)))
+    room = 0.1 * max(
+        sum(1.5 if east_asian_width(c) in "WF" else 1 for c in n) for n in names(classes)
+    )
     left, bottom, top = 0.7 + room, 0.6 + 0.7 * room, 0.35
     whole = (left + width + right, bottom + height + top)
     figure = Figure(figsize=whole)

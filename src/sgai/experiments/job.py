@@ -20,7 +20,7 @@ from sgai._utils.spreadsheet import csv_bytes
 from sgai.experiments import figures, results
 from sgai.experiments.dashboard import Dashboard, render
 from sgai.experiments.history import History
-from sgai.experiments.job_data import load_data
+from sgai.experiments.job_data import load_data, remembered_dataset
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
@@ -46,10 +46,12 @@ class Job(ABC):
         self.history = History(self.dashboard, folder / CHECKPOINT)
         # The Trainer first, so that a mistake in its options shows before any data is read.
         self.trainer = make_trainer(config, folder, [self.history])
+        reading_started = time.perf_counter()
+        # Before the ranks join, as a user's DataModule might then give each only a part.
+        remembered_dataset(config, memo)
         self.ranks = join_ranks(self.trainer)
         self.device, self.is_first = self.ranks.device, self.ranks.rank == 0
         self.dashboard.is_silent = not self.is_first
-        reading_started = time.perf_counter()
         self.data = load_data(config, memo, self.ranks)
         self.dataset = self.data.dataset
         self.seconds = {"data": time.perf_counter() - reading_started}
