@@ -160,16 +160,16 @@ def test_no_step_of_a_job_reads_more_than_a_bounded_number_of_rows(
     assert max(sizes) <= 4096
 
 
-def test_a_sweep_reads_all_classes_in_one_walk_through_the_file():
+@pytest.mark.parametrize("n_classes", [3, 500])
+def test_all_classes_are_read_in_one_walk_through_the_file(monkeypatch, n_classes):
+    monkeypatch.setattr("sgai.geometry.source.WINDOW_BYTES", 4 * 10_000)
     source = RowSource(torch.arange(50_000.0)[:, None], torch.device("cpu"))
-    groups = [torch.arange(k, 50_000, 5) for k in range(5)]
+    groups = [torch.arange(k, 50_000, n_classes) for k in range(n_classes)]
     chunks = list(source.sweep(groups))
-    starts = [int(rows[0]) for _, rows in chunks]
-    assert starts == sorted(starts)
+    windows = torch.cat([rows[:, 0] for _, rows in chunks]) // 10_000
+    assert (windows.diff() >= 0).all()
     for k, members in enumerate(groups):
-        assert torch.cat([rows for owner, rows in chunks if owner == k])[:, 0].equal(
-            members.float()
-        )
+        assert torch.cat([rows for i, rows in chunks if i == k])[:, 0].equal(members.float())
 
 
 @pytest.mark.parametrize(

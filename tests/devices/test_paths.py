@@ -24,7 +24,7 @@ def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
         # A real GPU rounds in its own way, and draws other random numbers.
         assert list(found) == pytest.approx(list(expected), abs=0.04 if how == "real" else 1e-4)
         if gpu and kind == "cuda":
-            assert gpu.operations.on_device & {"mm", "_linalg_svd", "sum"}
+            assert gpu.operations.on_device & {"_linalg_eigh", "_linalg_svd", "linalg_cholesky_ex"}
 
 
 @pytest.mark.skipif(any(REAL.values()), reason="needs a machine with no GPU")

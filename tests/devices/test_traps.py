@@ -75,13 +75,18 @@ def test_an_estimator_works_on_its_device_and_opens_without_one(kind):
         scores = fitted.decision_function(X)
         assert gpu.operations.on_device & {"sigmoid_", "clamp_min"}
         stored = pickle.dumps(fitted)
-    with pytest.warns(UserWarning, match="using the CPU, as cuda:0 cannot be used"):
+    with pytest.warns(UserWarning, match="using the CPU, as cuda cannot be used"):
         np.testing.assert_allclose(pickle.loads(stored).decision_function(X), scores)
 
 
 @pytest.mark.parametrize(
     ("device", "message"),
-    [("cuda", "cuda:0 cannot be used"), ("tpu", "device must be"), (None, "device must be")],
+    [
+        ("cuda:3", "cuda:3 cannot be used"),
+        ("mps", "no Apple GPU"),
+        ("tpu", "device must be"),
+        (None, "device must be"),
+    ],
 )
 def test_an_estimator_refuses_a_device_that_is_not_there(device, message):
     with pytest.raises(InputError, match=message):

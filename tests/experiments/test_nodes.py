@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,10 @@ import torch
 from helpers import ROOT, blobs, command, job
 
 import sgai
+from sgai._utils.errors import InputError
+from sgai._utils.ranks import Ranks
+from sgai.data.builtin.digits import read_digits
+from sgai.data.datamodule import require_same_rows
 
 PROGRAM = ROOT / "tests/experiments/counting_rows.py"
 
@@ -98,3 +103,17 @@ def test_a_job_that_would_wait_for_other_ranks_is_refused(tmp_path, monkeypatch)
         monkeypatch.setenv(name, value)
     assert "set trainer.num_nodes=2 trainer.devices=3" in command(tmp_path).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_ranks_that_hold_other_rows_are_refused():
+    class Second(Ranks):
+        def gather(self, value):
+            seen.append(value)
+            return [seen[0], value]
+
+    seen, dataset = [], read_digits()
+    for same in (dataset, read_digits()):
+        require_same_rows(same, Second(1, 2))
+    stale = replace(dataset, train=replace(dataset.train, stored=dataset.train.stored * 2))
+    with pytest.raises(InputError, match="the ranks have read different rows"):
+        require_same_rows(stale, Second(1, 2))

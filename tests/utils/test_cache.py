@@ -1,6 +1,7 @@
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -114,3 +115,11 @@ def test_images_are_decoded_again_only_after_a_change(tmp_path, monkeypatch):
         assert read_folder(tmp_path / "images", cache).fingerprint == first.fingerprint
     Image.new("RGB", (6, 4)).save(tmp_path / "images/train/cat/0.png")
     assert read_folder(tmp_path / "images", cache).train.features[0].max() == 0
+
+
+def test_colour_images_that_would_fill_the_cache_leave_it_alone(tmp_path):
+    image_tree(tmp_path / "images", counts=[("train", 100), ("test", 1)])  # 14,544 bytes
+    cache = Cache(tmp_path / "cache", 14_000)
+    with patch.object(images, "rows_per_chunk", lambda _: 20):
+        read_folder(tmp_path / "images", cache)
+    assert not (tmp_path / "cache").exists()

@@ -11,8 +11,8 @@ CPU = torch.device("cpu")
 NAMES = "cpu, auto, cuda, cuda:N or mps"
 
 
-def chosen_device(name: Any, index: int = 0) -> torch.device:
-    """`auto` takes GPU `index` if it works, else the CPU. A GPU asked for by name must work."""
+def chosen_device(name: Any, index: int | None = None) -> torch.device:
+    """`auto` takes a GPU if it works, else the CPU. A GPU asked for by name must work."""
     device = parsed_device(name, index)
     if name == "auto":
         return working_or_cpu(device)
@@ -21,14 +21,15 @@ def chosen_device(name: Any, index: int = 0) -> torch.device:
     return device
 
 
-def parsed_device(name: Any, index: int = 0) -> torch.device:
+def parsed_device(name: Any, index: int | None = None) -> torch.device:
     kind, _, number = str(name).partition(":")
     if name in ("auto", "gpu"):
         kind = "cuda" if name == "gpu" or torch.cuda.device_count() else "cpu"
         kind = "mps" if torch.backends.mps.is_available() else kind
     if kind not in ("cpu", "cuda", "mps") or not (number or "0").isdecimal():
         raise InputError(f"device must be {NAMES}; got {name!r}")
-    return torch.device(kind, int(number or index)) if kind == "cuda" else torch.device(kind)
+    index = int(number) if number else index
+    return torch.device(kind, index) if kind == "cuda" and index is not None else torch.device(kind)
 
 
 def working_or_cpu(device: torch.device) -> torch.device:
@@ -40,6 +41,8 @@ def working_or_cpu(device: torch.device) -> torch.device:
 
 def fault_of(device: torch.device) -> str | None:
     """Runs a kernel: a GPU can be listed although its driver is too old for this torch."""
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        return "torch finds no Apple GPU"
     try:
         ones = torch.ones(2, 2, device=device)
         (ones @ ones).cpu()

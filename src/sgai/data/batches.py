@@ -12,7 +12,7 @@ from torch import Tensor
 from sgai.data.augmentation import Augmentation
 from sgai.data.dataset import Rows
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS, BLOCK_BYTES = 4096, 2**24
 ONE_PASS_WARNING = (
     "warning: train_dataloader() varies between passes, but all epochs use the first, as %s rows "
     "are held out of it: %s"
@@ -106,7 +106,8 @@ class Blocks:
     batch_sampler = None
 
     def __init__(self, batches: Batches) -> None:
-        self.sampler, self.size = batches, math.ceil(BLOCK_ROWS / batches.batch_size)
+        n_rows = min(BLOCK_ROWS, BLOCK_BYTES / batches.rows.own_source.row_bytes)
+        self.sampler, self.size = batches, math.ceil(n_rows / batches.batch_size)
 
     def __len__(self) -> int:
         return math.ceil(len(self.sampler) / self.size)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningDataModule
 
-from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.cache import NO_CACHE, Cache, digest
+from sgai._utils.errors import InputError
 from sgai._utils.memo import Memo
 from sgai._utils.memory import fits
 from sgai._utils.ranks import ALONE, Ranks
@@ -40,6 +41,7 @@ class TensorDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
+        require_same_rows(dataset, ranks)
         self.fingerprint = ranks.from_first(lambda: dataset.fingerprint)
         self.memo = memo or Memo()
         self.augmentation = (
@@ -99,3 +101,15 @@ class TensorDataModule(LightningDataModule):
         if batch.labels.device.type == device.type:
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+
+def require_same_rows(dataset: Dataset, ranks: Ranks) -> None:
+    """Compares all labels and a sample of the rows. Only the first rank reads them all."""
+    if ranks.size > 1:
+        splits = [rows for rows in (dataset.train, dataset.val, dataset.test) if rows]
+        samples = [rows.take(slice(None, None, len(rows) // 100 + 1)).digest for rows in splits]
+        if len(set(ranks.gather(digest(*samples, *(rows.labels for rows in splits))))) > 1:
+            raise InputError(
+                "the ranks have read different rows: give all machines the same files, and "
+                "use no DistributedSampler in a DataModule"
+            )

@@ -25,7 +25,7 @@ def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -
     """The result in `folder`. If there is none, the job runs, from its checkpoint if it has one."""
     memo = memo or Memo()
     with naming_path(folder), locked(folder / ".lock", f"another process that runs {folder.name}"):
-        status.require_own_folder(folder, config)
+        first_decides(lambda: status.require_own_folder(folder, config))
         try:
             if first_decides(lambda: prepare_unless_finished(config, folder, memo)):
                 write_result(folder, new_result(config, folder, memo))
@@ -41,7 +41,8 @@ def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -
 
 def follow_job(config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
     """The part of a launched rank other than the first, which is in `run_job`."""
-    if decision_of_first():
+    decision_of_first()  # that the folder is this job's
+    if decision_of_first():  # that the job has to run
         run_rank(config, folder, memo)
 
 

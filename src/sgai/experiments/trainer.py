@@ -4,15 +4,17 @@ import logging
 import os
 import warnings
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from sgai._utils.devices import chosen_device
+from sgai._utils.devices import chosen_device, parsed_device
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.ranks import Ranks
 from sgai.experiments.config import rank_count
@@ -21,6 +23,7 @@ from sgai.training.checkpoints import AtomicCheckpointIO
 from sgai.training.private_api import leave_signals_alone
 from sgai.training.progress_bar import TrainingBar
 
+LONGEST_WAIT = timedelta(hours=6)  # for the first rank, which may be reading terabytes
 # Lightning's warnings that do not apply here, or that the user cannot act on.
 IGNORED_WARNINGS = (
     r".*isinstance\(treespec, LeafSpec\)",
@@ -55,7 +58,7 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
             max_epochs=config["epochs"],
             callbacks=[*callbacks, *bar],
             logger=False,  # the Dashboard counts in epochs from 0, which a logger cannot
-            strategy="ddp" if rank_count(options) > 1 else "auto",
+            strategy=DDPStrategy(timeout=LONGEST_WAIT) if rank_count(options) > 1 else "auto",
             plugins=[environment, AtomicCheckpointIO()],
             **options,
         )
@@ -73,7 +76,9 @@ def working_accelerator(options: Mapping[str, Any]) -> dict[str, Any]:
     local_rank = int(os.environ.get("LOCAL_RANK", 0)) if rank_count(options) > 1 else 0
     # The last GPU stands for those that are missing, which Lightning then reports.
     index = min(numbers[local_rank], max(torch.cuda.device_count() - 1, 0))
-    kind = chosen_device(name, index).type
+    # One rank must not fall back to the CPU while the others wait for it on their GPUs.
+    needs_gpu = rank_count(options) > 1 and parsed_device(name).type == "cuda"
+    kind = chosen_device("cuda" if needs_gpu else name, index).type
     if kind == "mps" and ("64" in str(options["precision"]) or rank_count(options) > 1):
         if name != "auto":
             raise InputError("MPS has neither float64 nor DDP: set trainer.accelerator=cpu")

@@ -26,7 +26,7 @@ def split_class(
 
     count = min(components, len(members) // MIN_ROWS)
     if count < 2:
-        return [members]
+        return [members.clone()]  # a view would be sent to other ranks with all classes' rows
 
     def points_of(chunk: Tensor) -> np.ndarray:
         return (spectrum.whiten(chunk).cpu() * spectrum.scales).numpy()

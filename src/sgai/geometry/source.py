@@ -10,6 +10,7 @@ from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.ranks import ALONE, Ranks
 
 CHUNK_ROWS = 2048
+WINDOW_BYTES = 2**29  # the system's file cache is assumed to hold this much
 MIN_CLASS_ROWS = 2
 
 # From stored rows, and their places in the store, to flat float32 rows.
@@ -78,13 +79,15 @@ class RowSource:
     def sweep(self, groups: Sequence[Tensor]) -> Iterator[tuple[int, Tensor]]:
         """(k, rows) for the chunks of this rank's share of each group k of ascending indices.
 
-        The groups take turns in the order of the file, so that it is read from disk only once.
+        The groups take turns within each window of the file, so that it is read from disk once.
         """
-        chunks = [
-            (k, c) for k, group in enumerate(groups) for c in in_chunks(self.ranks.share(group))
-        ]
-        for k, chunk in sorted(chunks, key=lambda item: int(item[1][0])):
-            yield k, self.take(chunk)
+        shares = [self.ranks.share(group) for group in groups]
+        size = max(WINDOW_BYTES // self.row_bytes, CHUNK_ROWS)
+        for start in range(0, len(self), size):
+            window = torch.tensor([start, start + size])
+            for k, share in enumerate(shares):
+                first, end = torch.searchsorted(share, window).tolist()
+                yield from ((k, chunk) for chunk in self.chunks(share[first:end]))
 
 
 def in_chunks(indices: Tensor, size: int = CHUNK_ROWS) -> list[Tensor]:

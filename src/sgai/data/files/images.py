@@ -35,7 +35,7 @@ def read_images(paths: Sequence[Path], cache: Cache, size: Size | None = None) -
     """(n, channels, height, width) as `read_image` gives them; one channel if all are grey."""
     height, width = size = size or default_size(paths)
     require_size(len(paths), height * width, paths[0].parents[1])
-    if len(paths) * height * width > cache.max_bytes:  # it would only push everything else out
+    if 3 * len(paths) * height * width > cache.max_bytes:  # it might only push out everything else
         cache = NO_CACHE
     n_resized = 0
 

@@ -29,6 +29,8 @@ def requests(
     for (nodes, tasks), numbers in arrays.items():
         if options["nodes"] not in (1, nodes) or options["tasks_per_node"] not in (1, tasks):
             raise InputError("nodes and tasks follow from trainer.num_nodes and trainer.devices")
+        if tasks > 1 and "gpus_per_task" in given:
+            raise InputError("each rank must see all of its node's GPUs: set gpus_per_node instead")
         request = {k: v for k, v in options.items() if not given.intersection(RIVALS.get(k, ()))}
         request |= {"nodes": nodes, "tasks_per_node": tasks}
         trainers = [configs[number]["trainer"] for number in numbers]
