@@ -11,6 +11,7 @@ from unittest.mock import patch
 import torch
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -25,14 +26,22 @@ class WrongDevice(Exception):
     """Not a RuntimeError, which a solver would take as a reason to try the next one."""
 
 
-def is_marked(tensor):
+# Weak references keep a storage's address from being used again, and do not keep its data.
+MARKED = set()
+
+
+def storage_of(tensor):
     with torch._C.DisableTorchFunction():
-        return getattr(tensor.untyped_storage(), "is_on_device", False)
+        return StorageWeakRef(tensor.untyped_storage())
+
+
+def is_marked(tensor):
+    return storage_of(tensor) in MARKED
 
 
 def marked(tensor, is_on_device=True):
-    with torch._C.DisableTorchFunction():
-        tensor.untyped_storage().is_on_device = is_on_device
+    if is_on_device:
+        MARKED.add(storage_of(tensor))
     return tensor
 
 
@@ -186,5 +195,6 @@ def stand_in(kind, forgetful=None):
         accelerator = CUDAAccelerator if kind == "cuda" else MPSAccelerator
         stack.enter_context(patch.object(accelerator, "is_available", staticmethod(lambda: True)))
         stack.enter_context(patch.object(accelerator, "parse_devices", staticmethod(lambda _: [0])))
+        stack.callback(MARKED.clear)
         stack.enter_context(functions.operations)
         yield stack.enter_context(functions)

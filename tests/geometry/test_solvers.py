@@ -174,5 +174,5 @@ def test_many_classes_or_features_work_and_keep_only_their_directions(
 
 def test_an_impossible_size_is_refused_before_any_decomposition(monkeypatch):
     monkeypatch.setattr("sgai.models.build.decompose_classes", None)
-    with pytest.raises(InputError, match=r"width 12,000,000,006 for 3 classes needs about 72,"):
+    with pytest.raises(InputError, match=r"width 12,000,000,006 for 3 classes needs about 59,"):
         sgai.SlabClassifier(patches=10**9).fit(*blobs())

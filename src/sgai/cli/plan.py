@@ -24,7 +24,7 @@ from sgai.experiments.config import check_import_paths, checked_config
 from sgai.experiments.job_name import data_label, job_name
 from sgai.experiments.keys import PLAIN_KEYS
 from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
-from sgai.experiments.launchers.slurm_request import check_slurm_settings
+from sgai.experiments.launchers.slurm_request import check_slurm_job, check_slurm_settings
 
 
 class Plan(Callback):
@@ -61,7 +61,9 @@ class Plan(Callback):
                 keys = composed(kwargs["config_name"], overrides)
                 job = checked_config(keys)
                 check_import_paths(job)
-                if config.hydra.runtime.choices["hydra/launcher"] != "slurm":
+                if config.hydra.runtime.choices["hydra/launcher"] == "slurm":
+                    check_slurm_job(config.hydra.launcher, job["trainer"])
+                else:
                     check_ranks(job["trainer"])
                 folder = sweep_dir(config, keys) / job_name(job)
                 if "data" in swept and "data.path" not in swept:  # cifar10_folder may rename it

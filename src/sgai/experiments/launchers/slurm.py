@@ -54,7 +54,7 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
         if configs:
             fetch_data(list(configs.values()))
             job_of: dict[Any, SweepJob] = {}
-            for request, numbers in list(requests(self.params, configs)):
+            for request, numbers in requests(self.params, configs):
                 array = [jobs[number] for number in numbers]
                 job_of |= dict(zip(self.submit(array, request), array, strict=True))
             for ended in as_completed(list(job_of)):

@@ -3,6 +3,7 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
@@ -17,20 +18,12 @@ RIVALS = {"mem_gb": ("mem", "mem_per_cpu", "mem_per_gpu"), "cpus_per_task": ("cp
 def requests(
     options: Mapping[str, Any], configs: Mapping[int, Config]
 ) -> Iterator[tuple[dict[str, Any], list[int]]]:
-    """The launcher's options for each job array, and its jobs' numbers.
-
-    On one node a job is one task, which starts its own ranks. On several, each rank is a task.
-    """
+    """The launcher's options for each job array, and its jobs' numbers."""
     arrays = defaultdict(list)
     for number, config in configs.items():
-        nodes = node_count(config["trainer"])
-        arrays[nodes, device_count(config["trainer"]) if nodes > 1 else 1].append(number)
+        arrays[nodes_and_tasks(config["trainer"])].append(number)
     given = keys_set(options)
     for (nodes, tasks), numbers in arrays.items():
-        if options["nodes"] not in (1, nodes) or options["tasks_per_node"] not in (1, tasks):
-            raise InputError("nodes and tasks follow from trainer.num_nodes and trainer.devices")
-        if tasks > 1 and "gpus_per_task" in given:
-            raise InputError("each rank must see all of its node's GPUs: set gpus_per_node instead")
         request = {k: v for k, v in options.items() if not given.intersection(RIVALS.get(k, ()))}
         request |= {"nodes": nodes, "tasks_per_node": tasks}
         trainers = [configs[number]["trainer"] for number in numbers]
@@ -42,9 +35,16 @@ def requests(
         yield request, numbers
 
 
+def nodes_and_tasks(trainer: Mapping[str, Any]) -> tuple[int, int]:
+    """On one node a job is one task, which starts its own ranks. On several, each rank is one."""
+    nodes = node_count(trainer)
+    return nodes, device_count(trainer) if nodes > 1 else 1
+
+
 def keys_set(options: Mapping[str, Any]) -> set[str]:
     """With those of `additional_parameters`, which may have sbatch's own spelling."""
-    items = [*options.items(), *(options["additional_parameters"] or {}).items()]
+    own = {key: options.get(key) for key in chain(GPU_KEYS, RIVALS, *RIVALS.values())}
+    items = [*own.items(), *(options["additional_parameters"] or {}).items()]
     return {key.replace("-", "_") for key, value in items if value is not None}
 
 
@@ -58,3 +58,11 @@ def check_slurm_settings(hydra: Any) -> None:
             raise InputError(f"SLURM takes either {key} or {min(both)}: give only one")
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise InputError("sbatch or srun is missing: on one machine, use hydra/launcher=parallel")
+
+
+def check_slurm_job(launcher: Any, trainer: Mapping[str, Any]) -> None:
+    nodes, tasks = nodes_and_tasks(trainer)
+    if launcher.nodes not in (1, nodes) or launcher.tasks_per_node not in (1, tasks):
+        raise InputError("nodes and tasks follow from trainer.num_nodes and trainer.devices")
+    if tasks > 1 and launcher.gpus_per_task:
+        raise InputError("each rank must see all of its node's GPUs: set gpus_per_node instead")
