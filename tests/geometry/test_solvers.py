@@ -176,3 +176,16 @@ def test_an_impossible_size_is_refused_before_any_decomposition(monkeypatch):
     monkeypatch.setattr("sgai.models.build.decompose_classes", None)
     with pytest.raises(InputError, match=r"width 12,000,000,006 for 3 classes needs about 59,"):
         sgai.SlabClassifier(patches=10**9).fit(*blobs())
+
+
+@pytest.mark.parametrize("solver", ["svd", "covariance", "lanczos"])
+def test_no_answer_rests_on_a_float32_decomposition(monkeypatch, solver):
+    """LAPACK allows each value an error in proportion to the largest, and OpenBLAS uses that."""
+    dtypes = set()
+    for name in ("eigh", "svd"):
+        routine = getattr(torch.linalg, name)
+        spy = lambda matrix, routine=routine, **k: dtypes.add(matrix.dtype) or routine(matrix, **k)  # noqa: E731
+        monkeypatch.setattr(torch.linalg, name, spy)
+    X, y = blobs(sizes=(400, 280), n_features=300, decay=0.95)
+    sgai.fit_geometry(X.astype("f4"), y, solver=solver)
+    assert dtypes == {torch.float64}

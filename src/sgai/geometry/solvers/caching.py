@@ -11,7 +11,7 @@ from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Spectrum
 
 # Raise this with any change to what a solver returns, so that cached spectra are not reused.
-REVISION = 3
+REVISION = 4
 
 
 def solver_cache(source: RowSource) -> Cache:

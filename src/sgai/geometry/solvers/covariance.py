@@ -28,12 +28,18 @@ def require_memory(source: RowSource, n_rows: int) -> None:
     require(32 * size**2, source.device, work, "lower tau, or use fewer features")
 
 
-def accurate_eigenpairs(products: Tensor) -> tuple[Tensor, Tensor]:
-    """Descending eigenvalues, and vectors as rows, up to the first with too large an error."""
-    energies, vectors = torch.linalg.eigh(products)
+def accurate_eigenpairs(products: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Descending eigenvalues, and vectors as rows, up to the first with too large an error.
+
+    `dtype` is that of the rows, whose rounding the products carry.
+    """
+    # In float32, OpenBLAS's eigh adds an error of its own: 0.1% in a scale of Fashion-MNIST.
+    energies, vectors = (part.to(dtype) for part in torch.linalg.eigh(products.double()))
     energies, vectors = energies.flip(0), vectors.T.flip(0)
     # Entry (i, j) errs in proportion to √(CᵢᵢCⱼⱼ), so this is about the error in vᵀCv.
-    errors = SUM_ROUNDING * torch.finfo(products.dtype).eps * vectors.square() @ products.diagonal()
+    errors = (
+        SUM_ROUNDING * torch.finfo(dtype).eps * vectors.square() @ products.diagonal().to(dtype)
+    )
     count = count_leading(errors <= MAX_ERROR * energies)
     return energies[:count], vectors[:count]
 
@@ -41,7 +47,7 @@ def accurate_eigenpairs(products: Tensor) -> tuple[Tensor, Tensor]:
 def from_row_products(rows: Tensor) -> Spectrum:
     rows, mean = centre(rows)
     products = rows @ rows.T
-    energies, left = accurate_eigenpairs(products)
+    energies, left = accurate_eigenpairs(products, rows.dtype)
     directions = torch.nn.functional.normalize(left @ rows, eps=0)
     total = products.diagonal().double().sum()
     return from_eigenpairs(mean, energies, directions, float(total), len(rows))
@@ -49,7 +55,7 @@ def from_row_products(rows: Tensor) -> Spectrum:
 
 def from_scatter(scatter: Scatter) -> Spectrum:
     mean, varying, products, n_rows = scatter
-    energies, vectors = accurate_eigenpairs(products.to(mean.dtype))
+    energies, vectors = accurate_eigenpairs(products, mean.dtype)
     directions = mean.new_zeros(len(vectors), len(mean))
     directions[:, varying] = vectors
     return from_eigenpairs(mean, energies, directions, float(products.trace()), n_rows)
