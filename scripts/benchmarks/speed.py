@@ -96,9 +96,20 @@ def epochs(device: str) -> Iterator[Line]:
         if protocol == "frozen":
             first = result["history"][1]["seconds"]
             yield Line("The first, with its activations", first, "Textbook Lightning", lightning[0])
-        else:
-            bare = textbook.bare_epochs(read("mnist").train.to(torch.device(device)), width, EPOCHS)
-            yield Line(work, ours, "A bare loop with fused Adam", median(bare))
+
+
+def overhead(device: str) -> Iterator[Line]:
+    rows, rounds = read("mnist").train.to(torch.device(device)), []
+    for _ in range(7):  # in turns, as the differences are smaller than a shared machine's swings
+        blocks = mnist_job(device, "epochs=3")
+        bare = median(textbook.bare_epochs(rows, blocks["width"], 3))
+        # Any further option of the Trainer, even at its default, asks for single steps.
+        single = mnist_job(device, "epochs=3", "+trainer.accumulate_grad_batches=1")
+        rounds.append((epoch_seconds(blocks), epoch_seconds(single), bare))
+        print("blocks, single steps, bare:", *(f"{s:.2f}" for s in rounds[-1]), file=sys.stderr)
+    in_blocks, in_steps, bare = map(median, zip(*rounds, strict=True))
+    yield Line("MNIST full epoch", in_blocks, "A bare loop with fused Adam", bare)
+    yield Line("The same in single steps", in_steps, "A bare loop with fused Adam", bare)
 
 
 def precision(device: str) -> Iterator[Line]:
@@ -176,7 +187,9 @@ def scale(device: str) -> Iterator[Line]:
         yield Line(f"Geometry and ridge of {shape} ({size})", seconds)
 
 
-PARTS = {part.__name__: part for part in (geometry, epochs, precision, sweep, start, scale)}
+PARTS = {
+    part.__name__: part for part in (geometry, epochs, overhead, precision, sweep, start, scale)
+}
 
 
 def main() -> None:
