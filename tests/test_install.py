@@ -26,7 +26,7 @@ def python(tmp_path_factory):
 
     expected = {p.relative_to(ROOT / "src").as_posix() for p in ROOT.glob("src/**/*.py")}
     expected |= {f"sgai/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("conf/**/*.yaml")}
-    expected.add("sgai/reporting/report.html")
+    expected |= {"sgai/reporting/report.html", "sgai/reporting/job.html"}
     with zipfile.ZipFile(wheel) as archive:
         assert expected <= set(archive.namelist())
 

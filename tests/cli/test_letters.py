@@ -6,13 +6,12 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from helpers import blobs, job
 
 from sgai._utils import fonts
 from sgai._utils.drawing import figure_bytes
+from sgai.experiments.class_figures import confusion_figure
 from sgai.experiments.dashboard import render
-from sgai.experiments.figures import confusion_figure
 
 
 @pytest.mark.usefixtures("blank_pictures")
@@ -46,10 +45,10 @@ def fresh_fonts(monkeypatch):
 
 
 def pictures_of(names):
-    figure = confusion_figure(names, torch.eye(2), 1.0)
+    figure = confusion_figure(names, {(0, 0): 1})
     assert figure_bytes(figure, "pdf").startswith(b"%PDF")
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
-    return labels, render(confusion_figure(names, torch.eye(2), 1.0)).encoded_image_string
+    return labels, render(confusion_figure(names, {(0, 0): 1})).encoded_image_string
 
 
 @pytest.mark.usefixtures("fresh_fonts")

@@ -1,10 +1,10 @@
-"""python -m sgai.report runs=DIR: writes report.html, results.csv and figures/ for a sweep."""
+"""python -m sgai.report runs=DIR: writes report.html, results.csv and figures/ for its jobs."""
 
 from sgai._utils.checks import Option
 from sgai.cli.arguments import FILE, REQUIRED, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
 
-KEYS = {"runs": Option(REQUIRED, FILE, "A sweep's folder, or a folder of several sweeps")}
+KEYS = {"runs": Option(REQUIRED, FILE, "The folder of one job, of a sweep, or of several sweeps")}
 
 
 def main() -> None:

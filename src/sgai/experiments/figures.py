@@ -1,23 +1,17 @@
-"""The pictures that a job shows in TensorBoard."""
+"""The pictures of a job's class geometry, for TensorBoard."""
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
-from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from sgai._utils.fonts import legible
+from sgai.experiments.class_figures import MAX_NAMED_CLASSES, class_grid, names, shortened, slant
 from sgai.geometry.fit import Geometry
 from sgai.options import Method
 
 # Beyond these, a picture stops being readable.
-MAX_NAMED_CLASSES = 20
-MAX_NAME_LENGTH = 20
 MAX_NAMED_FEATURES = 60
 SHOWN_DIRECTIONS = 8
 
@@ -121,8 +115,10 @@ def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figu
     )
     bar.set_label("mean − the unit's average")
     axes.set_title("Gate activations on test rows", y=1, size=10)
-    axes.set(xlabel="hidden unit", ylabel=true_class_label(geometry.classes, activations))
-    label_classes(axes, geometry.classes, "y")
+    selection = f" (the first {len(activations)})" * (len(activations) < len(geometry.classes))
+    axes.set(xlabel="hidden unit", ylabel=f"true class{selection}")
+    if len(geometry.classes) <= MAX_NAMED_CLASSES:
+        axes.set_yticks(range(len(geometry.classes)), names(geometry.classes))
     if grouped and len(geometry.classes) <= MAX_NAMED_CLASSES:
         edges = np.cumsum([0, *geometry.ranks]) * 2 - 0.5
         axes.vlines(edges[1:], -0.5, len(activations) - 0.5, color="black", lw=0.6)
@@ -132,66 +128,3 @@ def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figu
         rest = ", then the rest" if activations.shape[1] > 2 * sum(geometry.ranks) else ""
         axes.set_xlabel(f"hidden units, by the class that they came from{rest}")
     return figure
-
-
-def confusion_figure(classes: Sequence[Any], confusion: Tensor, accuracy: float) -> Figure:
-    """`confusion` may have rows for only the first classes."""
-    figure, axes = class_grid(classes, width=4.5, height=4.5, right=0.2)
-    shares = (confusion / confusion.sum(1, keepdim=True).clamp_min(1))[:, : len(confusion)].numpy()
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set_title(f"Test accuracy {accuracy:.1%}; shade is the share of the row", y=1, size=10)
-    axes.set(xlabel="predicted", ylabel=true_class_label(classes, confusion))
-    label_classes(axes, classes, "x")
-    label_classes(axes, classes, "y")
-    if len(confusion) <= MAX_NAMED_CLASSES:
-        size = min(8, math.ceil(90 / len(confusion)))
-        for true, predicted in confusion.nonzero().tolist():
-            colour = "white" if shares[true, predicted] > 0.5 else "black"
-            count = str(int(confusion[true, predicted]))
-            axes.text(predicted, true, count, ha="center", va="center", color=colour, size=size)
-    return figure
-
-
-def true_class_label(classes: Sequence[Any], table: Tensor) -> str:
-    return "true class" + (f" (the first {len(table)})" if len(table) < len(classes) else "")
-
-
-def class_grid(
-    classes: Sequence[Any], width: float, height: float, right: float
-) -> tuple[Figure, Axes]:
-    """Axes of this size in inches, with room for class names to the left and below.
-
-    Every job draws these, and a layout engine would take longer than the drawing.
-    """
-    room = 0.1 * max(
-        sum(1.5 if east_asian_width(c) in "WF" else 1 for c in n) for n in names(classes)
-    )
-    left, bottom, top = 0.7 + room, 0.6 + 0.7 * room, 0.35
-    whole = (left + width + right, bottom + height + top)
-    figure = Figure(figsize=whole)
-    box = (left / whole[0], bottom / whole[1], width / whole[0], height / whole[1])
-    return figure, figure.add_axes(box)
-
-
-def label_classes(axes: Axes, classes: Sequence[Any], axis: str) -> None:
-    if len(classes) > MAX_NAMED_CLASSES:
-        return
-    positions = range(len(classes))
-    if axis == "x":
-        axes.set_xticks(positions, names(classes), **slant(classes))
-    else:
-        axes.set_yticks(positions, names(classes))
-
-
-def slant(classes: Sequence[Any]) -> dict[str, Any]:
-    are_long = max(map(len, names(classes))) > 3
-    return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if are_long else {}
-
-
-def names(classes: Sequence[Any]) -> list[str]:
-    return [shortened(name) for name in classes]
-
-
-def shortened(name: object) -> str:
-    # Matplotlib would read text between dollar signs as TeX.
-    return legible(str(name)[:MAX_NAME_LENGTH]).replace("$", r"\$")

@@ -17,8 +17,11 @@ from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
 from sgai._utils.memo import Memo
 from sgai._utils.spreadsheet import csv_bytes
-from sgai.experiments import figures, results
+from sgai.experiments import results
+from sgai.experiments.class_figures import confusion_figure
 from sgai.experiments.dashboard import Dashboard, render
+from sgai.experiments.diagnostics import diagnose
+from sgai.experiments.diagnostics_file import write_diagnostics
 from sgai.experiments.history import History
 from sgai.experiments.job_data import load_data, remembered_dataset
 from sgai.experiments.job_name import config_hash
@@ -95,6 +98,9 @@ class Job(ABC):
             final = self.test(network := self.train(done_epochs))
             if "val" in self.data.splits:  # the Trainer's options may skip the last check
                 val_accuracy = evaluate(network, self.data.splits["val"], self.ranks).accuracy
+        if self.is_first:
+            test, seed = self.data.splits["test"], self.config["seed"]
+            write_diagnostics(self.folder, diagnose(network, self.dataset, test, final, seed))
         result = self.describe(initial, final, val_accuracy)
         if not self.is_first:
             return None
@@ -158,9 +164,7 @@ class Job(ABC):
         return scores
 
     def show_scores(self, scores: Scores) -> None:
-        confusion = figures.confusion_figure(
-            self.dataset.class_names, scores.confusion, scores.accuracy
-        )
+        confusion = confusion_figure(self.dataset.class_names, scores.confusion)
         self.show("network/confusion_matrix", confusion)
 
     def describe(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
-from sgai.options.architectures import is_slab
+from sgai.reporting.study import has_slabs
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -34,6 +34,7 @@ def job_summary(result: Result, folder: Path) -> str:
         "balanced": f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes",
         "subspace": subspace_text(result),
         "seconds": ", ".join(f"{name} {value:.1f}" for name, value in seconds.items()),
+        "report": f"python -m sgai.report runs={shlex.quote(str(folder))}",
         "folder": str(folder),
     }
     return "\n".join(f"  {name:<9} {text}" for name, text in lines.items() if text)
@@ -41,7 +42,8 @@ def job_summary(result: Result, folder: Path) -> str:
 
 def size_text(result: Result) -> str:
     if result["ranks"] is None:
-        return f"{result['width']} units or channels in all, {result['parameters']:,} parameters"
+        size = f", {result['parameters']:,} parameters" if "parameters" in result else ""
+        return f"{result['width']} units or channels in all{size}"
     return f"{result['width']}, ranks {min(result['ranks'])} to {max(result['ranks'])}"
 
 
@@ -66,7 +68,7 @@ def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
     from tabulate import tabulate  # slow to import, and only a sweep needs it
 
-    has_subspace = any(is_slab(status.config or {}) for status, _ in jobs)
+    has_subspace = any(has_slabs(status.result) for status, _ in jobs)
     columns = {k: v for k, v in ACCURACY_COLUMNS.items() if has_subspace or "subspace" not in k}
     rows = [[*swept.values(), *score_cells(status, columns)] for status, swept in jobs]
     swept_keys = [f"\n{key}" for key in jobs[0][1]]

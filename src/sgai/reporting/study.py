@@ -52,7 +52,7 @@ class Setting:
 
     @property
     def is_slab(self) -> bool:
-        return self.keys.get("model", "slab") == "slab"
+        return all(map(has_slabs, self.runs.values()))
 
     def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.keys.get(name) for name in names)
@@ -85,8 +85,13 @@ def read_study(folder: Path) -> Study:
         folder,
         jobs,
         group_runs(jobs, lambda key, _: key != "seed"),
-        group_runs([job for job in jobs if is_slab(job[0].config or {})], affects_subspace),
+        group_runs([job for job in jobs if has_slabs(job[0].result)], affects_subspace),
     )
+
+
+def has_slabs(result: Result | None) -> bool:
+    """Whether the job has a class geometry, and so ranks and subspace scores."""
+    return result is not None and result["subspace_accuracy"] is not None
 
 
 def affects_subspace(key: str, keys: Keys) -> bool:

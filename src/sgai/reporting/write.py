@@ -2,21 +2,27 @@
 
 import base64
 from collections import Counter
-from importlib.resources import files
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jinja2
 from matplotlib import rc_context
+from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from sgai._utils.drawing import STYLE, figure_bytes
+from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
 from sgai._utils.spreadsheet import csv_bytes
-from sgai.reporting import tables
+from sgai.experiments.diagnostics_file import read_diagnostics
+from sgai.reporting import job_tables, tables
 from sgai.reporting.curve_plots import learning_curves, time_to_accuracy
+from sgai.reporting.job_plots import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.study import Study, read_study
 from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
+
+T = TypeVar("T")
 
 PLOTS = {
     "tau": tau_plot,
@@ -26,6 +32,16 @@ PLOTS = {
     "learning_curves": learning_curves,
     "time_to_accuracy": time_to_accuracy,
 }
+JOB_PLOTS = {
+    "confusion": confusion_plot,
+    "reliability": reliability_plot,
+    "importance": importance_plot,
+}
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("sgai.reporting", ""),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
 
 
 def write_report(folder: Path) -> str:
@@ -33,6 +49,9 @@ def write_report(folder: Path) -> str:
     study = read_study(folder)
     write_atomically(folder / "results.csv", csv_bytes(tables.csv_rows(study)))
     states = Counter(job.state for job, _ in study.jobs)
+    job = job_content(study)
+    pictures = write_figures(folder, PLOTS, study if study.settings else None)
+    pictures |= write_figures(folder, JOB_PLOTS, job.get("diagnostics"))
     content: dict[str, Any] = {
         "name": folder.resolve().name,
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
@@ -44,31 +63,58 @@ def write_report(folder: Path) -> str:
         "best": tables.best_table(study),
         "pairs": tables.pair_table(study),
         "settings": tables.settings_table(study),
-        "pictures": write_figures(study),
+        "job": job,
+        "pictures": pictures,
     }
-    template = files("sgai.reporting").joinpath("report.html").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined)
-    write_atomically(folder / "report.html", page.render(content).encode(errors="backslashreplace"))
+    page = TEMPLATES.get_template("report.html").render(content)
+    write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
 
     choices = [
         tabulate(table.rows, table.text_columns + table.number_columns, disable_numparse=True)
         for table in (content["tau"], content["best"])
         if table.rows
     ]
+    lacking = [job["lacking"]] if "lacking" in job else []
     written = f"Wrote {folder / 'report.html'}, with results.csv and figures/ beside it"
-    return "\n\n".join([f"Jobs: {content['counts']}", *choices, written])
+    return "\n\n".join([f"Jobs: {content['counts']}", *choices, *lacking, written])
 
 
-def write_figures(study: Study) -> dict[str, str]:
+def job_content(study: Study) -> dict[str, Any]:
+    """What job.html shows. Empty unless exactly one job has a result."""
+    finished = [(job.folder, job.result) for job, _ in study.jobs if job.result]
+    if len(finished) != 1:
+        return {}
+    ((folder, result),) = finished
+    scores = job_tables.score_table(result)
+    try:
+        diagnostics = read_diagnostics(folder)
+    except InputError as error:
+        parts = "confusion matrix, scores by class, reliability plot or importance of columns"
+        return {"scores": scores, "lacking": f"This report has no {parts}: {error}."}
+    classes = job_tables.class_scores(diagnostics)
+    return {
+        "scores": scores,
+        "diagnostics": diagnostics,
+        "n_rows": sum(scores.rows for scores in classes),
+        "classes": job_tables.class_table(classes),
+        "weakest": job_tables.class_table(job_tables.weakest_classes(classes)),
+        "means": job_tables.class_means(classes),
+        "mistakes": job_tables.mistake_table(diagnostics, classes),
+        "columns": job_tables.column_table(diagnostics),
+    }
+
+
+def write_figures(
+    folder: Path, plots: Mapping[str, Callable[[T], Figure | None]], subject: T | None
+) -> dict[str, str]:
     """Saves each figure as PDF and PNG, and returns the PNGs in base64."""
-    folder = study.folder / "figures"
-    folder.mkdir(exist_ok=True)
+    (folder / "figures").mkdir(exist_ok=True)
     pictures = {}
-    for name, plot in PLOTS.items():
+    for name, plot in plots.items():
         with rc_context(STYLE):
-            figure = plot(study) if study.settings else None
+            figure = None if subject is None else plot(subject)
             for kind in ("pdf", "png"):
-                path = folder / f"{name}.{kind}"
+                path = folder / "figures" / f"{name}.{kind}"
                 if figure is None:
                     path.unlink(missing_ok=True)  # left by an earlier report
                 else:

@@ -12,8 +12,9 @@ from sgai.geometry.source import in_chunks
 from sgai.models.inference import fixed_form
 
 CALIBRATION_BINS = 15
+RELIABILITY_BINS = 10  # fewer, so that each point of a plot rests on more rows
 CHUNK_ROWS = 1024
-MAX_SHOWN_CLASSES = 200  # the tables for pictures hold only the first ones
+MAX_SHOWN_CLASSES = 200  # the mean activations are kept for only the first ones
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Scores:
     balanced_accuracy: float
     nll: float
     calibration_error: float
-    confusion: Tensor  # (true class, predicted class) counts
+    confusion: dict[tuple[int, int], int]  # rows by (true class, predicted class), without zeros
+    reliability: Tensor  # (bins, 3): the rows, their events, and the sum of their probabilities
     activations: Tensor  # (true class, H) means; NaN for a class with no rows. H is 0 if deep
 
 
@@ -30,42 +32,59 @@ def evaluate(network: nn.Sequential, rows: Rows, ranks: Ranks = ALONE) -> Scores
     """Works on the network's device, wherever the rows lie. Each rank scores its share."""
     fixed, source, labels = fixed_form(network), rows.own_source, rows.labels.cpu()
     activations, logits = fixed.activations_and_logits(source.take(torch.arange(1)))
-    totals = Totals(logits.shape[1], activations)
+    totals = Totals(len(rows), logits.shape[1], activations)
     for chunk in in_chunks(ranks.share(torch.arange(len(rows))), CHUNK_ROWS):
-        totals.add(*fixed.activations_and_logits(source.take(chunk)), labels[chunk])
+        totals.add(*fixed.activations_and_logits(source.take(chunk)), labels[chunk], chunk)
     ranks.reduce(*vars(totals).values())
 
+    hits = labels[totals.predicted == labels].bincount(minlength=logits.shape[1])
     counts = labels.bincount(minlength=logits.shape[1]).double()
     return Scores(
-        accuracy=int(totals.hits.sum()) / len(rows),
+        accuracy=int(hits.sum()) / len(rows),
         # A class with no rows here has a recall of NaN, and is left out of the mean.
-        balanced_accuracy=float((totals.hits / counts).nanmean()),
+        balanced_accuracy=float((hits / counts).nanmean()),
         nll=float(totals.loss) / len(rows),
         calibration_error=float(totals.overconfidence.abs().sum()) / len(rows),
-        confusion=totals.confusion,
+        confusion=count_cells(labels, totals.predicted, logits.shape[1]),
+        reliability=totals.reliability,
         activations=totals.activations.cpu() / counts[:MAX_SHOWN_CLASSES, None].float(),
     )
 
 
+def count_cells(labels: Tensor, predicted: Tensor, n_classes: int) -> dict[tuple[int, int], int]:
+    """The confusion matrix without its zeros, of which thousands of classes have millions."""
+    cells, counts = (labels * n_classes + predicted).unique(return_counts=True)
+    pairs = (divmod(cell, n_classes) for cell in cells.tolist())
+    return dict(zip(pairs, counts.tolist(), strict=True))
+
+
 class Totals:
-    def __init__(self, n_classes: int, activations: Tensor) -> None:
+    def __init__(self, n_rows: int, n_classes: int, activations: Tensor) -> None:
         shown = min(n_classes, MAX_SHOWN_CLASSES)
-        self.hits = torch.zeros(n_classes, dtype=torch.long)
+        self.predicted = torch.zeros(n_rows, dtype=torch.long)  # 0 in other ranks' rows
         self.loss = torch.zeros([], dtype=torch.float64)
         # Confidence less hits, in each bin. As in torchmetrics, a confidence of 1 has its own.
         self.overconfidence = torch.zeros(CALIBRATION_BINS + 1, dtype=torch.float64)
-        self.confusion = torch.zeros(shown, n_classes, dtype=torch.long)
+        self.reliability = torch.zeros(RELIABILITY_BINS, 3, dtype=torch.float64)
         self.activations = activations.new_zeros(shown, activations.shape[1])
 
-    def add(self, activations: Tensor, logits: Tensor, labels: Tensor) -> None:
+    def add(self, activations: Tensor, logits: Tensor, labels: Tensor, places: Tensor) -> None:
         logits = logits.cpu().double()
-        confidence, predicted = logits.softmax(1).amax(1), logits.argmax(1)
-        is_hit, is_shown = predicted == labels, labels < MAX_SHOWN_CLASSES
-        self.hits.index_add_(0, labels, is_hit.long())
+        probabilities, predicted = logits.softmax(1), logits.argmax(1)
+        confidence, is_hit = probabilities.amax(1), predicted == labels
+        self.predicted[places] = predicted
         self.loss += cross_entropy(logits, labels, reduction="sum")
         bins = (confidence.float().nan_to_num() * CALIBRATION_BINS).long()
         self.overconfidence.index_add_(0, bins, confidence - is_hit.double())
-        cells = labels[is_shown], predicted[is_shown]
-        self.confusion.index_put_(cells, torch.tensor(1), accumulate=True)
+        if logits.shape[1] == 2:
+            self.add_reliability(probabilities[:, 1], labels == 1)
+        else:
+            self.add_reliability(confidence, is_hit)
         members = torch.arange(len(self.activations))[:, None] == labels
         self.activations += members.to(activations) @ activations
+
+    def add_reliability(self, probability: Tensor, is_event: Tensor) -> None:
+        """A bin includes its upper edge, as in scikit-learn's calibration_curve."""
+        bins = (probability.nan_to_num() * RELIABILITY_BINS).ceil().long().clamp_min(1) - 1
+        terms = torch.ones_like(probability), is_event.double(), probability
+        self.reliability.index_add_(0, bins, torch.stack(terms, 1))

@@ -1,0 +1,80 @@
+"""diagnostics.json: what one job's report shows, so that the report needs no data.
+
+It is apart from result.json, which every report and every resumed sweep reads for all jobs.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError
+from pydantic_core import core_schema as schema
+
+from sgai._utils.errors import InputError
+from sgai._utils.files import write_atomically
+
+FORMAT_VERSION = 1
+FILE_NAME = "diagnostics.json"
+
+Diagnostics = dict[str, Any]  # docs/report.md lists the fields
+
+
+def record(**fields: CoreSchema) -> CoreSchema:
+    return schema.typed_dict_schema({k: schema.typed_dict_field(v) for k, v in fields.items()})
+
+
+COUNT, NAME = schema.int_schema(ge=0), schema.is_instance_schema(str)
+NUMBER = schema.float_schema(allow_inf_nan=False)
+REPEATED = schema.list_schema(NUMBER, min_length=2)
+CELL = schema.tuple_schema([COUNT, COUNT, schema.int_schema(ge=1)])
+COLUMN = record(name=NAME, loss_rises=REPEATED, accuracy_falls=REPEATED)
+IMPORTANCE = record(rows=COUNT, n_columns=COUNT, columns=schema.list_schema(COLUMN, min_length=1))
+BIN = record(rows=schema.int_schema(ge=1), events=COUNT, probability=NUMBER)
+CONTENT = SchemaValidator(
+    record(
+        class_names=schema.list_schema(NAME, min_length=1),
+        confusion=schema.list_schema(CELL, min_length=1),
+        reliability=schema.list_schema(BIN, min_length=1),
+        importance=schema.nullable_schema(IMPORTANCE),
+        why_no_importance=schema.nullable_schema(NAME),
+    )
+)
+
+
+def write_diagnostics(folder: Path, diagnostics: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **diagnostics}, allow_nan=False)
+    write_atomically(folder / FILE_NAME, f"{text}\n".encode())
+
+
+def read_diagnostics(folder: Path) -> Diagnostics:
+    """Raises an InputError that says why there are none."""
+    try:
+        content = json.loads((folder / FILE_NAME).read_bytes())
+        is_newer = content["format_version"] > FORMAT_VERSION
+        diagnostics = {} if is_newer else checked(content)
+    except FileNotFoundError as error:
+        raise InputError(
+            f"the job has no {FILE_NAME}, which earlier releases did not write. "
+            "Run it again in a new folder"
+        ) from error
+    except (OSError, ValidationError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"the job's {FILE_NAME} is not readable. Run it again in a new folder"
+        ) from error
+    if is_newer:
+        raise InputError(f"the job's {FILE_NAME} has a newer format. Upgrade sgai to read it")
+    return diagnostics
+
+
+def checked(content: Any) -> Diagnostics:
+    found = CONTENT.validate_python(content)
+    if max(max(cell[:2]) for cell in found["confusion"]) >= len(found["class_names"]):
+        raise ValueError("a class has no name")
+    if any(part["events"] > part["rows"] for part in found["reliability"]):
+        raise ValueError("a bin has more events than rows")
+    return found
+
+
+def confusion_of(diagnostics: Diagnostics) -> dict[tuple[int, int], int]:
+    return {(true, predicted): count for true, predicted, count in diagnostics["confusion"]}
