@@ -59,12 +59,11 @@ def test_columns_are_ignored_or_made_categories_on_request(tmp_path):
         range(7, 400, 3),
         np.roll(np.arange(40), 5),
         range(900, 0, -9),
-        np.roll(np.arange(0, 4000, 100), 5),
     ],
 )
 def test_a_row_number_gets_a_warning(tmp_path, caplog, ids):
-    read_table(save_csv(tmp_path / "t.csv", with_column("", ids)))
-    assert "'column 1' looks like a row number" in caplog.text
+    read_table(save_csv(tmp_path / "t.csv", with_column("depth", ids)))
+    assert "'depth' looks like a row number" in caplog.text
 
 
 def test_whole_numbers_as_labels_keep_their_spelling_and_order(tmp_path):
@@ -108,9 +107,8 @@ FAULTS = {
     "row 7: column 'größe' holds 'inf', which is infinite": as_csv(changed(5, 0, "inf")),
     "row 7: column 'größe' holds '1e39', which is infinite": as_csv(changed(5, 0, "1e39")),
     "row 7: the label in column 'Kind' is empty": as_csv(changed(5, 3, "")),
-    "class 'lone' of column 'Kind' needs 2": as_csv(changed(5, 3, "lone")),
-    "row 2: column 'name' holds 'n0', one of 31": as_csv(
-        with_column("name", map("n{}".format, range(40)))
+    "these look like names or ids": as_csv(
+        [r[::-1] for r in with_column("n", map("n{}".format, range(40)))]
     ),
     "column 'net weight' looks continuous": as_csv(row[:2] for row in [HEADER, *sample()]),
     "2 or more classes": as_csv([HEADER, *sample()[::3]]),
@@ -194,7 +192,7 @@ def test_what_pandas_adds_to_a_table_is_no_row_and_no_label(tmp_path, caplog):
         read_table(tmp_path / "t.csv")
     frame.set_axis(list("abcdy"), axis=1).sample(70, random_state=0).to_parquet(tmp_path / "t.pq")
     assert read_table(tmp_path / "t.pq").class_names == ["0", "1", "2"]
-    assert "'__index_level_0__' looks like a row number" in caplog.text
+    assert "left out: '__index_level_0__' (an index)" in caplog.text
 
 
 def test_matching_columns_in_another_case_looks_at_each_name_a_few_times(tmp_path, monkeypatch):

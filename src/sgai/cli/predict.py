@@ -6,14 +6,18 @@ from pathlib import Path
 from sgai._utils.checks import Option
 from sgai.cli.arguments import FILE, REQUIRED, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
-from sgai.experiments.data_keys import TABLE_LAYOUT
+from sgai.experiments.data_keys import NAMES, SKIPPING, TABLE_LAYOUT
 
 KEYS = {
     "model": Option(
         REQUIRED, FILE, "A job's folder, its model.safetensors, or a folder with one job"
     ),
-    "input": Option(REQUIRED, FILE, "A table, an npy or npz file, an image, or a folder of images"),
+    "input": Option(
+        REQUIRED, FILE, "A table, an npy or npz file, an image, or a folder or archive of images"
+    ),
     "output": Option(Path("predictions.csv"), FILE, "The .csv, .tsv or .xlsx file to write"),
+    "keep": Option(None, NAMES, "A table's columns to copy to the output, as they are written"),
+    **SKIPPING,
     **TABLE_LAYOUT,
 }
 

@@ -12,7 +12,7 @@ from sgai._utils.errors import InputError, first_line, unreadable
 from sgai.data.dataset import Dataset
 from sgai.experiments import results
 from sgai.experiments.config import folder_or_default
-from sgai.experiments.data_keys import absolute, checked_data
+from sgai.experiments.data_keys import absolute, checked_data, may_be_old
 from sgai.models.storage import SavedNetwork, load, model_file
 from sgai.options.architectures import SLAB
 from sgai.tropical.examples import Example
@@ -63,6 +63,8 @@ def read_job_data(path: Path) -> Dataset:
         data_dir = default_data_dir()
     try:
         data = read_dataset(keys, data_dir)
+        if may_be_old(keys) and data.fingerprint != result["data_fingerprint"]:
+            data = read_dataset(keys | {"reading": 1}, data_dir)
     except (InputError, OSError) as error:
         raise InputError(f"the job's data cannot be read ({first_line(error)})") from error
     if data.fingerprint != result["data_fingerprint"]:

@@ -14,6 +14,10 @@ from sgai._utils.spool import rows_per_chunk
 from sgai.geometry.source import Decode, RowSource, in_chunks
 from sgai.models.storage import PIXELS
 
+# The default of `data.reading`. A correction that changes the features of a file which could be
+# read before applies only from a new number on, so that earlier jobs can be found and resumed.
+READING = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:

@@ -34,9 +34,29 @@ TEST_SET = {
         None, checks.FRACTION, "Without a test set, the share that is held out: 0.2 by default"
     ),
 }
+SKIPPING = {
+    "skip_unreadable": Option(
+        None,
+        checks.BOOLEAN.then(lambda is_set: is_set or None),
+        "Whether to leave out and count rows or images that cannot be read. By default they stop "
+        "the command",
+    )
+}
+READING = {
+    "reading": Option(
+        None,
+        one_of(1, 2),
+        "1 reads files as the first release did. By default 2, unless the job began with 1",
+    )
+}
 TABLE_LAYOUT = {
     "header": Option(None, ROW, "A table's header row. By default it is detected"),
     "decimal": Option(None, one_of("point", "comma"), "The decimal mark. By default detected"),
+    "date_order": Option(
+        None,
+        one_of("dmy", "mdy", "ymd"),
+        "The order in dates such as 01/02/24. By default detected",
+    ),
     "sheet": Option(None, NAME, "A workbook's sheet. By default the one that holds a table"),
     "sep": Option(
         None,
@@ -55,7 +75,7 @@ TABLE_LAYOUT = {
 DATA_KEYS: dict[str, dict[str, Option]] = {
     **{name: {} for name in ("digits", "mnist", "fashion_mnist", "cifar10")},
     "table": {
-        "path": Option(None, PATH, "A CSV, TSV, Parquet or xlsx file"),
+        "path": Option(None, PATH, "A CSV, TSV, ARFF, Parquet or xlsx file, which may be packed"),
         **TEST_SET,
         "label": Option(
             None,
@@ -64,10 +84,15 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
             "target, else the last column",
         ),
         "ignore": Option(None, NAMES, "Columns to leave out"),
+        "include": Option(
+            None, NAMES, "Columns to use although they look like ids or are constant"
+        ),
         "categorical": Option(
             None, NAMES, "Columns to read as categories although they hold numbers, or many texts"
         ),
         **TABLE_LAYOUT,
+        **SKIPPING,
+        **READING,
     },
     "arrays": {
         "path": Option(None, PATH, "An npz or npy file, or a folder of npy files"),
@@ -75,9 +100,13 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         "label": Option(None, ARRAY, "The labels, if they have none of the usual names"),
     },
     "folder": {
-        "path": Option(None, PATH, "A folder of CLASS/*, or train/CLASS/* and test/CLASS/*"),
+        "path": Option(
+            None, PATH, "A folder or archive of CLASS/*, or train/CLASS/* and test/CLASS/*"
+        ),
         **TEST_SET,
         "size": Option(None, SIZE, "The size to which all images are resized"),
+        **SKIPPING,
+        **READING,
     },
     "custom": {
         "_target_": Option(
@@ -86,6 +115,11 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
     },
 }
 DATA = Option("digits", one_of(*DATA_KEYS), "The data set. digits needs no download")
+
+
+def may_be_old(keys: Mapping[str, Any]) -> bool:
+    """Whether a stored job with these keys under `data` may have used the old reading."""
+    return "reading" in DATA_KEYS[keys["name"]] and "reading" not in keys
 
 
 def checked_data(data: Any, cifar10_folder: str | None) -> dict[str, Any]:
@@ -101,6 +135,7 @@ def checked_data(data: Any, cifar10_folder: str | None) -> dict[str, Any]:
     if unknown := given.keys() - keys.keys():
         raise InputError(f"data.{min(unknown)} is not a key of data={name}")
     values = {k: checked(f"data.{k}", v, keys[k].rule) for k, v in given.items() if v is not None}
+    values = {key: value for key, value in values.items() if value is not None}
     if "path" in keys and "path" not in values:
         what = keys["path"].help
         raise InputError(f"data.path must name {what[0].lower()}{what[1:]}")

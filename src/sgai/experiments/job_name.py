@@ -45,7 +45,10 @@ def config_hash(config: Mapping[str, Any]) -> str:
 def relevant_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that tell this job from others."""
     trainer = {k: v for k, v in config["trainer"].items() if is_relevant(f"trainer.{k}", v)}
-    return {k: v for k, v in config.items() if is_relevant(k, v)} | {"trainer": trainer}
+    # The old reading names the jobs that used it before it had a key.
+    data = {k: v for k, v in config["data"].items() if (k, v) != ("reading", 1)}
+    relevant = {k: v for k, v in config.items() if is_relevant(k, v)}
+    return relevant | {"data": data, "trainer": trainer}
 
 
 def is_relevant(key: str, value: Any) -> bool:

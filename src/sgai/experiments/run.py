@@ -11,9 +11,14 @@ from sgai._utils.files import locked, remove_partial_files
 from sgai._utils.memo import Memo
 from sgai.experiments import status
 from sgai.experiments.config import rank_count
-from sgai.experiments.job_data import load_data
+from sgai.experiments.data_keys import may_be_old
 from sgai.experiments.job_kinds import make_job
 from sgai.experiments.launched import check_ranks, decision_of_first, first_decides, is_launched
+from sgai.experiments.old_reading import (
+    checkpoint_fingerprint,
+    config_that_gives,
+    with_reading,
+)
 from sgai.experiments.ranks import run_on_ranks, run_rank
 from sgai.experiments.results import Result, read_result, write_result
 from sgai.models.integrity import FILE_NAME, has_whole_model
@@ -27,8 +32,8 @@ def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -
     with naming_path(folder), locked(folder / ".lock", f"another process that runs {folder.name}"):
         first_decides(lambda: status.require_own_folder(folder, config))
         try:
-            if first_decides(lambda: prepare_unless_finished(config, folder, memo)):
-                write_result(folder, new_result(config, folder, memo))
+            if to_run := first_decides(lambda: prepare_unless_finished(config, folder, memo)):
+                write_result(folder, new_result(to_run, folder, memo) | {"config": dict(config)})
         except Exception as error:
             with suppress(OSError):  # a full disk must not hide the first error
                 status.mark_unfinished(folder, config, first_line(error))
@@ -42,26 +47,33 @@ def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -
 def follow_job(config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
     """The part of a launched rank other than the first, which is in `run_job`."""
     decision_of_first()  # that the folder is this job's
-    if decision_of_first():  # that the job has to run
-        run_rank(config, folder, memo)
+    if to_run := decision_of_first():
+        run_rank(with_reading(config, to_run["data"].get("reading")), folder, memo)
 
 
-def prepare_unless_finished(config: Mapping[str, Any], folder: Path, memo: Memo) -> bool:
-    """Whether the job has to run."""
+def prepare_unless_finished(
+    config: Mapping[str, Any], folder: Path, memo: Memo
+) -> Mapping[str, Any] | None:
+    """The config to run, with the reading that the job began with. None if it is finished."""
     if result := read_result(folder):
-        if result["data_fingerprint"] != load_data(config, memo).fingerprint:
+        if not (as_begun := config_that_gives(result["data_fingerprint"], config, memo)):
             raise InputError(
                 f"{folder} holds a result for other data: choose another output folder"
             )
+        config = as_begun
         if has_whole_model(folder):
             log.warning("%s is already finished; this is its result", folder.name)
-            return False
+            return None
         log.warning("%s is missing or damaged, and is built again", folder / FILE_NAME)
+    elif may_be_old(config["data"]) and (
+        begun := checkpoint_fingerprint(folder / status.CHECKPOINT)
+    ):
+        config = config_that_gives(begun, config, memo) or config
     check_ranks(config["trainer"])
     for place in (folder, folder / status.CHECKPOINT.parent):
         remove_partial_files(place)
     status.mark_unfinished(folder, config)
-    return True
+    return config
 
 
 def new_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result:

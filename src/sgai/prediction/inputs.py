@@ -13,6 +13,9 @@ from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai.data.files import arrays, folder, images
+from sgai.data.files.labels import loose_spelling
+from sgai.data.files.packed import archive_of, files_in, is_archive, require_existing, unpacked
+from sgai.data.files.tables.finding import tables_in
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
 from sgai.models.storage import SavedNetwork
@@ -24,28 +27,50 @@ class Chunk(NamedTuple):
     features: Tensor
     labels: list[str] | None = None  # true labels, if the input has any; "" if unknown
     files: list[str] | None = None
+    kept: Mapping[str, list[str]] = {}  # a table's columns to copy
 
 
-def read_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
-    """The samples in the input's order. `layout` holds the keys that say how to read a table."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.suffix.lower() in (".npy", ".npz") or (path.is_dir() and any(path.glob("*.npy"))):
+def read_chunks(path: Path, model: SavedNetwork, keys: Mapping[str, Any]) -> Iterator[Chunk]:
+    """The samples in the input's order. `keys` are those of `MatchedTable` that the user set."""
+    is_array = path.suffix.lower() in (".npy", ".npz") or any(path.glob("*.npy"))
+    if not is_array and not holds_images(path, model):
+        return table_chunks(path, model, keys)
+    if "keep" in keys:
+        raise InputError(f"keep copies columns of a table, and {path} is none")
+    if is_array:
         return array_chunks(path, model)
-    if path.is_dir() or folder.is_image(path):
-        return image_chunks(path, model)
-    return table_chunks(path, model, layout)
+    return unpacked_image_chunks(path, model, keys.get("skip_unreadable", False))
 
 
-def image_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
+def holds_images(path: Path, model: SavedNetwork) -> bool:
+    """A folder or an archive may hold images and tables, and then the model decides."""
+    archive = path if is_archive(path) else archive_of(path)
+    if archive:
+        files = [file for file in files_in(archive) if file.is_relative_to(path)]
+        has_images = any(map(folder.is_image, files))
+    else:
+        require_existing(path)
+        has_images = path.is_dir() or folder.is_image(path)
+    return has_images and (model.preprocessing["kind"] == "pixels" or not tables_in(path))
+
+
+def unpacked_image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk]:
     if model.preprocessing["kind"] != "pixels":
         raise InputError(
             f"this model was not built on images: give a table or an array, not {path}"
         )
+    with unpacked(path) as root:
+        yield from image_chunks(root, model, skips)
+
+
+def image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk]:
     root, files = (path, folder.list_images(path)) if path.is_dir() else (path.parent, [path])
     if not files:
         raise InputError(f"{path} holds no images ({', '.join(folder.IMAGE_SUFFIXES)})")
-    is_labelled = bool({folder.class_of(file, root) for file in files} & set(model.class_names))
+    files = images.readable_images(files) if skips else files
+    top = folder.unwrapped(root, model.class_names) if path.is_dir() else root
+    found = {loose_spelling(folder.class_of(file, top)) for file in files}
+    is_labelled = not found.isdisjoint(map(loose_spelling, model.class_names))
     channels, height, width = model.input_shape
     for start in range(0, len(files), BLOCK_ROWS):
         batch = files[start : start + BLOCK_ROWS]
@@ -53,7 +78,7 @@ def image_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
         pixels = images.stack(read, channels).flatten(1)
         yield Chunk(
             pixels if pixels.is_floating_point() else pixels.float().div_(255),
-            [folder.class_of(file, root) for file in batch] if is_labelled else None,
+            [folder.class_of(file, top) for file in batch] if is_labelled else None,
             [str(file.relative_to(root)) for file in batch],
         )
 
@@ -89,18 +114,19 @@ def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
         )
 
 
-def table_chunks(path: Path, model: SavedNetwork, layout: Mapping[str, Any]) -> Iterator[Chunk]:
+def table_chunks(path: Path, model: SavedNetwork, keys: Mapping[str, Any]) -> Iterator[Chunk]:
     preprocessing = model.preprocessing
     if preprocessing["kind"] != "table":  # the model has no column names: match by position
         names = [unnamed(i) for i in range(math.prod(model.input_shape))]
         columns = [{"name": name, "fill": None} for name in names]
         preprocessing = {"label": "", "file_columns": names, "columns": columns}
-    table = MatchedTable(path, preprocessing, **layout)
+    table = MatchedTable(path, preprocessing, **keys)
     for block, features in table.encoded():
         rows = torch.from_numpy(features)
         if model.preprocessing["kind"] == "pixels":
             checked_pixels(rows, path, model.preprocessing["white"])
-        yield Chunk(rows, block.text(table.label) if table.label else None)
+        kept = {name: block.as_written(name) for name in table.kept}
+        yield Chunk(rows, block.text(table.label) if table.label else None, kept=kept)
 
 
 def checked_pixels(rows: Tensor, path: Path, white: int) -> Tensor:

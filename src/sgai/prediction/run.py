@@ -8,7 +8,7 @@ from statistics import mean
 from typing import Any
 
 from sgai._utils.errors import InputError
-from sgai.data.files.labels import match_spelling
+from sgai.data.files.labels import as_classes
 from sgai.models.inference import fixed_form
 from sgai.models.storage import SavedNetwork, load
 from sgai.prediction.inputs import Chunk, read_chunks
@@ -21,15 +21,20 @@ class Tally:
 
     class_names: list[str]
     n_rows: int = 0
+    pairs: Counter[tuple[str, str]] = field(default_factory=Counter)  # (label, prediction)
     labelled: Counter[str] = field(default_factory=Counter)
     correct: Counter[str] = field(default_factory=Counter)
 
     def add(self, predicted: list[str], labels: list[str] | None) -> None:
         self.n_rows += len(predicted)
-        if labels:
-            labels = match_spelling(labels, self.class_names)
-            self.labelled.update(filter(None, labels))
-            self.correct.update(p for p, y in zip(predicted, labels, strict=True) if p == y)
+        self.pairs.update(pair for pair in zip(labels or (), predicted, strict=False) if pair[0])
+
+    def finish(self, source: Path) -> None:
+        """Only all labels together show whether their spellings pair off with the classes."""
+        classes = as_classes([label for label, _ in self.pairs], self.class_names, source)
+        for name, ((_, predicted), count) in zip(classes, self.pairs.items(), strict=True):
+            self.labelled[name] += count
+            self.correct[name] += count * (name == predicted)
 
     @property
     def accuracy(self) -> float:
@@ -48,12 +53,14 @@ class Tally:
         return lines
 
 
-def predict_file(model_path: Path, source: Path, output: Path, **layout: Any) -> Tally:
+def predict_file(model_path: Path, source: Path, output: Path, **keys: Any) -> Tally:
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"output={output} would overwrite the input")
     model = load(model_path)
     tally = Tally(model.class_names)
-    write_rows(output, predicted_rows(model, read_chunks(source, model, layout), tally))
+    given = {key: value for key, value in keys.items() if value is not None}
+    write_rows(output, predicted_rows(model, read_chunks(source, model, given), tally))
+    tally.finish(source)
     return tally
 
 
@@ -66,7 +73,9 @@ def predicted_rows(
         files = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
         if tally.n_rows == 0:
             header = ["prediction", *(f"p_{name}" for name in model.class_names)]
-            yield [*header, "file"] if chunk.files else header
+            if taken := chunk.kept.keys() & header:
+                raise InputError(f"keep: the output has its own column {min(taken)!r}")
+            yield [*header, "file"] if chunk.files else [*chunk.kept, *header]
         logits = network(chunk.features).double()
         if not (is_finite := logits.isfinite().all(1)).all():
             position = tally.n_rows + int(is_finite.int().argmin()) + 1
@@ -74,5 +83,7 @@ def predicted_rows(
         predicted = [model.class_names[k] for k in logits.argmax(1).tolist()]
         tally.add(predicted, chunk.labels)
         probabilities = logits.softmax(1).numpy().round(7).tolist()
-        for name, row, file in zip(predicted, probabilities, files, strict=True):
-            yield [name, *row, *file]
+        for name, row, file, *kept in zip(
+            predicted, probabilities, files, *chunk.kept.values(), strict=True
+        ):
+            yield [*kept, name, *row, *file]

@@ -3,17 +3,20 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.errors import InputError
 from sgai._utils.spool import as_stored
-from sgai.data.dataset import Dataset, Rows, decode_pixels
-from sgai.data.files.images import read_images
-from sgai.data.files.labels import class_indices, class_names_of
+from sgai.data.dataset import READING, Dataset, Rows, decode_pixels
+from sgai.data.files.images import read_images, readable_images
+from sgai.data.files.labels import class_indices, class_names_of, loose_spelling
+from sgai.data.files.packed import unpacked
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
@@ -26,20 +29,32 @@ SYSTEM_FILES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def read_folder(
-    root: Path,
+    path: Path,
     cache: Cache = NO_CACHE,
     *,
     test_path: Path | None = None,
     test_fraction: float = TEST_FRACTION,
     size: tuple[int, int] | None = None,
+    skip_unreadable: bool = False,
+    reading: int = READING,
 ) -> Dataset:
     """Classes are named after their folders."""
-    train_folder, test_folder = find_splits(root, test_path)
-    train, test = list_classes(train_folder), list_classes(test_folder) if test_folder else {}
-    class_names = class_names_of(train.values(), str(train_folder))
-    labels = class_indices([*train.values(), *test.values()], class_names, test_folder)
-    # Read together, so that both splits get the same size and channels.
-    pixels = read_images([*train, *test], cache, size and (size[0], size[1]))
+    with ExitStack() as stack:
+        root = stack.enter_context(unpacked(path))
+        test_root = test_path and stack.enter_context(unpacked(test_path))
+        train_folder, test_folder = find_splits(unwrapped(root), test_root)
+        train, test = list_classes(train_folder), list_classes(test_folder) if test_folder else {}
+        if skip_unreadable:
+            readable = set(readable_images([*train, *test]))
+            train, test = ({f: part[f] for f in part if f in readable} for part in (train, test))
+        class_names = class_names_of(train.values(), str(train_folder))
+        labels = torch.cat(
+            [class_indices([*part.values()], class_names, test_folder) for part in (train, test)]
+        )
+        if (root, test_root) != (path, test_path):  # unpacked files never come again
+            cache = NO_CACHE
+        # Read together, so that both splits get the same size and channels.
+        pixels = read_images([*train, *test], cache, size and (size[0], size[1]), reading)
     held_out = None
     parts: list[slice | Tensor]
     if test:
@@ -71,15 +86,40 @@ def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
                 root,
                 children[0],
             )
-        return root, test_path
+        return root, test_path and unwrapped(test_path, names_of(children))
+    classes = names_of(subfolders(unwrapped(train)))
     tests = [folders[name] for name in TEST_NAMES if name in folders]
-    labelled = [path for path in tests if subfolders(path)]
-    test = test_path or next(iter(labelled or tests), None)
+    unlabelled = [path for path in tests if not subfolders(unwrapped(path, classes))]
+    test = test_path or next((path for path in tests if path not in unlabelled), None)
     if test and not test_path and "test" not in test.name.lower():
         log.warning("%s serves as the test set", test)
-    if unused := [path.name for path in children if path not in (train, test)]:
+    for path in unlabelled:
+        log.warning(
+            "%s has no class folders, so it is there for sgai.predict, not for testing", path
+        )
+    if unused := [path.name for path in children if path not in (train, test, *unlabelled)]:
         log.warning("%s: not using %s", root, ", ".join(unused))
-    return train, test
+    return unwrapped(train), test and unwrapped(test, classes)
+
+
+def unwrapped(folder: Path, classes: Collection[str] | None = None) -> Path:
+    """Goes down through folders that hold just one other, as in train/train/ or test/unknown/.
+
+    It stops above a class: one of `classes`, or without them, a folder that has no folders in it.
+    """
+    while len(children := subfolders(folder)) == 1 and not children[0].is_symlink():
+        if classes is None:
+            is_class = not subfolders(children[0])
+        else:
+            is_class = loose_spelling(children[0].name) in map(loose_spelling, classes)
+        if is_class or any(map(is_image, visible_entries(folder))):
+            break
+        folder = children[0]
+    return folder
+
+
+def names_of(folders: list[Path]) -> list[str]:
+    return [folder.name for folder in folders]
 
 
 def split_name(folder: Path) -> str:

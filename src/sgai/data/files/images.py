@@ -17,21 +17,39 @@ from sgai._utils.cache import NO_CACHE, Cache, Entry
 from sgai._utils.errors import InputError, unreadable
 from sgai._utils.progress import progress_bar
 from sgai._utils.spool import rows_per_chunk, spooled
+from sgai.data.dataset import READING
 from sgai.data.files.limits import require_size, require_within_limit
+from sgai.data.files.skipping import Skipped, UnreadableError
 
 log = logging.getLogger(__name__)
 
 Size = tuple[int, int]  # (height, width)
 
 # Increase this with any change to how a file is decoded, so that cached pixels are not reused.
-REVISION = 2
+REVISION = 3
 # Pillow detects the format by content, and would pass a PostScript file named .png to Ghostscript.
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 LONGEST_KEPT_SIDE, LONGEST_RESIZED_SIDE = 128, 64
 MEASURED_FILES = 200
 
 
-def read_images(paths: Sequence[Path], cache: Cache, size: Size | None = None) -> np.ndarray:
+def readable_images(paths: Sequence[Path]) -> list[Path]:
+    """Decodes each once more, so that the others shape neither the size nor the classes."""
+    skipped = Skipped("images", is_allowed=True)
+    with progress_bar("Checking", len(paths), "image") as bar:
+        for path in paths:
+            try:
+                read_image(path, (1, 1))
+            except UnreadableError as error:
+                skipped.add([path], error.args[0])
+            bar.update(1)
+    skipped.report(len(paths) - len(skipped.items))
+    return [path for path in paths if path not in skipped.items]
+
+
+def read_images(
+    paths: Sequence[Path], cache: Cache, size: Size | None = None, reading: int = READING
+) -> np.ndarray:
     """(n, channels, height, width) as `read_image` gives them; one channel if all are grey."""
     height, width = size = size or default_size(paths)
     require_size(len(paths), height * width, paths[0].parents[1])
@@ -45,7 +63,7 @@ def read_images(paths: Sequence[Path], cache: Cache, size: Size | None = None) -
         pixels, count = np.empty((0, 1, height, width), np.uint8), rows_per_chunk(size)
         with progress_bar("Reading", len(paths), "image") as bar:
             for start in range(0, len(paths), count):
-                entry = cached_block(paths[start : start + count], size, cache)
+                entry = cached_block(paths[start : start + count], size, cache, reading)
                 pixels = widened(entry["pixels"].numpy(), pixels)
                 require_size(len(paths), pixels[0].size, paths[0].parents[1])
                 n_resized += int(entry["n_resized"])
@@ -81,15 +99,17 @@ def default_size(paths: Sequence[Path]) -> Size:
     return max(round(median[0]), 1), max(round(median[1]), 1)
 
 
-def cached_block(paths: Sequence[Path], size: Size, cache: Cache) -> Entry:
+def cached_block(paths: Sequence[Path], size: Size, cache: Cache, reading: int) -> Entry:
     def decode() -> Entry:
-        images, resized = zip(*(read_image(path, size) for path in paths), strict=True)
+        images, resized = zip(
+            *(read_image(path, size, reading=reading) for path in paths), strict=True
+        )
         pixels = stack(images, max(map(len, images)))
         return {"pixels": pixels, "n_resized": torch.tensor(sum(resized))}
 
     # The change time shows a replaced file even where a copy has kept its size and date.
     stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    return cache.at("images", REVISION, PIL.__version__, size, stamps).fetch(decode)
+    return cache.at("images", REVISION, reading, PIL.__version__, size, stamps).fetch(decode)
 
 
 def stack(images: Sequence[np.ndarray], channels: int) -> Tensor:
@@ -109,12 +129,15 @@ def widened(pixels: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
-    with unreadable(path, "image"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have our own limit
-        # Given a path, Pillow memory-maps an uncompressed TIFF, which scrambles a rotated one.
-        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
-            require_within_limit("pixels", file.width * file.height, path)
-            yield file
+    try:
+        with unreadable(path, "image"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we have our own limit
+            # Given a path, Pillow memory-maps an uncompressed TIFF, which scrambles a rotated one.
+            with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
+                require_within_limit("pixels", file.width * file.height, path)
+                yield file
+    except InputError as error:
+        raise UnreadableError(str(error)) from error
 
 
 def upright_size(file: Image.Image) -> Size:
@@ -124,7 +147,9 @@ def upright_size(file: Image.Image) -> Size:
     return file.size if is_rotated else (file.height, file.width)
 
 
-def read_image(path: Path, size: Size, *, grey: bool = False) -> tuple[np.ndarray, bool]:
+def read_image(
+    path: Path, size: Size, *, grey: bool = False, reading: int = READING
+) -> tuple[np.ndarray, bool]:
     """The pixels, rotated upright and white where transparent, and whether they were resized.
 
     The shape is (channels, height, width): uint8, or float32 in 0..1 for over 8 bits per channel.
@@ -135,10 +160,19 @@ def read_image(path: Path, size: Size, *, grey: bool = False) -> tuple[np.ndarra
         file.load()
         image = ImageOps.exif_transpose(file)
         assert image is not None
+        grey = grey or (reading > 1 and has_grey_palette(image))
         image = to_float_grey(image, path) if image.mode[0] in "IF" else to_eight_bits(image, grey)
     if is_resized:
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), is_resized
+
+
+def has_grey_palette(image: Image.Image) -> bool:
+    """Only the entries in use count, as a GIF's palette is padded with any colours."""
+    if image.mode not in ("P", "PA"):
+        return False
+    colours = np.asarray(to_eight_bits(image, grey=False))
+    return bool((colours == colours[..., :1]).all())
 
 
 def to_eight_bits(image: Image.Image, grey: bool) -> Image.Image:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -30,22 +31,27 @@ def class_names_of(labels: Iterable[str], source: str) -> list[str]:
         names.sort(key=values.__getitem__)
         has_fractions = not all(value.is_integer() for value in values.values())
         is_continuous = has_fractions and 2 * n_singletons > len(names)
-        if is_continuous or (len(names) > MAX_LEVELS and (has_fractions or n_singletons > 1)):
+        # Class numbers count from 0 or 1, and a few may be rare. Measurements seldom do both.
+        is_counted = values[names[0]] in (0, 1) and values[names[-1]] <= len(names)
+        is_scattered = n_singletons > (len(names) / 2 if is_counted else 1)
+        if is_continuous or (len(names) > MAX_LEVELS and (has_fractions or is_scattered)):
             raise InputError(
                 f"{source} looks continuous, with {len(names):,} values from {names[0]} to "
                 f"{names[-1]}: sgai predicts classes, so bin the values or set data.label"
             )
-        if len(names) > MAX_LEVELS and values[names[0]] not in (0, 1):
+        if len(names) > MAX_LEVELS and (values[names[0]] not in (0, 1) or n_singletons > 1):
             log.warning("warning: %s may be a measurement, but each value becomes a class", source)
     require_within_limit("classes", len(names), source)
     if len(names) == 1:
         raise InputError(f"a classifier needs 2 or more classes; {source} has one, {names[0]!r}")
-    warn_of_similar_names(names, f"the classes of {source}")
+    for note in similar_names(names, f"the classes of {source}"):
+        log.warning(note)
     if singletons := [name for name in names if counts[name] == 1]:
         others = f", as do {len(singletons) - 1:,} more" if len(singletons) > 1 else ""
-        raise InputError(
-            f"class {singletons[0]!r} of {source} needs 2 or more training rows; it has 1{others}"
-        )
+        rare = f"class {singletons[0]!r} of {source} has only 1 training row{others}"
+        if 2 * len(singletons) > counts.total():
+            raise InputError(f"{rare}: these look like names or ids, not like classes")
+        log.warning("warning: %s", rare)
     shown = ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)
     log.warning("%d classes: %s", len(names), shown)
     for name in names:
@@ -54,13 +60,18 @@ def class_names_of(labels: Iterable[str], source: str) -> list[str]:
     return names
 
 
-def warn_of_similar_names(names: Iterable[str], owner: str) -> None:
+def loose_spelling(name: str) -> str:
+    """Equal for names that differ only in case, spaces or a final dot."""
+    return re.sub(r"\.0*$|\s", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def similar_names(names: Iterable[str], owner: str) -> list[str]:
+    """A warning about the first two names that may mean the same, if there are any."""
     first_spelled: dict[str, str] = {}
     for name in names:
-        plain = re.sub(r"\.0*$|\s", "", unicodedata.normalize("NFKC", name).casefold())
-        if (other := first_spelled.setdefault(plain, name)) != name:
-            log.warning("warning: %r and %r are treated as different among %s", other, name, owner)
-            return
+        if (other := first_spelled.setdefault(loose_spelling(name), name)) != name:
+            return [f"warning: {other!r} and {name!r} are treated as different among {owner}"]
+    return []
 
 
 def match_spelling(cells: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -77,8 +88,29 @@ def match_spelling(cells: Sequence[str], names: Sequence[str]) -> list[str]:
     return [known.get(cell, cell) for cell in cells]
 
 
-def class_indices(labels: Sequence[str], class_names: Sequence[str], source: object) -> Tensor:
+def paired_spellings(labels: Iterable[str], class_names: Sequence[str]) -> dict[str, str]:
+    """The class for each label that spells it loosely, where the two pair off one to one."""
+    labels = set(labels)
+    classes = {loose_spelling(name): name for name in class_names}
+    counts = Counter(map(loose_spelling, [*labels, *class_names]))
+    keys = {label: loose_spelling(label) for label in sorted(labels.difference(class_names))}
+    return {
+        label: classes[key] for label, key in keys.items() if key in classes and counts[key] == 2
+    }
+
+
+def as_classes(labels: Sequence[str], class_names: Sequence[str], source: object) -> list[str]:
+    """The labels of a test set in the spelling of training. Unknown ones stay as they are."""
     labels = match_spelling(labels, class_names)
+    if pairs := paired_spellings(labels, class_names):
+        shown = ", ".join(f"{label!r} is {name!r}" for label, name in islice(pairs.items(), 5))
+        more = ", …" * (len(pairs) > 5)
+        log.warning("%s spells classes otherwise than training: %s%s", source, shown, more)
+    return [pairs.get(label, label) for label in labels]
+
+
+def class_indices(labels: Sequence[str], class_names: Sequence[str], source: object) -> Tensor:
+    labels = as_classes(labels, class_names, source)
     index = {name: k for k, name in enumerate(class_names)}
     if unseen := set(labels) - index.keys():
         raise InputError(f"class {min(unseen)!r} is in {source} but not in the training set")

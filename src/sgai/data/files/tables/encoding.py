@@ -1,16 +1,18 @@
-"""Detects a text file's encoding."""
+"""A text file's lines, in its detected encoding."""
 
+import io
 import json
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from charset_normalizer import from_bytes
 
 from sgai._utils.errors import InputError
+from sgai.data.files.packed import open_bytes
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +23,30 @@ CANDIDATES = {"utf-8": ["utf_8", "cp1252"], "utf-8-sig": ["utf_8"]}
 ENCODING_ADVICE = "set encoding (data.encoding in training) to the file's encoding, such as cp1250"
 
 
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path, self.encoding = path, encoding or detect_encoding(path)
+
+    def lines(self) -> Generator[str, None, None]:
+        """The decoded lines, without a byte order mark."""
+        with open_bytes(self.path) as content:
+            try:
+                with io.TextIOWrapper(content, self.encoding, newline="") as file:
+                    yield file.readline().removeprefix("\ufeff")
+                    yield from file
+            except LookupError as error:
+                raise InputError(
+                    f"unknown encoding {self.encoding!r}: {ENCODING_ADVICE}"
+                ) from error
+            except UnicodeError as error:
+                raise InputError(
+                    f"{self.path} is cut off, or is not {self.encoding} text: {ENCODING_ADVICE}"
+                ) from error
+
+
 def detect_encoding(path: Path) -> str:
     """UTF-8, UTF-16, UTF-32 or Windows-1252, judged from the start and the first non-ASCII text."""
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         blocks = byte_blocks(file)
         sample = bytes(next(blocks, b""))
         sample += b"".join(islice((b for b in blocks if not b.isascii()), SAMPLED_BLOCKS))
@@ -51,7 +74,7 @@ def detect_encoding(path: Path) -> str:
     return match.encoding
 
 
-def byte_blocks(file: BinaryIO) -> Iterator[bytearray]:
+def byte_blocks(file: IO[bytes]) -> Iterator[bytearray]:
     """Each ends in two ASCII bytes at a multiple of four, which splits no UTF character."""
     while block := bytearray(file.read(BLOCK_BYTES)):
         while not block[-2:].isascii() and (more := file.read(4)):

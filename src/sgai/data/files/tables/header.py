@@ -20,9 +20,12 @@ def find_start(
 ) -> Start | None:
     """The table's first row, or None if it is unclear whether that is a header.
 
-    `rows` are keyed by row number, not blank, and stripped. `known_names` are in lower case.
+    `rows` are keyed by row number, not blank, and stripped. `known_names` are in lower case
+    and in order.
     """
     filled = [{i: cell for i, cell in enumerate(row) if cell} for row in rows.values()]
+    if len(known_names) > 2 and [*filled[0].values()][: len(known_names)] == [*known_names]:
+        return Start(0, True)  # even if they are 0, 1, 2, and recur as values
     follows_blank = [number - 1 not in rows for number in rows]
     stats = RowStatistics(filled, known_names)
     texts = [cell for cell in filled[0].values() if not looks_like_number(cell)]
@@ -57,6 +60,17 @@ def find_start_without_numbers(filled: list[Row], stats: "RowStatistics") -> Sta
     if stats.has_known_names(filled[start]) or n_recurring == 0:
         return Start(start, True)
     return Start(start, False) if 2 * n_recurring > len(filled[start]) else None
+
+
+def lacks_first_name(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """True if each row begins with a name that the header leaves out, as R writes them."""
+    if not rows or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    names = {row[0] for row in rows}
+    # Fractions are measurements, but R names a row that was drawn twice 7 and 7.1.
+    n_fractions = sum(looks_like_number(name) and not name.isdigit() for name in names)
+    is_named = len(names) == len(rows) > 2 * n_fractions
+    return is_named and any(row[-1] for row in rows)  # or each row just ends in a separator
 
 
 class RowStatistics:

@@ -1,7 +1,7 @@
 """Reads a test or prediction table with the column encoding that was fitted in training."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,11 @@ import numpy as np
 
 from sgai._utils.errors import InputError
 from sgai.data.files.tables.block import Block
-from sgai.data.files.tables.columns import Encoder
+from sgai.data.files.tables.columns import Column, Encoder
+from sgai.data.files.tables.dates import Dates, unknown_order
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
+from sgai.data.files.tables.finding import find_table
+from sgai.data.files.tables.label_column import labelled
 from sgai.data.files.tables.opening import open_table
 from sgai.data.files.tables.table import Table, unnamed
 
@@ -18,39 +21,84 @@ log = logging.getLogger(__name__)
 
 
 class MatchedTable:
-    def __init__(self, path: Path, preprocessing: Mapping[str, Any], **layout: Any) -> None:
-        """`layout` holds any of header, decimal, sheet, sep and encoding."""
-        decimal = layout.pop("decimal", None)
-        self.path, columns = path, preprocessing["columns"]
+    def __init__(
+        self,
+        path: Path,
+        preprocessing: Mapping[str, Any],
+        *,
+        keep: Sequence[str | int] = (),
+        decimal: str | None = None,
+        date_order: str | None = None,
+        **layout: Any,
+    ) -> None:
+        """`layout` holds keys of `open_table`. Blocks also hold the columns in `keep`."""
+        self.path, columns = find_table(path, "test"), preprocessing["columns"]
+        trained_on = preprocessing["file_columns"]
         categories = {name for column in columns for name in column.get("categories", ())}
-        self.table = open_table(path, preprocessing["file_columns"], categories, **layout)
+        # A model without ARFF's names has seen such a file as plain text, with its quotes and ?.
+        knows_arff = has_names(trained_on) and not trained_on[0].startswith(("@", "%"))
+        self.table = open_table(self.path, trained_on, categories, knows_arff=knows_arff, **layout)
         names = matched_names(self.table, preprocessing)
         self.label = names.get(preprocessing["label"])
-        self.needed = list(names.values())
+        self.kept = list(dict.fromkeys(self.table.require(name, "keep") for name in keep))
+        self.needed = list(dict.fromkeys([*names.values(), *self.kept]))
         numeric = [names[column["name"]] for column in columns if "fill" in column]
         separator = self.table.separator
         # A file with the same separator probably comes from the same program.
         is_same = separator == preprocessing.get("separator")
         default = preprocessing.get("decimal") if is_same else None
         decimal = decimal or find_decimal_mark(self.table.blocks(numeric), separator, default)
-        self.encoder = Encoder(columns, names, decimal)
+        columns = ordered_dates(self.table, columns, names, date_order)
+        self.encoder = Encoder(self.table, columns, names, decimal)
 
-    def encoded(self) -> Iterator[tuple[Block, np.ndarray]]:
-        block = None
-        for block, features in self.encoder.encoded(self.table.blocks(self.needed)):
+    def encoded(self, needs_labels: bool = False) -> Iterator[tuple[Block, np.ndarray]]:
+        n_rows, blocks = 0, self.table.blocks(self.needed)
+        if needs_labels and self.label:
+            blocks = (labelled(self.table, block, self.label) for block in blocks)
+        for block, features in self.encoder.encoded(blocks):
+            n_rows += len(block)
             yield block, features
-        if block is None:
+        self.table.skipped.report(n_rows)
+        if not n_rows:
             raise InputError(f"{self.path} has column names but no rows")
+        self.encoder.report()
         if row := self.table.first_empty_row:
             log.warning("empty rows are skipped, such as row %d", row)
+
+
+def ordered_dates(
+    table: Table, columns: Sequence[Column], names: Mapping[str, str], order: str | None = None
+) -> list[Column]:
+    """Dates are read in the given order, else in that of training, else as the table shows."""
+    return [
+        column | {"order": order or column["order"] or shown_order(table, names[column["name"]])}
+        if column.get("kind") == "dates"
+        else column
+        for column in columns
+    ]
+
+
+def shown_order(table: Table, name: str) -> str | None:
+    doubt = None
+    for block in table.blocks([name]):
+        if order := (dates := Dates(block.columns[name])).evident_order():
+            return order
+        if dates.needs_order.any():
+            doubt = doubt or unknown_order(table, block, name, dates)
+    if doubt:
+        raise doubt
+    return None
+
+
+def has_names(file_columns: Sequence[str]) -> bool:
+    return any(name != unnamed(i) for i, name in enumerate(file_columns))
 
 
 def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, str]:
     """Maps training columns to those of `table`: by name, or by position without a header."""
     trained_on, label = preprocessing["file_columns"], preprocessing["label"]
     features = [column["name"] for column in preprocessing["columns"]]
-    had_header = trained_on != [unnamed(i) for i in range(len(trained_on))]
-    if had_header and table.has_header:
+    if has_names(trained_on) and table.has_header:
         names = {name: table.find(name) for name in [*features, label]}
         # A column that matches one name exactly cannot also match another loosely.
         exact = names.keys() & table.names
@@ -64,20 +112,27 @@ def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, s
                 + advice
             )
         return found
-    without_label = [name for name in trained_on if name != label]
-    wanted = {*features, label}
-    candidates = [
-        {name: other for name, other in zip(layout, table.names, strict=True) if name in wanted}
-        for layout in (trained_on, without_label, features, [n for n in trained_on if n in wanted])
-        if len(layout) == len(table.names)
-    ]
+    wanted, unused = {*features, label}, set(preprocessing.get("left_out", ()))
+
+    def candidates_among(*kept: Collection[str]) -> list[dict[str, str]]:
+        layouts = ([name for name in trained_on if name in names] for names in kept)
+        return [
+            {name: other for name, other in zip(layout, table.names, strict=True) if name in wanted}
+            for layout in layouts
+            if len(layout) == len(table.names)
+        ]
+
+    # The user may well have removed an ignored column, but hardly one that sgai left out.
+    every, given = set(trained_on), wanted | unused
+    candidates = candidates_among(every, every - {label}, given, given - {label})
+    candidates = candidates or candidates_among(wanted, wanted - {label})
     if len({tuple(candidate[name] for name in features) for candidate in candidates}) > 1:
         raise InputError(
             f"{table.path} has no header to match, and could lack the labels or an ignored column: "
             f"give just the model's {len(features):,} columns, or all {len(trained_on):,}"
         )
     if candidates:
-        log.warning("the columns of %s are matched by their order", table.path.name)
+        log.warning("the columns of %s are matched by their order", Path(table.path).name)
         return candidates[0]
     raise InputError(
         f"{table.path} has {len(table.names):,} columns, and no names to match them by: the "

@@ -34,12 +34,17 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 
-def is_missing(cells: pa.Array) -> np.ndarray:
-    return pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)).to_numpy(zero_copy_only=False)
+def is_gap(cells: pa.Array, *spellings: str) -> np.ndarray:
+    gaps = pa.array([*MISSING, *spellings])
+    return pc.is_in(pc.utf8_lower(cells), gaps).to_numpy(zero_copy_only=False)
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     """The float64 values (NaN if missing), and a mask of the cells that hold other text."""
+    if pa.types.is_nested(cells.type):
+        return np.full(len(cells), np.nan), cells.is_valid().to_numpy(zero_copy_only=False)
+    if pa.types.is_temporal(cells.type):  # a duration then counts its own unit
+        cells = cells.cast(pa.large_string()).fill_null("")
     if not pa.types.is_large_string(cells.type) or decimal == "point":
         with suppress(pa.ArrowInvalid):  # the fast path, for plain numbers
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -54,4 +59,4 @@ def parse_numbers(cells: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray
         plain = pc.replace_substring(plain, old, new)
     values = np.full(len(cells), np.nan)
     values[is_number] = plain.cast(pa.float64()).to_numpy()
-    return values, ~is_number & ~is_missing(cells)
+    return values, ~is_number & ~is_gap(cells)

@@ -1,6 +1,7 @@
 """Reads a table as a data set."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,21 @@ import torch
 
 from sgai._utils.errors import InputError
 from sgai._utils.spool import as_stored, spooled
-from sgai.data.dataset import Dataset, Rows
-from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.files.limits import require_within_limit
+from sgai.data.dataset import READING, Dataset, Rows
+from sgai.data.files.labels import class_indices
 from sgai.data.files.tables.block import Block
-from sgai.data.files.tables.columns import Column, Encoder, feature_names, plan_column
+from sgai.data.files.tables.columns import Encoder, feature_names
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
+from sgai.data.files.tables.finding import find_table, packed_test_table
+from sgai.data.files.tables.label_column import DEFAULT_LABELS, classes_of, default_label, labelled
 from sgai.data.files.tables.matching import MatchedTable
-from sgai.data.files.tables.numbers import looks_like_number
 from sgai.data.files.tables.opening import open_table
-from sgai.data.files.tables.table import Table, name_key, unnamed
+from sgai.data.files.tables.planning import Planner
+from sgai.data.files.tables.table import Table
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
 
-DEFAULT_LABELS = ("label", "labels", "class", "target")
 Name = str | int  # a column's name, or its number from 1
 
 
@@ -32,57 +33,69 @@ def read_table(
     path: Path,
     *,
     test_path: Path | None = None,
-    test_fraction: float = TEST_FRACTION,
+    test_fraction: float | None = None,
     label: Name | None = None,
     ignore: Sequence[Name] = (),
+    include: Sequence[Name] = (),
     categorical: Sequence[Name] = (),
-    header: int | None = None,
     decimal: str | None = None,
-    sheet: Name | None = None,
-    sep: str | None = None,
-    encoding: str | None = None,
+    date_order: str | None = None,
+    reading: int = READING,
+    **layout: Any,
 ) -> Dataset:
-    layout: dict[str, Any] = {"header": header, "sheet": sheet, "sep": sep, "encoding": encoding}
-    table = open_table(path, [label] if isinstance(label, str) else DEFAULT_LABELS, **layout)
+    """`layout` holds keys of `open_table`, which apply to both tables."""
+    file = find_table(path, "train")
+    known_names = [label] if isinstance(label, str) else DEFAULT_LABELS
+    table = open_table(file, known_names, knows_arff=reading > 1, **layout)
     if len(table.names) == 1:
-        raise InputError(f"{path} has no column of features; its only column is {table.listing()}")
-    ignored = {column_name(table, name, "data.ignore") for name in ignore}
-    as_categories = {column_name(table, name, "data.categorical") for name in categorical}
+        raise InputError(f"{file} has no column of features; its only column is {table.listing()}")
+    if reading == 1:  # it knew an index only by pandas' name for it
+        table.index_names = [name for name in table.names if name.startswith("__index_level_")]
+    ignored = {table.require(name, "data.ignore") for name in ignore}
+    included = {table.require(name, "data.include") for name in include}
+    as_categories = {table.require(name, "data.categorical") for name in categorical}
     block = table.whole([name for name in table.names if name not in ignored])
-    label = (
-        default_label(table, block) if label is None else column_name(table, label, "data.label")
-    )
-    if label in ignored:
-        raise InputError(f"column {label!r} is both data.label and in data.ignore")
+    label = default_label(table, block) if label is None else table.require(label, "data.label")
+    if both := ignored & {label, *included}:
+        key = "data.label" if label in both else "in data.include"
+        raise InputError(f"column {min(both)!r} is both {key} and in data.ignore")
 
-    labels = labels_of(block, label)
-    class_names = classes_of(table, block, labels, label)
-    indices = class_indices(labels, class_names, path)
+    block = labelled(table, block, label)
+    mark = decimal or find_decimal_mark([block.without({label, *as_categories})], table.separator)
+
+    def planner(block: Block, is_training: np.ndarray) -> Planner:
+        choices = as_categories, included, date_order, reading
+        return Planner(table, block.without({label}), is_training, mark, *choices)
+
+    if table.skipped.is_allowed and len(block):
+        block = readable_rows(block, planner(block, np.ones(len(block), bool)))
+    table.skipped.report(len(block))
+    table.skipped.is_allowed = False  # the labels and the split now count on these rows
+    class_names = classes_of(table, block, label, layout.get("header") is not None)
+    indices = class_indices(block.text(label), class_names, file)
+    if not (test_path or test_fraction):
+        test_path = labelled_test_table(path, table, label, layout)
     is_test = (
         torch.zeros(len(block), dtype=torch.bool)
         if test_path
-        else choose_test_rows(indices, test_fraction)
+        else choose_test_rows(indices, test_fraction or TEST_FRACTION)
     )
 
-    block = block.without({label})
-    mark = decimal or find_decimal_mark([block.without(as_categories)], table.separator)
-    columns = plan_columns(table, block, ~is_test.numpy(), mark, as_categories)
-    names = feature_names(columns)
-    require_within_limit("features", len(names), path)
-    encoder = Encoder(columns, {name: name for name in block.columns}, mark)
-    chunks = (features for _, features in encoder.encoded(table.blocks_again(block)))
+    plan = planner(block, ~is_test.numpy())
+    preprocessing = plan.preprocessing(label)
+    for note in plan.notes:
+        log.warning(note)
+    if reasons := plan.reasons():
+        log.warning("these columns are left out: %s. data.include brings one back", reasons)
+    encoder, blocks = encoding(plan, preprocessing)
+    chunks = (features for _, features in encoder.encoded(blocks))
     rows = Rows(as_stored(spooled(chunks, len(block))), indices)
+    encoder.report()
 
-    preprocessing = {
-        "kind": "table",
-        "label": label,
-        "file_columns": table.names,
-        "columns": columns,
-        "separator": table.separator,
-        "decimal": mark,
-    }
     if test_path:
-        test = MatchedTable(test_path, preprocessing, decimal=decimal, **layout)
+        test = MatchedTable(
+            test_path, preprocessing, decimal=decimal, date_order=date_order, **layout
+        )
         train, held_out = rows, None
         test_rows = labelled_rows(test, label, class_names)
     else:
@@ -91,76 +104,54 @@ def read_table(
             "position": (is_test.nonzero()[:, 0] + 1).tolist(),
             "row": block.row_numbers[is_test.numpy()].tolist(),
         }
+    names = feature_names(preprocessing["columns"])
     return Dataset(train, test_rows, class_names, (len(names),), preprocessing, names, held_out)
 
 
-def column_name(table: Table, name: Name, key: str) -> str:
-    if found := table.find(str(name)):
+def encoding(plan: Planner, preprocessing: dict[str, Any]) -> tuple[Encoder, Iterator[Block]]:
+    """The encoder for the planned table itself, and the blocks to give it."""
+    names = {column["name"]: column["name"] for column in preprocessing["columns"]}
+    used = plan.block.without(plan.block.columns.keys() - names.keys())
+    encoder = Encoder(plan.table, preprocessing["columns"], names, plan.decimal)
+    return encoder, plan.table.blocks_again(used)
+
+
+def readable_rows(block: Block, trial: Planner) -> Block:
+    """A trial finds unreadable cells, so that their rows shape neither the split nor the plan."""
+    encoder, blocks = encoding(trial, trial.preprocessing(label=""))
+    deque(encoder.encoded(blocks), maxlen=0)
+    return block.rows(~np.isin(block.row_numbers, np.fromiter(trial.table.skipped.items, int)))
+
+
+def labelled_test_table(
+    path: Path, train: Table, label: str, layout: dict[str, Any]
+) -> Path | None:
+    """The test table in the same folder or archive, unless it has no labels, as on Kaggle."""
+    if not (found := packed_test_table(path)):
+        return None
+    test = open_table(find_table(found, "test"), train.names, **layout)
+    name = test.find(label)
+    if not (train.has_header and test.has_header):
+        by_position = dict(zip(train.names, test.names, strict=False))
+        name = by_position[label] if len(test.names) == len(train.names) else None
+    if name and any(set(block.text(name)) - {"", "?", "NA"} for block in test.blocks([name])):
+        log.warning("%s serves as the test set", found)
         return found
-    if isinstance(name, int) and 1 <= abs(name) <= len(table.names):
-        return table.names[name - 1 if name > 0 else name]
-    raise InputError(f"{key}: {table.path} has no column {name!r}; it has {table.listing()}")
-
-
-def default_label(table: Table, block: Block) -> str:
-    likely = [name for name in block.columns if name_key(name) in DEFAULT_LABELS]
-    if len(likely) > 1:
-        raise InputError(f"{likely[0]!r} or {likely[1]!r} could hold the labels: set data.label")
-    names = [name for name in block.columns if not name.startswith("__index_level_")]  # from pandas
-    filled = (name for name in reversed(names) if any(block.text(name)))
-    if (label := likely[0] if likely else next(filled, None)) is None:
-        raise InputError(f"{table.path} has no column left for the labels")
-    log.warning("the labels come from column %r; set data.label to choose another", label)
-    return label
-
-
-def labels_of(block: Block, name: str) -> list[str]:
-    labels = block.text(name)
-    is_stored_number = block.columns[name].type != "large_string"
-    for i, label in enumerate(labels):
-        if not label or (is_stored_number and label == "nan"):
-            raise InputError(
-                f"{block.path}, row {block.row_numbers[i]}: the label in column {name!r} is empty"
-            )
-    return labels
-
-
-def classes_of(table: Table, block: Block, labels: list[str], name: str) -> list[str]:
-    try:
-        return class_names_of(labels, f"column {name!r}")
-    except InputError as error:
-        row, advice = block.row_numbers[0], ""
-        if labels.count(labels[0]) == 1 and not looks_like_number(labels[0]):
-            advice = f". If row {row} is the header, set data.header={row}"
-        if advice or not table.has_header:
-            advice += table.separator_advice
-        raise InputError(f"{error}{advice}") from error
-
-
-def plan_columns(
-    table: Table, block: Block, is_training: np.ndarray, decimal: str, as_categories: set[str]
-) -> list[Column]:
-    columns, nameless = [], {unnamed(i) for i in range(len(table.names))}
-    for name in block.columns:
-        if column := plan_column(block, name, is_training, decimal, name in as_categories):
-            columns.append(column)
-        elif name not in nameless or any(block.text(name)):
-            log.warning("column %r is left out: it is empty in all training rows", name)
-    if not columns:
-        raise InputError(
-            f"{table.path} has no column of features; its columns are {table.listing()}"
-        )
-    return columns
+    log.warning("%s has no labels, so it is there for sgai.predict, not for testing", found)
+    return None
 
 
 def labelled_rows(table: MatchedTable, label: str, class_names: Sequence[str]) -> Rows:
     if (name := table.label) is None:
-        raise InputError(f"{table.path} has no column {label!r}: a test set needs its labels")
+        raise InputError(
+            f"{table.path} has no column {label!r}: a test set needs its labels. Without "
+            "data.test_path, the training table is split, and sgai.predict can read this one"
+        )
     labels = []
 
     def chunks() -> Iterator[np.ndarray]:
-        for block, features in table.encoded():
-            labels.extend(labels_of(block, name))
+        for block, features in table.encoded(needs_labels=True):
+            labels.extend(block.text(name))
             yield features
 
     return Rows(as_stored(spooled(chunks())), class_indices(labels, class_names, table.path))

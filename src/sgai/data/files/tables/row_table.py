@@ -1,6 +1,7 @@
 """A table that can only be read row by row: a text file or a sheet."""
 
 import logging
+from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -10,8 +11,9 @@ import pyarrow as pa
 
 from sgai._utils.errors import InputError
 from sgai.data.files.limits import require_memory, require_within_limit
+from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.block import TEXT, Block, as_column, stripped
-from sgai.data.files.tables.header import Start, find_start
+from sgai.data.files.tables.header import Start, find_start, lacks_first_name
 from sgai.data.files.tables.sheet_rows import SheetRows
 from sgai.data.files.tables.table import BLOCK_ROWS, Table, clean_name
 from sgai.data.files.tables.text_rows import TextRows
@@ -21,7 +23,39 @@ log = logging.getLogger(__name__)
 SEARCHED_ROWS = 60
 
 
-class RowTable(Table):
+class StreamedTable(Table):
+    """It is held whole for planning."""
+
+    @abstractmethod
+    def data_rows(self) -> Iterator[tuple[int, list[Any]]]:
+        """Each row with its number, and with one cell for each column."""
+
+    @abstractmethod
+    def column(self, position: int, cells: Sequence[Any]) -> pa.Array: ...
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        position, rows = {name: i for i, name in enumerate(self.names)}, self.data_rows()
+        while batch := list(islice(rows, BLOCK_ROWS)):
+            cells = list(zip(*(row for _, row in batch), strict=True))
+            columns = {name: self.column(position[name], cells[position[name]]) for name in names}
+            yield Block(self.path, np.array([number for number, _ in batch]), columns)
+
+    def whole(self, names: Sequence[str]) -> Block:
+        blocks, n_rows = [], 0
+        for block in self.blocks(names):
+            blocks.append(block)
+            n_rows += len(block)
+            require_memory(n_rows, len(names) - 1, self.path)
+        if not blocks:
+            self.skipped.report(n_read=0)
+            raise InputError(f"{self.path} has column names but no rows")
+        return Block.join(blocks)
+
+    def blocks_again(self, whole: Block) -> Iterator[Block]:
+        return iter([whole])
+
+
+class RowTable(StreamedTable):
     """It may have a title, blank rows and no header."""
 
     def __init__(
@@ -30,8 +64,9 @@ class RowTable(Table):
         known_names: Collection[str],
         known_values: Collection[str],
         header: int | None,
+        skipped: Skipped,
     ) -> None:
-        self.rows, self.path = rows, rows.path
+        self.rows, self.path, self.skipped = rows, rows.path, skipped
         if isinstance(rows, TextRows):
             self.separator, self.separator_advice = rows.separator, rows.separator_advice
         top = list(islice(self.nonblank_rows(header or 1), SEARCHED_ROWS))
@@ -48,13 +83,21 @@ class RowTable(Table):
                 f"training) to its row number, or to 0 for none{self.separator_advice}"
             )
         number, cells = top[start.position]
-        self.has_header, self.first_row = start.is_header, number + start.is_header
+        below = [row for n, row in texts.items() if n > number]
+        is_short = self.separator and header != 0 and lacks_first_name(texts[number], below)
+        if is_short:
+            log.warning(
+                "%s: the header is one short, so each row begins with its name", rows.path.name
+            )
+            cells, texts[number] = ["", *cells], ["", *texts[number]]
+        self.has_header = start.is_header or bool(is_short)
+        self.first_row = number + self.has_header
         if start.position:
-            log.warning("%s: the table starts in row %d, below a title", self.path.name, number)
+            log.warning("%s: the table starts in row %d, below a title", rows.path.name, number)
         if self.has_header:
             self.name_columns(cells)
         else:
-            log.warning("%s has no header, so its columns are numbered", self.path.name)
+            log.warning("%s has no header, so its columns are numbered", rows.path.name)
             widths = [len(cells) for _, cells in top[start.position :]]
             self.name_columns([""] * (widths[0] if self.separator else max(widths)))
         # A sheet omits a row's trailing empty cells. In text, a short row means a truncated file.
@@ -72,38 +115,17 @@ class RowTable(Table):
             elif len(cells) > 1 or not self.separator:
                 empty_row = empty_row or number
 
-    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        position = {name: i for i, name in enumerate(self.names)}
-        rows = self.nonblank_rows(self.first_row)
-        while batch := list(islice(rows, BLOCK_ROWS)):
-            cells = list(zip(*(self.fit_to_width(*row) for row in batch), strict=True))
-            columns = {name: self.column(cells[position[name]]) for name in names}
-            yield Block(self.path, np.array([number for number, _ in batch]), columns)
-
-    def whole(self, names: Sequence[str]) -> Block:
-        blocks, n_rows = [], 0
-        for block in self.blocks(names):
-            blocks.append(block)
-            n_rows += len(block)
-            require_memory(n_rows, len(names) - 1, self.path)
-        if not blocks:
-            raise InputError(f"{self.path} has column names but no rows")
-        return Block.join(blocks)
-
-    def blocks_again(self, whole: Block) -> Iterator[Block]:
-        return iter([whole])
-
-    def column(self, cells: Sequence[Any]) -> pa.Array:
-        return stripped(pa.array(cells, TEXT)) if self.separator else as_column(cells)
-
-    def fit_to_width(self, number: int, cells: list[Any]) -> list[Any]:
+    def data_rows(self) -> Iterator[tuple[int, list[Any]]]:
         width = len(self.names)
-        if len(cells) == width:
-            return cells
-        if len(cells) < self.min_width or any(map(clean_name, cells[width:])):
-            cause = "is the file cut off" if len(cells) < width else "is a column name missing"
-            raise InputError(
-                f"{self.path}, row {number}: {len(cells)} cells for {width} columns; {cause}?"
-                + self.separator_advice.removeprefix(".")
-            )
-        return cells[:width] + [""] * (width - len(cells))
+        for number, cells in self.nonblank_rows(self.first_row):
+            if len(cells) == width:
+                yield number, cells
+            elif len(cells) >= self.min_width and not any(map(clean_name, cells[width:])):
+                yield number, cells[:width] + [""] * (width - len(cells))
+            else:
+                cause = "is the file cut off" if len(cells) < width else "is a column name missing"
+                fault = f"{self.path}, row {number}: {len(cells)} cells for {width} columns"
+                self.skipped.add([number], fault, f"; {cause}?{self.separator_advice[1:]}")
+
+    def column(self, position: int, cells: Sequence[Any]) -> pa.Array:
+        return stripped(pa.array(cells, TEXT)) if self.separator else as_column(cells)

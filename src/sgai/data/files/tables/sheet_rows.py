@@ -11,6 +11,7 @@ from typing import Any
 import openpyxl
 
 from sgai._utils.errors import InputError, unreadable
+from sgai.data.files.packed import open_bytes
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class SheetRows:
 
     @contextmanager
     def sheets(self) -> Iterator[dict[str, Any]]:
-        with unreadable(self.path, "xlsx file"), self.path.open("rb") as file:
+        with unreadable(self.path, "xlsx file"), open_bytes(self.path) as file:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about styles and extensions, never values
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)

@@ -3,23 +3,29 @@
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from sgai._utils.errors import InputError
 from sgai.data.files.limits import require_within_limit
+from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.block import Block
 
 BLOCK_ROWS = 1024
 
 
 class Table(ABC):
-    path: Path
+    path: Path | str
     names: list[str]
+    skipped: Skipped
+    # What the file itself declares.
+    categorical_names: Collection[str] = ()
+    index_names: Collection[str] = ()
     has_header = True
     separator: str | None = None
     separator_advice = ""  # ends each error that a wrong separator could cause
+    order_advice = "set date_order (data.date_order in training) to dmy, mdy or ymd"
     first_empty_row: int | None = None  # the first row of empty cells that has data below it
 
     @abstractmethod
@@ -33,6 +39,19 @@ class Table(ABC):
     @abstractmethod
     def blocks_again(self, whole: Block) -> Iterator[Block]:
         """The rows of `whole`, in the way that is cheapest for this format."""
+
+    def refuse_cells(self, rows: list[int], fault: str) -> None:
+        """Raises an error, unless rows with unreadable cells may be skipped."""
+        advice = ": fix the cell, or add the column to data.categorical or data.ignore in training"
+        self.skipped.add(rows, fault, advice)
+
+    def require(self, name: str | int, key: str) -> str:
+        """The column that the user gave under `key`: by name, or by number from 1."""
+        if found := self.find(str(name)):
+            return found
+        if isinstance(name, int) and 1 <= abs(name) <= len(self.names):
+            return self.names[name - 1 if name > 0 else name]
+        raise InputError(f"{key}: {self.path} has no column {name!r}; it has {self.listing()}")
 
     def find(self, name: str) -> str | None:
         """The column of this name, or else the only one that differs in case or spacing alone."""
@@ -50,8 +69,12 @@ class Table(ABC):
 
     def listing(self) -> str:
         """The column names, for the end of an error message."""
-        more = ", …" if len(self.names) > 12 else ""
-        return ", ".join(map(repr, self.names[:12])) + more + self.separator_advice
+        return listed(self.names) + self.separator_advice
+
+
+def listed(names: Sequence[str], limit: int = 12) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(repr, names[:limit])) + more
 
 
 def clean_name(name: Any) -> str:

@@ -1,0 +1,140 @@
+"""Opens compressed files, and files in archives by a path such as titanic.zip/train.csv."""
+
+import bz2
+import gzip
+import lzma
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from io import BufferedReader
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
+
+from sgai._utils.errors import InputError, naming_path, unreadable
+
+COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$")
+ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+
+
+def open_zstd(file: IO[bytes]) -> IO[bytes]:
+    import pyarrow as pa  # only tables need it
+
+    return BufferedReader(pa.CompressedInputStream(file, "zstd"))
+
+
+# By a file's first bytes, since x.parquet.gz is often plain Parquet, and browsers unpack x.csv.gz.
+DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": open_zstd,
+}
+
+
+class Member(NamedTuple):
+    n_bytes: int
+    open: Callable[[], Any]
+
+
+def format_of(path: Path) -> str:
+    """
+    >>> format_of(Path("Iris.CSV.gz"))
+    'csv'
+    """
+    return Path(COMPRESSED.sub("", path.name.lower())).suffix.removeprefix(".")
+
+
+def is_archive(path: Path) -> bool:
+    return ARCHIVE.search(path.name) is not None and not path.is_dir()
+
+
+def archive_of(path: Path) -> Path | None:
+    return next(filter(is_archive, path.parents), None)
+
+
+def require_existing(path: Path) -> None:
+    if not (path.exists() or ((archive := archive_of(path)) and path in files_in(archive))):
+        raise InputError(f"{path} does not exist")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The file's content, decompressed as it is read."""
+    with ExitStack() as stack:
+        if archive := archive_of(path):
+            file = stack.enter_context(stack.enter_context(members_of(archive))[path].open())
+        else:
+            file = stack.enter_context(path.open("rb"))
+        start = file.peek(10)
+        for magic, decompress in DECOMPRESSORS.items():
+            if re.match(magic, start):
+                stack.enter_context(unreadable(path, "compressed file"))
+                file = stack.enter_context(decompress(file))
+        yield file
+
+
+@contextmanager
+def members_of(archive: Path) -> Iterator[dict[Path, Member]]:
+    """Its regular files by path, without hidden ones and any whose name leads out of it."""
+    require_existing(archive)
+    with unreadable(archive, "archive"), open_bytes(archive) as file, ExitStack() as stack:
+        if archive.suffix.lower() == ".zip":
+            zipped = stack.enter_context(zipfile.ZipFile(file))
+            members = {
+                item.filename.replace("\\", "/"): Member(item.file_size, partial(zipped.open, item))
+                for item in zipped.infolist()
+            }
+        else:
+            tar = stack.enter_context(tarfile.open(fileobj=file))
+            members = {
+                item.name: Member(item.size, partial(tar.extractfile, item))
+                for item in tar
+                if item.isfile()
+            }
+        yield {archive / n.lstrip("/"): member for n, member in members.items() if is_visible(n)}
+
+
+def is_visible(name: str) -> bool:
+    parts = PurePosixPath(name).parts
+    return not name.endswith("/") and not any(p[0] == "." or p == "__MACOSX" for p in parts)
+
+
+def files_in(path: Path) -> list[Path]:
+    """Those directly in a folder, or anywhere in an archive."""
+    if path.is_dir():
+        return sorted(file for file in path.iterdir() if file.is_file() and is_visible(file.name))
+    with members_of(path) as members:
+        return sorted(members)
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Path]:
+    """A temporary folder with the files of an archive, or of a folder in one. Else `path`."""
+    if not (archive := path if is_archive(path) else archive_of(path)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder, path.name)
+        with members_of(archive) as members:
+            wanted = {p: member for p, member in members.items() if p.is_relative_to(path)}
+            if not wanted:
+                raise InputError(f"{path} does not exist, or is empty")
+            if (size := sum(m.n_bytes for m in wanted.values())) > shutil.disk_usage(folder).free:
+                raise InputError(
+                    f"{path} needs {size / 1e9:,.1f} GB to be unpacked in {tempfile.gettempdir()}: "
+                    "make room, or set TMPDIR to a folder on a larger disk"
+                )
+            for name, member in wanted.items():
+                target = root / name.relative_to(path)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with naming_path(folder), member.open() as source, target.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+        try:
+            yield root
+        except InputError as error:  # name the user's own path
+            raise type(error)(error.args[0].replace(str(root), str(path))) from error

@@ -1,0 +1,170 @@
+"""Reads dates and times of day as they are usually written, and turns them into numbers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sgai._utils.errors import InputError
+from sgai.data.files.tables.block import Block, as_text
+from sgai.data.files.tables.numbers import is_gap
+from sgai.data.files.tables.table import Table
+
+DAY = 86_400  # seconds
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+ZONE = r" ?(?P<zone>(?:utc|gmt)?[+-]\d\d(?::?\d\d)?|[a-z]{1,4})?"
+CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
+    rf" ?(?P<half>[ap]\.?m\.?)?{ZONE}"
+)
+TIME = rf"(?:(?:t|,? +(?:at )?){CLOCK})?"
+ORDINAL = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+# Which of a, b and c is the day depends on the order. A version such as 1.2.10 matches none.
+FORMS = (
+    rf"(?P<year>\d{{4}})[-/.年](?P<month>\d\d?|{MONTH})[-/.月](?P<day>\d\d?)日?{TIME}",
+    rf"(?P<a>\d\d?)/(?P<b>\d\d?)/(?P<c>\d{{4}}|\d\d){TIME}",
+    rf"(?P<a>\d\d?)-(?P<b>\d\d?)-(?P<c>\d{{4}}){TIME}",
+    rf"(?P<a>\d\d)-(?P<b>\d\d)-(?P<c>\d\d){TIME}",
+    rf"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{{4}}){TIME}",
+    rf"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d){TIME}",
+    rf"{WEEKDAY}{ORDINAL}[-/ ]?(?P<month>{MONTH}),?[-/ ]?(?P<year>\d{{4}}|\d\d){TIME}",
+    rf"{WEEKDAY}(?P<month>{MONTH})[- ]{ORDINAL},?[- ](?P<year>\d{{4}}){TIME}",
+    rf"{WEEKDAY}(?P<month>{MONTH}) +(?P<day>\d\d?) {CLOCK} (?P<year>\d{{4}})",
+    r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
+    rf"(?P<month>{MONTH}|\d\d)[-/ ](?P<year>(?:19|20)\d\d)",
+    r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)"
+    rf"(?:\.0|[t ]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){ZONE})?",
+    r"(?P<unix>[12]\d{9})(?:\d{3}){0,3}(?:\.\d+)?",  # seconds, down to nanoseconds
+    CLOCK,
+)
+
+
+class Dates:
+    """The fields of a column's cells, each NaN where a cell lacks it."""
+
+    def __init__(self, cells: pa.Array) -> None:
+        self.fields: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(cells), np.nan))
+        if pa.types.is_floating(cells.type):  # or Arrow would write 1.6e+9
+            cells = pa.array(cells.to_numpy(zero_copy_only=False), from_pandas=True)
+            cells = cells.cast(pa.int64(), safe=False)
+        # A timestamp with a time zone becomes its local time and offset.
+        texts = pc.replace_substring_regex(pc.utf8_lower(as_text(cells)), r"[\s\pZ]+", " ")
+        self.is_filled = ~is_gap(texts, "nat")
+        self.is_matched = np.zeros(len(cells), bool)
+        for form in FORMS:
+            rows = np.flatnonzero(self.is_filled & ~self.is_matched)
+            if not len(rows):
+                break
+            found = pc.extract_regex(texts.take(rows), f"^{form}$")
+            rows, found = rows[found.is_valid().to_numpy(zero_copy_only=False)], found.drop_null()
+            self.is_matched[rows] = True
+            for field in found.type:
+                codes = found.field(field.name).dictionary_encode()
+                values = [field_value(field.name, text) for text in codes.dictionary.to_pylist()]
+                self.fields[field.name][rows] = np.array(values)[codes.indices.to_numpy()]
+
+    @property
+    def needs_order(self) -> np.ndarray:
+        """The cells, such as 01/02/2024, that change with the order of day and month."""
+        a, b = self.fields["a"], self.fields["b"]
+        return ~np.isnan(a) & (a != b)
+
+    def evident_order(self) -> str | None:
+        """The order that numbers above 12 show, if they do."""
+        a, b = self.fields["a"], self.fields["b"]
+        if ((a > 31) & (self.fields["c"] <= 31)).any():
+            return "ymd"
+        day_first, month_first = (a > 12).sum(), (b > 12).sum()
+        return None if day_first == month_first else "dmy" if day_first > month_first else "mdy"
+
+    @property
+    def is_utc(self) -> bool:
+        return bool((self.fields["zone"][self.is_matched] == 0).all())
+
+    def seconds(self, order: str | None, zone: str | None) -> np.ndarray:
+        """Since 1970 on the local clock, and NaN for a gap or an impossible date.
+
+        The clock is the one written, but a cell with an offset is moved to `zone` if there is one.
+        """
+        fields = self.fields
+        numbered = dict(zip(order or "dmy", (fields[key] for key in "abc"), strict=True))
+        year, month, day = (
+            np.nan_to_num(np.fmax(fields[name], numbered[name[0]]), nan=default).astype(int)
+            for name, default in (("year", 1970), ("month", 1), ("day", 1))
+        )
+        year = np.where(year < 100, 1969 + (year - 69) % 100, year)  # as in POSIX
+        hour, minute, second = (np.nan_to_num(fields[key]) for key in ("hour", "minute", "second"))
+        is_valid = self.is_matched & (hour * 60 + minute <= 24 * 60) & (minute < 60) & (second < 61)
+        hour = np.where(np.isnan(fields["half"]), hour, hour % 12 + fields["half"])
+        months = (12 * (year - 1970) + month - 1).astype("M8[M]")
+        days = months.astype("M8[D]") + (day - 1)
+        is_valid &= (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+        seconds = days.astype(np.int64) * DAY + 3600 * hour + 60 * minute + second
+        is_unix = ~np.isnan(fields["unix"])
+        seconds = np.where(is_unix, fields["unix"], seconds)
+        offset = np.where(is_unix, 0, fields["zone"])
+        if zone and (is_moved := is_valid & ~np.isnan(offset)).any():
+            instants = pa.array((seconds - offset)[is_moved].astype(int), pa.timestamp("s", zone))
+            seconds[is_moved] = pc.local_timestamp(instants).cast(pa.int64()).to_numpy()
+        return np.where(is_valid, seconds, np.nan)
+
+
+def unknown_order(table: Table, block: Block, name: str, dates: Dates) -> InputError:
+    cell = block.describe_cell(name, dates.needs_order)
+    return InputError(f"{cell}, where the day or the month may come first: {table.order_advice}")
+
+
+def field_value(name: str, text: str) -> float:
+    if not text:
+        return np.nan
+    if name == "half":
+        return 12 * text.startswith("p")
+    if name != "zone":
+        return int(text) if text.isdigit() else MONTHS.index(text[:3]) + 1
+    if offset := re.search(r"([+-])(\d\d):?(\d*)", text):
+        return int(f"{offset[1]}60") * (60 * int(offset[2]) + int(offset[3] or 0))
+    return 0 if text in ("z", "utc", "gmt") else np.nan  # names such as CST are ambiguous
+
+
+def since_start_of(unit: str, seconds: np.ndarray) -> np.ndarray:
+    """Whole days since the start of the month (M) or the year (Y)."""
+    days = (seconds // DAY).astype(np.int64).astype("M8[D]")
+    return (days - days.astype(f"M8[{unit}]")).astype(np.int64)
+
+
+def weekday(seconds: np.ndarray) -> np.ndarray:
+    """From 0 for Monday. 1970 began on a Thursday."""
+    return (seconds // DAY + 3) % 7
+
+
+# Model files name these, so none may change. A sine and a cosine put 23:59 next to 00:00.
+PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "days": lambda seconds: seconds // DAY,
+    "season_sin": lambda seconds: np.sin(2 * np.pi * since_start_of("Y", seconds) / 366),
+    "season_cos": lambda seconds: np.cos(2 * np.pi * since_start_of("Y", seconds) / 366),
+    "day_of_month": lambda seconds: since_start_of("M", seconds) + 1,
+    "weekday": weekday,
+    "weekend": lambda seconds: weekday(seconds) >= 5,
+    "hour": lambda seconds: seconds % DAY / 3600,
+    "hour_sin": lambda seconds: np.sin(2 * np.pi * (seconds % DAY) / DAY),
+    "hour_cos": lambda seconds: np.cos(2 * np.pi * (seconds % DAY) / DAY),
+}
+
+
+def varying_parts(seconds: np.ndarray) -> list[str]:
+    """The parts that tell these times apart. Within half a year, `days` covers the season."""
+    has_seasons = np.ptp(seconds) > 183 * DAY
+    names = [name for name in PARTS if has_seasons or not name.startswith("season")]
+    return [name for name in names if np.ptp(PARTS[name](seconds).astype(float)) > 1e-9]
+
+
+def date_features(seconds: np.ndarray, parts: list[str], first_day: int) -> np.ndarray:
+    """(n, parts), NaN where `seconds` is. Days count from `first_day`, to suit float32."""
+    known = np.nan_to_num(seconds)
+    values = np.stack([PARTS[name](known) - first_day * (name == "days") for name in parts], 1)
+    return np.where(np.isnan(seconds)[:, None], np.nan, values)

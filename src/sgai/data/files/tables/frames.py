@@ -1,0 +1,146 @@
+"""A pandas or Polars DataFrame, or an Arrow table, through the preprocessing of `data=table`."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sgai._utils.cache import warn_once
+from sgai._utils.errors import InputError
+from sgai.data.files.skipping import Skipped
+from sgai.data.files.tables.block import TEXT, Block, LazyColumns, as_cells, number_text
+from sgai.data.files.tables.columns import Encoder
+from sgai.data.files.tables.decimal_mark import find_decimal_mark
+from sgai.data.files.tables.matching import matched_names, ordered_dates
+from sgai.data.files.tables.parquet import pandas_index
+from sgai.data.files.tables.planning import Planner
+from sgai.data.files.tables.table import Table
+
+
+def is_frame(X: Any) -> bool:
+    return isinstance(X, pa.Table | pa.RecordBatch) or is_of("pandas", X) or is_of("polars", X)
+
+
+def is_of(library: str, X: Any) -> bool:
+    """Whoever has a DataFrame has imported its library, so sgai never has to."""
+    return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
+
+
+def plan_frame(X: Any) -> dict[str, Any]:
+    """The `preprocessing` for a model file, fitted on all rows. Its "label" is ""."""
+    table = FrameTable(X)
+    block = table.whole(table.names)
+    planner = Planner(
+        table, block, np.ones(len(block), bool), find_decimal_mark([block], None, "point")
+    )
+    # As the frame would be saved in a CSV, where 1,234 then needs no further evidence.
+    preprocessing = planner.preprocessing(label="") | {"separator": ","}
+    if reasons := planner.reasons():  # once, since a cross-validation plans every fold
+        warn_once(f"these columns of the data frame are left out: {reasons}")
+    return preprocessing
+
+
+def encode_frame(X: Any, preprocessing: Mapping[str, Any]) -> np.ndarray:
+    """(n_rows, n_features) in float32. Columns are matched by name, and others are ignored."""
+    table = FrameTable(X)
+    names = matched_names(table, {**preprocessing, "label": ""})
+    block = table.whole(list(names.values()))
+    columns = ordered_dates(table, preprocessing["columns"], names)
+    encoder = Encoder(table, columns, names, preprocessing["decimal"])
+    features, start = np.empty((len(block), encoder.width), np.float32), 0
+    for _, part in encoder.encoded(table.blocks_again(block)):
+        features[start : start + len(part)] = part
+        start += len(part)
+    return features
+
+
+class FrameTable(Table):
+    """Rows are numbered by their position from 0, as for `iloc`. An index is not a column."""
+
+    order_advice = "convert the column to a datetime dtype"
+
+    def __init__(self, frame: Any) -> None:
+        self.path, self.frame, self.skipped = "the data frame", frame, Skipped("rows")
+        if isinstance(frame, pa.Table | pa.RecordBatch):
+            index = pandas_index(frame.schema)
+            self.frame = frame.select(
+                [i for i, n in enumerate(frame.schema.names) if n not in index]
+            )
+            names, types = self.frame.schema.names, self.frame.schema.types
+        else:
+            names, types = list(frame.columns), list(frame.dtypes)
+        if not len(frame) or not names:
+            raise InputError(f"the data frame has {len(frame):,} rows and {len(names):,} columns")
+        self.name_columns(names)
+        self.positions = {name: i for i, name in enumerate(self.names)}
+        self.categorical_names = {
+            name
+            for name, dtype in zip(self.names, types, strict=True)
+            if str(dtype).lower().startswith(("categor", "enum", "dictionary"))
+        }
+
+    def refuse_cells(self, rows: list[int], fault: str) -> None:
+        raise InputError(f"{fault}: correct it, make it a gap, or make the column categorical")
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        return self.blocks_again(self.whole(names))
+
+    def whole(self, names: Sequence[str]) -> Block:
+        return Block(self.path, np.arange(len(self.frame)), LazyColumns(names, self.column))
+
+    def blocks_again(self, whole: Block) -> Iterator[Block]:
+        yield Block(self.path, whole.row_numbers, dict(whole.columns))
+
+    def column(self, name: str) -> pa.Array:
+        position = self.positions[name]
+        if is_of("pandas", self.frame):
+            cells = from_pandas(self.frame.iloc[:, position])
+        elif is_of("polars", self.frame):
+            series = self.frame.to_series(position)
+            cells = (
+                from_objects(series.to_list()) if series.dtype.is_object() else series.to_arrow()
+            )
+        else:
+            cells = self.frame.column(position)
+        cells = as_cells(cells)
+        if pa.types.is_floating(cells.type) and pc.any(is_nan := pc.is_nan(cells)).as_py():
+            return pc.if_else(is_nan, None, cells)  # as a category, a gap is "" and not "nan"
+        return cells
+
+
+def from_pandas(series: Any) -> pa.Array:
+    """Where Arrow has no plain type for the values, they are spelled as `to_csv` spells them."""
+    dtype = str(series.dtype)
+    if dtype == "category":
+        codes = series.cat.codes.to_numpy()
+        names = pa.array(list(series.cat.categories.astype(str)), TEXT)
+        return names.take(pa.array(codes, mask=codes < 0))
+    if dtype.startswith("Sparse"):
+        return from_pandas(series.sparse.to_dense())
+    if dtype == "object" or dtype.startswith(("period", "interval", "complex")):
+        values = series.to_numpy(object, copy=True)
+        values[series.isna().to_numpy()] = None
+        return from_objects(values.tolist()) if dtype == "object" else spelled(values.tolist())
+    return pa.array(series, from_pandas=True)
+
+
+def from_objects(values: list[Any]) -> pa.Array:
+    # Among dates, Arrow would take a number for a date too, and cut times off after a first date.
+    kinds = {type(value) for value in values if value is not None}
+    if len(kinds) <= 1 or not any(hasattr(kind, "isoformat") for kind in kinds):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values, from_pandas=True)
+    return spelled(values)
+
+
+def spelled(values: list[Any]) -> pa.Array:
+    def spell(value: Any) -> str | None:
+        if isinstance(value, float):
+            return number_text(value)
+        return None if value is None else str(value)
+
+    return pa.array(map(spell, values), TEXT, size=len(values))

@@ -1,0 +1,61 @@
+"""Chooses a table's column of labels, and reads its classes."""
+
+import logging
+
+import numpy as np
+import pyarrow as pa
+
+from sgai._utils.errors import InputError
+from sgai.data.files.labels import class_names_of
+from sgai.data.files.tables.block import TEXT, Block
+from sgai.data.files.tables.numbers import looks_like_number
+from sgai.data.files.tables.table import Table, name_key
+
+log = logging.getLogger(__name__)
+
+DEFAULT_LABELS = ("label", "labels", "class", "target")
+
+
+def default_label(table: Table, block: Block) -> str:
+    likely = [name for name in block.columns if name_key(name) in DEFAULT_LABELS]
+    if len(likely) > 1:
+        raise InputError(f"{likely[0]!r} or {likely[1]!r} could hold the labels: set data.label")
+    possible = (
+        name
+        for name in reversed(list(block.columns))
+        if name not in table.index_names
+        and not pa.types.is_nested(block.columns[name].type)
+        and any(block.distinct(name)[0])
+    )
+    if (label := likely[0] if likely else next(possible, None)) is None:
+        raise InputError(f"{table.path} has no column left for the labels")
+    log.warning("the labels come from column %r; set data.label to choose another", label)
+    return label
+
+
+def labelled(table: Table, block: Block, name: str) -> Block:
+    """The rows that have a label. Others are an error, unless they may be skipped."""
+    gaps = ("",) if block.columns[name].type == TEXT else ("", "nan")
+    spellings, indices = block.distinct(name)
+    is_empty = np.array([spelling in gaps for spelling in spellings], bool)[indices]
+    if rows := block.row_numbers[is_empty].tolist():
+        fault = f"{block.path}, row {rows[0]}: the label in column {name!r} is empty"
+        table.skipped.add(rows, fault)
+    return block.rows(~is_empty)
+
+
+def classes_of(table: Table, block: Block, name: str, is_header_given: bool) -> list[str]:
+    labels, row = block.text(name), block.row_numbers[0]
+    may_be_header = labels.count(labels[0]) == 1 and not looks_like_number(labels[0])
+    advice = f". If row {row} is the header, set data.header={row}" if may_be_header else ""
+    if may_be_header and not (table.has_header or is_header_given):
+        raise InputError(
+            f"{labels[0]!r} occurs only in the first row of column {name!r}{advice}; "
+            f"if it is a class, data.header=0{table.separator_advice}"
+        )
+    try:
+        return class_names_of(labels, f"column {name!r}")
+    except InputError as error:
+        if advice or not table.has_header:
+            advice += table.separator_advice
+        raise InputError(f"{error}{advice}") from error

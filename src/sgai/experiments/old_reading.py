@@ -1,0 +1,91 @@
+"""Lets a job that read its files by `data.reading=1` keep its result, or go on as it began."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sgai._utils.errors import InputError
+from sgai._utils.memo import Memo
+from sgai.data.dataset import Dataset
+from sgai.data.readers import read_dataset
+from sgai.experiments.data_keys import may_be_old
+from sgai.experiments.job_data import cache_of, remembered_dataset
+
+log = logging.getLogger(__name__)
+
+Config = Mapping[str, Any]
+
+
+def config_that_gives(fingerprint: str, config: Config, memo: Memo) -> Config | None:
+    """`config`, with the old reading if only that gives the fingerprint. None if neither does."""
+    if not may_be_old(config["data"]):
+        return config if remembered_dataset(config, memo).fingerprint == fingerprint else None
+
+    def changes() -> str | None:
+        try:
+            new = remembered_dataset(config, memo)
+        except InputError as error:
+            if not old_dataset(config, fingerprint):
+                raise
+            return f"it is refused ({error})"
+        if new.fingerprint == fingerprint:
+            return ""
+        return differences(old, new) if (old := old_dataset(config, fingerprint)) else None
+
+    if not (changed := memo.get("reading", (repr(config["data"]), fingerprint), changes)):
+        return None if changed is None else config
+    log.warning(
+        "warning: %s is now read differently: %s. This job keeps the old reading, which "
+        "data.reading=1 gives to any job; data.reading=2 runs it anew, under another name",
+        *(Path(config["data"]["path"]).name, changed),
+    )
+    return with_reading(config, 1)
+
+
+def with_reading(config: Config, reading: int | None) -> Config:
+    return {**config, "data": {**config["data"], "reading": reading}} if reading else config
+
+
+def old_dataset(config: Config, fingerprint: str) -> Dataset | None:
+    """The data by the old reading, if it has this fingerprint. Its notes would only confuse."""
+    readers = logging.getLogger("sgai.data")
+    level, keys = readers.level, with_reading(config, 1)["data"]
+    readers.setLevel(logging.ERROR)
+    try:
+        dataset = read_dataset(keys, config["data_dir"], cache_of(config))
+    except InputError:
+        return None
+    finally:
+        readers.setLevel(level)
+    return dataset if dataset.fingerprint == fingerprint else None
+
+
+def differences(old: Dataset, new: Dataset) -> str:
+    before, now = old.preprocessing, new.preprocessing
+    if now["kind"] != "table":
+        return "palette images that are grey have one channel, not three"
+    if before["file_columns"] != now["file_columns"]:
+        return "the columns' names and types come from its ARFF header"
+    if before["label"] != now["label"]:
+        return f"the labels come from column {now['label']!r}, not {before['label']!r}"
+    columns, changes = {column["name"]: column for column in now["columns"]}, []
+    for column in before["columns"]:
+        if (found := columns.get(name := column["name"])) is None:
+            changes.append(f"{name!r} is left out ({now.get('left_out', {}).get(name, 'empty')})")
+        elif found != column:
+            changes.append(f"{name!r} is read as {found.get('kind', 'categories')}")
+    more = f", and {len(changes) - 12:,} more" if len(changes) > 12 else ""
+    return f"column {', '.join(changes[:12])}{more}" if changes else "its test rows differ"
+
+
+def checkpoint_fingerprint(path: Path) -> str | None:
+    """That of the data which a checkpoint was trained on."""
+    with suppress(Exception):  # the job itself reports a damaged checkpoint
+        return torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]["owner"].split()[
+            1
+        ]
+    return None
