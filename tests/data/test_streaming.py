@@ -121,7 +121,9 @@ def test_a_late_colour_or_deep_image_widens_all_and_none_is_decoded_twice(
         Image.new(mode, (6, 4), 200).save(tmp_path / path)
     expected, read, decoded = read_folder(tmp_path), images.read_image, []
     small_memory()
-    monkeypatch.setattr(images, "read_image", lambda *a: decoded.append(a) or read(*a))
+    monkeypatch.setattr(
+        images, "read_image", lambda *a, **keys: decoded.append(a) or read(*a, **keys)
+    )
     dataset = read_folder(tmp_path)
     assert is_mapped(dataset.train)
     assert len(decoded) == 22
@@ -165,7 +167,7 @@ def test_all_classes_are_read_in_one_walk_through_the_file(monkeypatch, n_classe
     monkeypatch.setattr("sgai.geometry.source.WINDOW_BYTES", 4 * 10_000)
     source = RowSource(torch.arange(50_000.0)[:, None], torch.device("cpu"))
     groups = [torch.arange(k, 50_000, n_classes) for k in range(n_classes)]
-    chunks = list(source.sweep(groups))
+    chunks = [(k, source.take(indices)) for k, indices in source.sweep(groups)]
     windows = torch.cat([rows[:, 0] for _, rows in chunks]) // 10_000
     assert (windows.diff() >= 0).all()
     for k, members in enumerate(groups):

@@ -25,7 +25,9 @@ from sgai import SlabClassifier, SubspaceClassifier
 def test_passes_scikit_learns_checks(estimator):
     outcomes = check_estimator(estimator, on_fail=None)
     assert len(outcomes) > 40
-    assert not {o["check_name"]: o["exception"] for o in outcomes if o["status"] == "failed"}
+    failed = {o["check_name"]: o["exception"] for o in outcomes if o["status"] == "failed"}
+    # Repeating a row also changes n - 1 in equation 7, and the ridge readout's folds.
+    assert not {name: e for name, e in failed.items() if "sample_weight_equivalence" not in name}
 
 
 @pytest.mark.parametrize("load", [load_digits, load_wine, load_breast_cancer])

@@ -78,6 +78,10 @@ def list_of(allowed: str, item: Rule, **lengths: Any) -> Rule:
     return Rule(allowed, core_schema.list_schema(item.schema, **lengths))
 
 
+def dict_of(allowed: str, value: Rule) -> Rule:
+    return Rule(allowed, core_schema.dict_schema(values_schema=value.schema))
+
+
 def one_or_more(allowed: str, item: Rule, **lengths: Any) -> Rule:
     """A list, where a single item stands for a list of one."""
     return any_of(allowed, list_of("", item, **lengths), item.then(lambda value: [value]))

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from sgai._utils.devices import chosen_device, geometry_device, parsed_device, working_or_cpu
 from sgai._utils.errors import InputError
-from sgai.geometry.rows import as_features
-from sgai.geometry.source import CHUNK_ROWS, RowSource
+from sgai.geometry.rows import as_source
+from sgai.geometry.source import RowSource
 
 FLOATS = [np.float64, np.float32]
 
@@ -23,29 +24,32 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
 
     device: Any
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         raise NotImplementedError
 
     def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
         device = geometry_device(chosen_device(self.device))
-        X, y = validate_data(self, X, y, dtype=FLOATS)
+        X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr")
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]}")
         self.classes_ = classes
-        return RowSource(as_features(X), device), torch.from_numpy(labels)
+        return as_source(X, device), torch.from_numpy(labels)
 
     def _all_scores(self, X: Any) -> Tensor:
         check_is_fitted(self, "ranks_")
-        features = as_features(validate_data(self, X, dtype=FLOATS, reset=False))
+        X = validate_data(self, X, dtype=FLOATS, accept_sparse="csr", reset=False)
         # A model that was fitted on a GPU also predicts on a machine without one.
         device = geometry_device(working_or_cpu(parsed_device(self.device)))
-        score = self._scorer(device)
+        score, source = self._scorer(device), as_source(X, device)
         # In float64, so that a row's scores do not depend on the rows beside it.
-        return torch.cat(
-            [score(rows.to(device).double()).cpu() for rows in features.split(CHUNK_ROWS)]
-        )
+        return torch.cat([score(source.take(rows).double()).cpu() for rows in source.own_chunks()])
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores for X of shape (n_rows, n_features): higher means more likely.

@@ -55,15 +55,19 @@ class SlabClassifier(ScoringClassifier, NetworkOptions):
     random_state: Any = Method.seed
     device: Any = "cpu"
 
-    def fit(self, X: Any, y: Any) -> "SlabClassifier":
-        """Builds the network from X (n_rows, n_features) and the labels y (n_rows,)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "SlabClassifier":
+        """Builds the network from X (n_rows, n_features) and the labels y (n_rows,).
+
+        X may be sparse. `sample_weight` (n_rows,) weights each class's spectrum, and the readout.
+        """
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         method = Method.from_keys(self.get_params() | {"seed": seed})
         method.warn_about_inaccurate_gates()
         source, labels = self._training_rows(X, y)
-        geometry, network = build_network(source, labels, self.classes_.tolist(), method)
+        classes = self.classes_.tolist()
+        geometry, network = build_network(source, labels, classes, method, sample_weight)
         self.network_ = network.export()
         self.ranks_ = np.array(geometry.ranks)
         return self

@@ -11,8 +11,10 @@ from torch import Tensor
 from sgai._utils.checks import checked
 from sgai.estimators.base import ScoringClassifier
 from sgai.geometry.fit import decompose_classes
+from sgai.geometry.preparation import usable_rows
 from sgai.geometry.standardizer import standardize
 from sgai.geometry.subspace import subspace_distances
+from sgai.geometry.weights import class_factors, row_weights
 from sgai.options.docstrings import document_options
 from sgai.options.method import Method, SpectrumOptions
 from sgai.options.training import LAM
@@ -44,21 +46,31 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
 
     lam: float = LAM.default
     device: Any = "cpu"
+    _offsets = torch.zeros(())  # for pickles that are older than class_weight
 
-    def fit(self, X: Any, y: Any) -> "SubspaceClassifier":
-        """Decomposes each class of X (n_rows, n_features), given the labels y (n_rows,)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "SubspaceClassifier":
+        """Decomposes each class of X (n_rows, n_features), given the labels y (n_rows,).
+
+        X may be sparse. `sample_weight` (n_rows,) weights each class's mean and spectrum.
+        """
         method = Method.from_keys(self.get_params())
         checked("lam", self.lam, LAM.rule)
         source, labels = self._training_rows(X, y)
-        self._standardizer, source = standardize(source, method.standardize)
-        options = method.geometry_options(len(self.classes_))
-        self._geometry = decompose_classes(source, labels, self.classes_.tolist(), options)
+        classes = self.classes_.tolist()
+        weights = row_weights(labels, classes, method.class_weight, sample_weight)
+        source, labels = usable_rows(source, labels, classes, weights)
+        self._standardizer, source = standardize(source, method.standardize, labels)
+        options = method.geometry_options(len(classes))
+        self._geometry = decompose_classes(source, labels, classes, options)
+        # Equation 9 is like -2 log likelihood. It has no prior, and so is already balanced.
+        factors = method.class_weight if isinstance(method.class_weight, dict) else {}
+        self._offsets = 2 * class_factors(classes, factors).log()
         self.ranks_ = np.array(self._geometry.ranks)
         return self
 
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         def score(rows: Tensor) -> Tensor:
             rows = rows if self._standardizer is None else self._standardizer(rows)
-            return -subspace_distances(self._geometry, rows).total(self.lam)
+            return self._offsets - subspace_distances(self._geometry, rows).total(self.lam)
 
         return score

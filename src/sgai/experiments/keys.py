@@ -7,7 +7,7 @@ from sgai._utils.checks import COUNT, POSITIVE_COUNT, Option, one_of, or_null
 from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH
 from sgai.options.architectures import MODEL, MODEL_KEYS
 from sgai.options.layerwise import LAYERWISE_OPTIONS
-from sgai.options.method import METHOD_OPTIONS
+from sgai.options.method import BALANCED, METHOD_OPTIONS
 from sgai.options.training import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
 
 MAX_ROWS = LAYERWISE_OPTIONS["max_rows"]
@@ -56,6 +56,9 @@ SECTIONS: dict[str, dict[str, Option]] = {
     "Method": {
         "model": MODEL,
         **METHOD_OPTIONS,
+        "class_weight": METHOD_OPTIONS["class_weight"]._replace(
+            rule=checks.Rule("null, balanced", or_null(BALANCED).schema)
+        ),
         "max_rows": MAX_ROWS._replace(help=f"Not for model=slab. {MAX_ROWS.help}"),
         "experiment": Option(
             "none",

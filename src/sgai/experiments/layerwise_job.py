@@ -11,6 +11,7 @@ from sgai._utils.errors import InputError
 from sgai.experiments import results
 from sgai.experiments.job import Job
 from sgai.experiments.targets import instantiate_target
+from sgai.geometry.preparation import usable_rows
 from sgai.geometry.receptive_fields import Weighted
 from sgai.geometry.standardizer import Standardizer, standardize
 from sgai.models.architectures.network import around, make_network
@@ -26,11 +27,17 @@ class LayerwiseJob(Job):
     model: NetworkModule
 
     def make_model(self) -> NetworkModule:
-        source = self.data.splits["train"].source(CPU, ranks=self.ranks)
+        rows = self.data.splits["train"]
+        source, self.labels = rows.source(CPU, ranks=self.ranks), rows.labels
         self.takes_integers = self.dataset.has_integers and self.config["model"]["name"] == "custom"
-        option = False if self.takes_integers else self.standardize
-        standardizer, _ = standardize(source, option)
-        return NetworkModule(partial(self.make_network, standardizer), self.config)
+        standardizer = None
+        if not self.takes_integers:
+            source, self.labels = usable_rows(source, rows.labels, self.dataset.class_names)
+            standardizer, _ = standardize(source, self.standardize, self.labels)
+        self.source = source.alone()
+        model = NetworkModule(partial(self.make_network, standardizer), self.config)
+        model._weight_classes(rows.labels, self.config["class_weight"])
+        return model
 
     def make_network(self, standardizer: Standardizer | None) -> nn.Sequential:
         keys, shape = self.config["model"], self.dataset.input_shape
@@ -48,10 +55,10 @@ class LayerwiseJob(Job):
             self.model.freeze_all_but(self.summary.head)
 
     def initialized(self) -> tuple[dict[str, Tensor], Summary]:
-        rows, network = self.data.splits["train"], self.model.network.to(self.device)
+        network = self.model.network.to(self.device)
         gain = None if self.config["protocol"] == "full" and self.config["epochs"] else 1.0
         options = Layerwise.from_keys({**self.config, "gain": gain})
-        summary = set_layers(network, (rows.own_source, rows.labels), options)
+        summary = set_layers(network, (self.source, self.labels), options)
         n_logits, n_classes = summary.n_logits, len(self.dataset.class_names)
         if n_logits != n_classes:
             raise InputError(

@@ -42,6 +42,7 @@ class SlabJob(Job):
         built = build_network(source, rows.labels, self.dataset.class_names, method)
         self.geometry, self.standardizer = built.geometry, built.network.standardizer
         self.model._start_from(built)
+        self.model._weight_classes(rows.labels, method.class_weight)
 
     def once_per_geometry(self, kind: str, compute: Callable[[], T]) -> T:
         """Shares work among the jobs that differ only in their gates or their training."""

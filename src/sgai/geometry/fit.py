@@ -13,9 +13,9 @@ from sgai.geometry.components import CLUSTERING_RANK, split_class
 from sgai.geometry.offsets import offset_spectra
 from sgai.geometry.patches import patch_spectra
 from sgai.geometry.products import full_precision
-from sgai.geometry.rows import as_features, class_members, encode_labels
-from sgai.geometry.solvers.selection import solve
-from sgai.geometry.source import RowSource
+from sgai.geometry.rows import as_features, encode_labels, require_spread
+from sgai.geometry.small_classes import PointClasses, subspace_spectra
+from sgai.geometry.source import RowSource, group_by_class
 from sgai.geometry.spectrum import Cut, Spectrum
 from sgai.geometry.width import Unpaired, share_gates
 from sgai.options import GeometryOptions, Method
@@ -46,6 +46,8 @@ class Geometry:
     offsets: list[Spectrum] = field(default_factory=list)
     patches: list[Spectrum] = field(default_factory=list)
     unpaired: Unpaired | None = None  # the last gate of an odd width
+    # What equation 9 takes for `spectra`, if a class has too few rows for its own to serve.
+    subspaces: list[Spectrum] | None = None
 
     def components_of(self, k: int) -> list[Spectrum]:
         return [s for s, owner in zip(self.spectra, self.owners, strict=True) if owner == k]
@@ -93,10 +95,9 @@ def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.s
     method = Method(tau=tau, solver=solver)
     features = as_features(X)
     classes, labels = encode_labels(y, len(features))
-    options = method.geometry_options(len(classes))
-    return decompose_classes(
-        RowSource(features, geometry_device(features.device)), labels, classes, options
-    )
+    source = RowSource(features, geometry_device(features.device))
+    require_spread(source, labels, classes)
+    return decompose_classes(source, labels, classes, method.geometry_options(len(classes)))
 
 
 def decompose_classes(
@@ -106,15 +107,16 @@ def decompose_classes(
     is_long = len(source) * source.n_features > LONG_WORK and source.ranks.rank == 0
 
     def decompose(groups: list[Tensor], rank: int | None, task: str = "Geometry") -> list[Spectrum]:
-        found = {}
+        found, cut = {}, Cut(options.tau, rank)
         with progress_bar(task, len(groups), "spectrum", show=is_long) as bar:
-            for i, spectrum in solve(source, groups, Cut(options.tau, rank), options.solver):
+            for i, spectrum in points.solve(groups, cut, options.solver):
                 found[i] = spectrum
                 bar.update()
         return [found[i] for i in range(len(groups))]
 
     with full_precision(source.device):
-        members = class_members(source, labels, classes)
+        members = list(group_by_class(labels.cpu(), len(classes)))
+        points = PointClasses(source, members, classes)
         by_class = [[rows] for rows in members]
         if options.components > 1:
             coarse = decompose(members, CLUSTERING_RANK, "Clustering")
@@ -145,5 +147,6 @@ def decompose_classes(
                 options.rank or source.n_features,
                 options.with_offsets,
             )
-    geometry = Geometry(list(classes), spectra, owners, offsets, patches, unpaired)
+    subspaces = subspace_spectra(spectra, owners)
+    geometry = Geometry(list(classes), spectra, owners, offsets, patches, unpaired, subspaces)
     return source.ranks.from_first(lambda: geometry)  # each rank found its own offsets and patches

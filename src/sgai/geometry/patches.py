@@ -38,7 +38,9 @@ def patch_spectra(
     generator = torch.Generator().manual_seed(seed)
     for patch in choose_patches([columns for columns, _ in classes], variances, count, generator):
         parts = (columns[patch] for columns, _ in classes)
-        covariances = torch.stack([part @ part.T / (part.shape[1] - 1) for part in parts]).double()
+        covariances = torch.stack(
+            [part @ part.T / max(part.shape[1] - 1, 1) for part in parts]
+        ).double()
         steps = torch.randint(1, len(classes), (len(classes),), generator=generator)
         rivals = (torch.arange(len(classes)) + steps) % len(classes)
         floor = SHRINKAGE * variances[patch].mean() * torch.eye(len(patch))

@@ -20,6 +20,15 @@ def add_lower_gram(total: Tensor, rows: Tensor, sign: int = 1) -> None:
         total[start:end, :end].add_(rows[:, start:end].T @ rows[:, :end], alpha=sign)
 
 
+def row_sum(rows: Tensor, weights: Tensor | None) -> Tensor:
+    return rows.sum(0) if weights is None else weights.to(rows) @ rows
+
+
+def scale_by_roots(rows: Tensor, weights: Tensor | None) -> Tensor:
+    """In place. The result's AᵀA is then the weighted sum over the rows."""
+    return rows if weights is None else rows.mul_(weights.sqrt().to(rows)[:, None])
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """A caller's autocast or TF32 would lose the small eigenvalues of AᵀA."""

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from sgai._utils.errors import InputError, first_line
 from sgai.geometry.source import RowSource, group_by_class
+from sgai.geometry.sparse_source import SparseSource
 
 
 def as_features(X: Any) -> Tensor:
@@ -35,6 +37,11 @@ def as_features(X: Any) -> Tensor:
     return features
 
 
+def as_source(X: Any, device: torch.device) -> RowSource:
+    """From an array or a tensor, or from a sparse matrix of finite floats."""
+    return SparseSource.of(X, device) if issparse(X) else RowSource(as_features(X), device)
+
+
 def encode_labels(y: Any, n_rows: int) -> tuple[list[Any], Tensor]:
     """The distinct labels in sorted order, and each row's index among them."""
     labels = y.cpu().numpy() if isinstance(y, Tensor) else np.asarray(y)
@@ -49,15 +56,13 @@ def encode_labels(y: Any, n_rows: int) -> tuple[list[Any], Tensor]:
     return classes.tolist(), torch.from_numpy(indices)
 
 
-def class_members(source: RowSource, labels: Tensor, classes: Sequence[Any]) -> list[Tensor]:
-    """Each class's row numbers, on the CPU. Refuses a class that has no spread to measure."""
-    members = list(group_by_class(labels.cpu(), len(classes)))
-    for name, rows in zip(classes, members, strict=True):
+def require_spread(source: RowSource, labels: Tensor, classes: Sequence[Any]) -> None:
+    """Refuses a class that is a single point, for which equations 6 to 8 have no value."""
+    for name, rows in zip(classes, group_by_class(labels, len(classes)), strict=True):
         if len(rows) < 2:
             raise InputError(f"class {name!r} needs 2 or more training rows; it has {len(rows)}")
         if are_identical(source, rows):
             raise InputError(f"class {name!r} has no directions: all its rows are identical")
-    return members
 
 
 def are_identical(source: RowSource, members: Tensor) -> bool:

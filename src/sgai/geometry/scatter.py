@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sgai.geometry.products import add_lower_gram
+from sgai.geometry.products import add_lower_gram, row_sum, scale_by_roots
 from sgai.geometry.source import RowSource
 
 
@@ -18,12 +18,13 @@ class Scatter(NamedTuple):
 
 
 def class_scatters(source: RowSource, groups: Sequence[Tensor]) -> list[Scatter]:
-    """Two passes over the rows, for all groups at once."""
+    """Two passes over the rows, for all groups at once. Each group's weights have mean 1."""
     # Sums of differences from one row are exactly 0 for a constant feature.
     firsts = source.take_together(torch.stack([members[0] for members in groups]))
     offsets, spreads = torch.zeros_like(firsts), torch.zeros_like(firsts)
-    for k, chunk in source.sweep(groups):
-        offsets[k] += chunk.sub_(firsts[k]).sum(0)
+    for k, indices in source.sweep(groups):
+        chunk = source.take(indices).sub_(firsts[k])
+        offsets[k] += row_sum(chunk, source.weights_of(indices))
         spreads[k] += chunk.abs_().sum(0)
     source.ranks.reduce(offsets, spreads)
 
@@ -34,13 +35,13 @@ def class_scatters(source: RowSource, groups: Sequence[Tensor]) -> list[Scatter]
         products = first.new_zeros(len(varying), len(varying), dtype=torch.float64)
         scatters.append(Scatter(first + offset / len(members), varying, products, len(members)))
     remainders = [scatter.products.new_zeros(len(scatter.varying)) for scatter in scatters]
-    for k, chunk in source.sweep(groups):
+    for k, indices in source.sweep(groups):
         mean, varying, products, _ = scatters[k]
-        chunk.sub_(mean)
+        chunk, weights = source.take(indices).sub_(mean), source.weights_of(indices)
         if len(varying) < len(mean):
             chunk = chunk.gather(1, varying.expand(len(chunk), -1))
-        add_lower_gram(products, chunk)
-        remainders[k] += chunk.sum(0)
+        remainders[k] += row_sum(chunk, weights)
+        add_lower_gram(products, scale_by_roots(chunk, weights))
     for scatter, remainder in zip(scatters, remainders, strict=True):
         source.ranks.reduce(scatter.products, remainder)
         # Far from the origin the mean is rounded, and its error would look like a direction.

@@ -26,6 +26,7 @@ class RowSource:
     places: Tensor | None = None  # (n,) the stored rows that belong to it; None for all
     decode: Decode | None = None
     ranks: Ranks = ALONE  # they share out the rows in `sweep`, `take_together` and `own_chunks`
+    weights: Tensor | None = None  # (n,) positive float64 on the CPU; None if all count equally
 
     def __len__(self) -> int:
         return len(self.features if self.places is None else self.places)
@@ -44,6 +45,23 @@ class RowSource:
     def row_bytes(self) -> int:
         return self.n_features * self.dtype.itemsize
 
+    @property
+    def chunk_rows(self) -> int:
+        return CHUNK_ROWS
+
+    def weighted(self, weights: Tensor | None) -> "RowSource":
+        """The same rows with these weights in place of their own."""
+        cache = self.cache if weights is self.weights else self.cache.at("weights", weights)
+        return replace(self, cache=cache, weights=weights)
+
+    def weights_of(self, indices: Tensor) -> Tensor | None:
+        return None if self.weights is None else self.weights[indices]
+
+    def subset(self, indices: Tensor) -> "RowSource":
+        """Only these rows, with their weights. No row is copied."""
+        cache, weights = self.cache.at("subset", indices), self.weights_of(indices)
+        return replace(self, cache=cache, places=self.places_of(indices), weights=weights)
+
     def through(self, transform: Callable[[Tensor], Tensor], *cache_key: object) -> "RowSource":
         """The same rows after one more step. Without a key for that step, nothing is cached."""
         cache = self.cache.at(*cache_key) if cache_key else NO_CACHE
@@ -53,10 +71,16 @@ class RowSource:
         """For work that one rank does by itself."""
         return replace(self, ranks=ALONE)
 
+    def places_of(self, indices: Tensor) -> Tensor:
+        return indices if self.places is None else self.places[indices.to(self.places.device)]
+
+    def stored(self, places: Tensor) -> Tensor:
+        return self.features.index_select(0, places.to(self.features.device))
+
     def take(self, indices: Tensor) -> Tensor:
         """A new tensor on `device`, which the caller may change."""
-        places = indices if self.places is None else self.places[indices.to(self.places.device)]
-        rows = self.features.index_select(0, places.to(self.features.device))
+        places = self.places_of(indices)
+        rows = self.stored(places)
         rows = (self.decode(rows, places) if self.decode else rows).to(self.device)
         for transform in self.transforms:
             rows = transform(rows)
@@ -70,14 +94,14 @@ class RowSource:
         return torch.cat(self.ranks.gather(own)).to(self.device)
 
     def chunks(self, indices: Tensor) -> Iterator[Tensor]:
-        return map(self.take, in_chunks(indices))
+        return map(self.take, in_chunks(indices, self.chunk_rows))
 
     def own_chunks(self) -> list[Tensor]:
         """The indices of this rank's share of all rows, in order."""
-        return in_chunks(self.ranks.share(torch.arange(len(self))))
+        return in_chunks(self.ranks.share(torch.arange(len(self))), self.chunk_rows)
 
     def sweep(self, groups: Sequence[Tensor]) -> Iterator[tuple[int, Tensor]]:
-        """(k, rows) for the chunks of this rank's share of each group k of ascending indices.
+        """(k, indices) for the chunks of this rank's share of each group k of ascending indices.
 
         The groups take turns within each window of the file, so that it is read from disk once.
         """
@@ -87,7 +111,7 @@ class RowSource:
             window = torch.tensor([start, start + size])
             for k, share in enumerate(shares):
                 first, end = torch.searchsorted(share, window).tolist()
-                yield from ((k, chunk) for chunk in self.chunks(share[first:end]))
+                yield from ((k, chunk) for chunk in in_chunks(share[first:end], self.chunk_rows))
 
 
 def in_chunks(indices: Tensor, size: int = CHUNK_ROWS) -> list[Tensor]:

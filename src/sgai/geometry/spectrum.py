@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from sgai.geometry.products import row_sum, scale_by_roots
+
 # A scale below this share of the first is rounding error, and would give a gate enormous weights.
 MIN_SCALE_RATIO = 1e-5
 # The solvers' cumulative shares of the variance differ by less than this.
@@ -96,12 +98,15 @@ def count_leading(flags: Tensor) -> int:
     return int(flags.cumprod(0).sum())
 
 
-def centre(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Centres the rows in place. Returns them and their mean."""
-    mean = rows.mean(0)
+def centre(rows: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Centres the rows in place. Returns them and their mean.
+
+    With `weights` of mean 1, the mean is weighted and each row is scaled by its weight's root.
+    """
+    mean = row_sum(rows, weights) / len(rows)
     # Far from the origin the first mean is rounded, and its error would look like a direction.
-    remainder = rows.sub_(mean).mean(0)
-    return rows.sub_(remainder), mean + remainder
+    remainder = row_sum(rows.sub_(mean), weights) / len(rows)
+    return scale_by_roots(rows.sub_(remainder), weights), mean + remainder
 
 
 def fix_signs(directions: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sgai._utils.layers import Layer
+from sgai.geometry.small_features import scales_for_small_features
 from sgai.geometry.source import RowSource
 
 MIXED_RANGE_RATIO = 10
@@ -46,19 +47,22 @@ class Standardizer(nn.Module):
 
 
 def standardize(
-    source: RowSource, option: bool | str, *, centre: bool = False
+    source: RowSource, option: bool | str, labels: Tensor | None = None, *, centre: bool = False
 ) -> tuple[Standardizer | None, RowSource]:
     """The standardiser, if `option` asks for one, and the rows after it.
 
-    With `centre`, features that are not standardised still lose their mean.
+    With `centre`, features that are not standardised still lose their mean. Given the `labels`,
+    "auto" also enlarges the few features that are far smaller than all the rest.
     """
     if not (option or centre):
         return None, source
     mean, extremes = mean_and_extremes(source)
     rescale = has_mixed_scales(extremes) if option == "auto" else option
-    if not (rescale or centre):
-        return None, source
     scale = torch.ones_like(mean)
+    if option == "auto" and not rescale and labels is not None:
+        scale = scales_for_small_features(source, labels, mean, extremes[1] - extremes[0])
+    if not (rescale or centre or (scale != 1).any()):
+        return None, source
     if rescale:
         squares = torch.zeros_like(mean, dtype=torch.float64)
         for chunk in map(source.take, source.own_chunks()):

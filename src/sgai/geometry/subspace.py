@@ -33,9 +33,10 @@ class SubspaceDistances:
 
 def subspace_distances(geometry: Geometry, rows: Tensor) -> SubspaceDistances:
     """The result lies on the CPU."""
+    spectra = geometry.subspaces or geometry.spectra
     with full_precision(rows.device):
         terms = [
-            torch.stack([distance_terms(spectrum, chunk) for spectrum in geometry.spectra], 1).cpu()
+            torch.stack([distance_terms(spectrum, chunk) for spectrum in spectra], 1).cpu()
             for chunk in rows.split(CHUNK_ROWS)
         ]
     within, residual = torch.cat(terms).unbind(2)

@@ -39,15 +39,18 @@ class Role(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    inputs: RowSource  # the training rows as this layer sees them
+    inputs: RowSource  # the training rows as this layer sees them, with their weights
     labels: Tensor  # (n,) class indices, on the CPU
     options: Method
     generator: torch.Generator  # seeded by `options.seed`, and shared by the layers
 
     def sample(self, size: int) -> tuple[Tensor, Tensor]:
         """At most `size` inputs and their labels, on the CPU. Each layer gets the same rows."""
-        indices = sample(torch.arange(len(self.labels)), size, self.options.seed)
+        indices = self.sampled_indices(size)
         return self.inputs.take_together(indices).cpu(), self.labels[indices]
+
+    def sampled_indices(self, size: int) -> Tensor:
+        return sample(torch.arange(len(self.labels)), size, self.options.seed)
 
 
 @dataclass(frozen=True)

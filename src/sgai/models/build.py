@@ -13,9 +13,11 @@ from sgai._utils.layers import Layer, zero_linear
 from sgai._utils.memory import require
 from sgai.geometry.fit import Geometry, decompose_classes
 from sgai.geometry.patches import DIRECTIONS_PER_PATCH
+from sgai.geometry.preparation import usable_rows
 from sgai.geometry.products import full_precision
 from sgai.geometry.source import RowSource
 from sgai.geometry.standardizer import standardize
+from sgai.geometry.weights import row_weights
 from sgai.initializers.loading import load_parts
 from sgai.initializers.protocol import Part, SlabContext
 from sgai.models.inference import FixedLayer, warn_about_rounding
@@ -34,20 +36,27 @@ class Built(NamedTuple):
 
 
 def build_network(
-    source: RowSource, labels: Tensor, classes: Sequence[Any], method: Method
+    source: RowSource,
+    labels: Tensor,
+    classes: Sequence[Any],
+    method: Method,
+    sample_weight: Any = None,
 ) -> Built:
     """`source` holds finite (n, d) features, and the (n,) `labels` index `classes`.
 
+    The (n,) `sample_weight`, times `method.class_weight`, reaches the parts as `inputs.weights`.
     If `source` has several ranks, all must call this. They get the same network, on the CPU.
     """
     if len(classes) < 2:
         raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]!r}")
     initializer, readout = load_parts(method)
-    labels, is_fitted = labels.cpu(), method.readout_traits.is_fitted
+    is_fitted = method.readout_traits.is_fitted
     source = replace(source, device=geometry_device(source.device))
+    weights = row_weights(labels, classes, method.class_weight, sample_weight)
+    source, labels = usable_rows(source, labels, classes, weights)
     least = method.width or least_width(labels, source.n_features, method)
     require_memory(least, len(classes), source, method)
-    standardizer, inputs = standardize(source, method.standardize, centre=is_fitted)
+    standardizer, inputs = standardize(source, method.standardize, labels, centre=is_fitted)
 
     # Every initialiser gets the geometry, as the baselines take S-GAI's width.
     options = method.geometry_options(len(classes))
@@ -72,7 +81,7 @@ def build_network(
         output = set_layer(readout, activations, width, len(classes), precision)
         steps = None
         if is_fitted:
-            rows, _ = context.sample(STEP_SIZE_ROWS)
+            rows, _ = context.sample(min(STEP_SIZE_ROWS, inputs.chunk_rows))
             steps = step_sizes(rows, activations.sample(STEP_SIZE_ROWS)[0].double(), output)
         network = source.ranks.from_first(
             lambda: TrainableNetwork(hidden, output, standardizer, steps)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE, option, or_null
-from sgai.options.method import INIT, Method, NameOrFunction, readouts
+from sgai.options.method import INIT, METHOD_OPTIONS, Method, NameOrFunction, readouts
 
 READOUT = readouts(["ridge", "none"])
 LAYERS = checks.one_or_more('a list of names such as ["fc"]', checks.text(""), min_length=1)
@@ -42,6 +42,8 @@ class Layerwise:
         f"{TRAINING_GAIN}, from which training goes better, or 1 if all other layers are frozen "
         "or not in layers",
     )
+    # Only a job sets it.
+    class_weight: Any = option(*METHOD_OPTIONS["class_weight"])
 
     def __post_init__(self) -> None:
         self.layers = list(self.layers) if isinstance(self.layers, tuple | set) else self.layers
@@ -56,7 +58,7 @@ class Layerwise:
     def method(self) -> Method:
         """The options as initialisers and readouts get them."""
         refits = self.refits if self.readout == "ridge" else 0
-        return Method(init=self.init, readout=self.readout, refits=refits, seed=self.seed)
+        return Method.from_keys(vars(self) | {"refits": refits})
 
 
 LAYERWISE_OPTIONS = checks.options_of(Layerwise)

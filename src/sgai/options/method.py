@@ -27,6 +27,9 @@ def readouts(names: Iterable[str]) -> checks.Rule:
 
 
 INIT, READOUT = built_in_or_own(INITIALIZERS), readouts(READOUTS)
+BALANCED = one_of("balanced")
+CLASS_FACTORS = checks.dict_of("a dict from classes to factors of 0 or more", checks.NOT_NEGATIVE)
+CLASS_WEIGHT = or_null(checks.any_of(f"balanced, {CLASS_FACTORS.allowed}", BALANCED, CLASS_FACTORS))
 
 
 # The estimators inherit these two classes, and scikit-learn brings its own repr.
@@ -42,12 +45,18 @@ class SpectrumOptions:
         "auto",
         one_of("auto", True, False),
         "Whether to give each feature mean 0 and variance 1. auto does so for tables and for "
-        "arrays of mixed scales, and leaves pixels as they are",
+        "arrays of mixed scales, enlarges a feature far smaller than the rest, and leaves pixels "
+        "as they are",
     )
     solver: str = option(
         "auto",
         one_of("auto", "svd", "covariance", "lanczos"),
         "How each class is decomposed. All give the same ranks and scales",
+    )
+    class_weight: Any = option(
+        None,
+        CLASS_WEIGHT,
+        "How much each class counts. balanced makes all count equally, however rare",
     )
 
 

@@ -7,7 +7,7 @@ term ‖x‖² is then the same for every class, and what is left is linear in x
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from sgai._utils.layers import Layer
@@ -20,26 +20,29 @@ CALIBRATION_ROWS = 2048
 
 
 def initialize(layer: nn.Linear, context: SlabContext) -> None:
-    weight, bias = log_likelihoods(context.geometry, *context.options.rho_and_beta)
+    totals = context.labels.bincount(context.inputs.weights)
+    weight, bias = log_likelihoods(context.geometry, totals, *context.options.rho_and_beta)
     activations, labels = context.sample(CALIBRATION_ROWS)
+    weights = context.inputs.weights_of(context.sampled_indices(CALIBRATION_ROWS))
     # Real classes have heavier tails than a Gaussian, so its logits are far too confident.
-    gain = calibrate(linear(activations.double(), weight, bias), labels).gain
+    gain = calibrate(linear(activations.double(), weight, bias), labels, weights).gain
     Layer(gain * weight, gain * bias).copy_into(layer)
 
 
-def log_likelihoods(geometry: Geometry, rho: float, beta: float) -> Layer:
+def log_likelihoods(geometry: Geometry, totals: Tensor, rho: float, beta: float) -> Layer:
+    """`totals` holds each class's number of rows, or their weight, and gives the prior."""
     spectra = geometry.spectra
-    delta = sum(float(spectrum.scales[-1]) ** 2 for spectrum in spectra) / len(spectra)
+    delta = sum(float(s.scales[-1]) ** 2 for s in geometry.subspaces or spectra) / len(spectra)
 
     # A pair's sum is 2·sigmoid(u) + sigmoid″(u)·β²·z² + O(z⁴), for u = βρ.
     level = 1 / (1 + math.exp(-beta * rho))
     curvature = level * (1 - level) * (1 - 2 * level) * beta**2
     blocks, constants = [], []
-    for spectrum in spectra:
+    for spectrum, total in zip(spectra, totals.tolist(), strict=True):
         excess = (spectrum.scales.double().square() / delta).clamp_min(1)  # λ̃_i / δ
         pair_weights = (excess - 1) / 2 / curvature  # ½σ²(1/δ − 1/λ̃) z², through the pair
         blocks.append(pair_weights.repeat_interleave(2)[None])
-        log_prior = math.log(spectrum.n_rows)
+        log_prior = math.log(total)
         constants.append(log_prior - excess.log().sum() / 2 - 2 * level * pair_weights.sum())
 
     lengths = torch.stack([spectrum.mean.double().norm() for spectrum in spectra])

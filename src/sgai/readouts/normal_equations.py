@@ -6,7 +6,7 @@ from torch.linalg import solve_triangular
 
 from sgai._utils.layers import Layer
 from sgai._utils.ranks import Ranks
-from sgai.geometry.products import add_lower_gram
+from sgai.geometry.products import add_lower_gram, row_sum, scale_by_roots
 
 
 class NormalEquations:
@@ -16,22 +16,28 @@ class NormalEquations:
         self.gram = torch.zeros(width, width, dtype=torch.float64, device=device)
         self.sums = self.gram.new_zeros(width)
         self.moments = self.gram.new_zeros(width + 1, n_outputs)  # see `moments_of`
-        self.n_rows = 0
+        self.n_rows = 0.0  # or their total weight
         self.factor = torch.empty_like(self.gram)
 
-    def add(self, activations: Tensor, targets: Tensor, sign: int = 1) -> None:
+    def add(
+        self, activations: Tensor, targets: Tensor, sign: int = 1, weights: Tensor | None = None
+    ) -> None:
         """With `sign=-1`, takes rows out again."""
-        add_lower_gram(self.gram, activations, sign)
-        self.sums += sign * activations.sum(0)
-        self.moments += sign * self.moments_of(activations, targets)
-        self.n_rows += sign * len(activations)
+        scaled = activations if weights is None else scale_by_roots(activations.clone(), weights)
+        add_lower_gram(self.gram, scaled, sign)
+        self.sums += sign * row_sum(activations, weights)
+        self.moments += sign * self.moments_of(activations, targets, weights)
+        self.n_rows += sign * (len(activations) if weights is None else float(weights.sum()))
 
     def add_other_ranks(self, ranks: Ranks) -> None:
         ranks.reduce(self.gram, self.sums, self.moments)
         self.n_rows = sum(ranks.gather(self.n_rows))
 
-    def moments_of(self, activations: Tensor, targets: Tensor) -> Tensor:
+    def moments_of(
+        self, activations: Tensor, targets: Tensor, weights: Tensor | None = None
+    ) -> Tensor:
         """AᵀT, with the sum of T's rows as one more row."""
+        targets = targets if weights is None else targets * weights.to(targets)[:, None]
         moments = torch.cat([(targets.T @ activations).T, targets.sum(0, keepdim=True)])
         return moments.double()
 

@@ -16,13 +16,14 @@ from sgai._utils.memory import fits
 from sgai._utils.progress import progress_bar
 from sgai.geometry.fit import LONG_WORK
 from sgai.geometry.source import RowSource, in_chunks
+from sgai.geometry.twins import merge_twins
 from sgai.initializers.protocol import Context, SlabContext
-from sgai.readouts.calibration import calibrate
+from sgai.readouts.calibration import ClassCalibration, calibrate, calibrate_classes
+from sgai.readouts.folds import MAX_FOLD_ROWS, draw_folds, has_rare_class
 from sgai.readouts.normal_equations import NormalEquations
 from sgai.readouts.row_space import RowSpace
 
 CHUNK_ROWS = 2048
-FOLD_SHARE, MAX_FOLD_ROWS, MIN_HELD_ROWS = 0.2, 2 * CHUNK_ROWS, 1000
 PENALTY_EXPONENTS = range(-6, 3)
 # Where the search begins. Each step costs a factorisation, and slabs need the smaller penalty.
 SLAB_EXPONENT, FIRST_EXPONENT = -4, -1
@@ -34,8 +35,8 @@ OVER_RELAXATION = 1.8
 def initialize(layer: nn.Linear, context: Context) -> None:
     refits, seed = context.options.refits, context.options.seed
     first = SLAB_EXPONENT if isinstance(context, SlabContext) else FIRST_EXPONENT
-    solved = fit_ridge(context.inputs, context.labels, layer.out_features, refits, seed, first)
-    solved.copy_into(layer)
+    inputs, labels = merge_twins(context.inputs, context.labels)
+    fit_ridge(inputs, labels, layer.out_features, refits, seed, first).copy_into(layer)
 
 
 def fit_ridge(
@@ -46,7 +47,7 @@ def fit_ridge(
     seed: int,
     first_exponent: int = SLAB_EXPONENT,
 ) -> Layer:
-    """The float64 output layer, on the CPU, for the activations that `inputs` gives."""
+    """The float64 output layer, on the CPU, for the activations and weights of `inputs`."""
     n_rows, width = len(labels), inputs.take(torch.arange(1)).shape[1]
     if n_rows >= width:
         return RidgeFit(inputs, labels, n_classes, seed).solve(first_exponent, refits)
@@ -54,7 +55,7 @@ def fit_ridge(
 
     def solve() -> Layer:
         space = RowSpace(activations)
-        coordinates = RowSource(space.coordinates.float(), inputs.device)
+        coordinates = RowSource(space.coordinates.float(), inputs.device, weights=inputs.weights)
         # The same variance lies in fewer columns, and the penalty is a share of a unit's.
         fit = RidgeFit(coordinates, labels, n_classes, seed, penalty_scale=n_rows / width)
         return space.for_units(fit.solve(first_exponent, refits))
@@ -66,7 +67,7 @@ def ridge_bytes(n_rows: int, width: int, n_classes: int) -> int:
     """About the most memory that `fit_ridge` takes, apart from the layer that it returns."""
     side = min(n_rows, width)
     equations = 16 * side**2 + 48 * side * n_classes
-    held_rows = min(n_rows, MAX_FOLD_ROWS + CHUNK_ROWS)
+    held_rows = min(n_rows, 2 * MAX_FOLD_ROWS + CHUNK_ROWS)
     row_space = 12 * n_rows**2 + 6 * n_rows * width if n_rows < width else 0
     return equations + held_rows * (4 * side + 24 * n_classes) + row_space
 
@@ -82,11 +83,14 @@ class RidgeFit:
     ) -> None:
         self.source, self.labels, self.n_classes = source, labels.to(source.device), n_classes
         self.ranks, self.penalty_scale = source.ranks, penalty_scale
-        order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
-        fold_rows = min(math.ceil(FOLD_SHARE * len(labels)), MAX_FOLD_ROWS)
-        folds = order.split(fold_rows)[: math.ceil(MIN_HELD_ROWS / fold_rows)]
-        rest = order[sum(map(len, folds)) :].sort().values  # in the order of the file
-        self.n_folds = len(folds)
+        folds, multiples = draw_folds(labels.cpu(), seed)
+        self.n_folds, self.held = len(folds), torch.cat(folds)
+        self.held_weights = source.weights_of(self.held)
+        if multiples is not None:
+            self.held_weights = multiples * (1 if self.held_weights is None else self.held_weights)
+        self.by_class = has_rare_class(labels.cpu(), source.weights)
+        is_rest = torch.ones(len(labels), dtype=torch.bool).index_fill_(0, self.held, False)
+        rest = is_rest.nonzero()[:, 0]
         self.chunks = [*folds, *in_chunks(self.ranks.share(rest), CHUNK_ROWS)]
         self.kept = dict(enumerate(map(source.take_together, folds)))
         # Roughly centred activations keep their float32 products accurate.
@@ -102,8 +106,8 @@ class RidgeFit:
         layers = self.ranks.from_first(lambda: self.first_fits(first_exponent))
         for _ in range(refits):
             layers = self.refit(layers)
-        gain = calibrate(*self.held_out_scores(layers[:-1])).gain
-        weight, bias = (gain * tensor for tensor in layers[-1])
+        gain, offset, _ = self.calibration(layers[:-1])
+        weight, bias = gain[:, None] * layers[-1].weight, gain * layers[-1].bias + offset
         return Layer(weight, bias - weight @ self.shift.cpu().double())
 
     def first_fits(self, first_exponent: int) -> list[Layer]:
@@ -125,6 +129,9 @@ class RidgeFit:
     def targets(self, chunk: int) -> Tensor:
         return one_hot(self.labels[self.chunks[chunk]], self.n_classes).float()
 
+    def weights(self, chunk: int) -> Tensor | None:
+        return self.source.weights_of(self.chunks[chunk])
+
     def each_chunk(self, description: str) -> Iterator[int]:
         """This rank's chunks. The folds count only on the first rank."""
         is_first = self.ranks.rank == 0
@@ -144,14 +151,15 @@ class RidgeFit:
             if keep:
                 self.kept[chunk] = activations
             if chunk != self.left_out:
-                self.equations.add(activations, self.targets(chunk))
+                self.equations.add(activations, self.targets(chunk), 1, self.weights(chunk))
         self.equations.add_other_ranks(self.ranks)
 
     def leave_out(self, fold: int | None) -> None:
         if fold != self.left_out:
             for chunk, sign in ((self.left_out, 1), (fold, -1)):
                 if chunk is not None:
-                    self.equations.add(self.activations(chunk), self.targets(chunk), sign)
+                    rows = self.activations(chunk), self.targets(chunk)
+                    self.equations.add(*rows, sign, self.weights(chunk))
             self.left_out = fold
 
     def choose_penalty(self, first_exponent: int) -> tuple[int, list[Layer]]:
@@ -164,7 +172,7 @@ class RidgeFit:
                 if not self.factorise(exponent):
                     return math.inf, []
                 layers.append(self.equations.solve(self.equations.moments))
-            return calibrate(*self.held_out_scores(layers)).loss, layers
+            return self.calibration(layers).loss, layers
 
         exponent, best = first_exponent, trial(first_exponent)
         while math.isinf(best[0]) and exponent + 1 in PENALTY_EXPONENTS:
@@ -180,12 +188,18 @@ class RidgeFit:
                 break
         return exponent, best[1]
 
-    def held_out_scores(self, fold_layers: list[Layer]) -> tuple[Tensor, Tensor]:
+    def calibration(self, fold_layers: list[Layer]) -> ClassCalibration:
+        """From each fold's scores under the fit that left it out."""
         scores = [
             linear(self.activations(fold), *(tensor.float().to(self.shift) for tensor in layer))
             for fold, layer in enumerate(fold_layers)
         ]
-        return torch.cat(scores), self.labels[torch.cat(self.chunks[: self.n_folds])]
+        rows = torch.cat(scores), self.labels[self.held], self.held_weights
+        if self.by_class:
+            return calibrate_classes(*rows)
+        gain, loss = calibrate(*rows)
+        ones = torch.ones(self.n_classes, dtype=torch.float64)
+        return ClassCalibration(gain * ones, 0 * ones, loss)
 
     def refit(self, layers: list[Layer]) -> list[Layer]:
         """Solves the same equations again, no longer pulling back scores that overshoot.
@@ -203,7 +217,7 @@ class RidgeFit:
             if chunk < self.n_folds:
                 shortfall[:, chunk] = 0
             moved = scores + OVER_RELAXATION * shortfall
-            moments += self.equations.moments_of(activations, moved.flatten(1))
+            moments += self.equations.moments_of(activations, moved.flatten(1), self.weights(chunk))
         self.ranks.reduce(moments)
         solved = self.ranks.from_first(lambda: self.equations.solve(moments))
         return list(map(Layer, *(tensor.split(self.n_classes) for tensor in solved)))

@@ -7,12 +7,15 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from sgai.data.batches import Batch
+from sgai.geometry.weights import class_weights
 from sgai.training.metrics import LossAndAccuracy
 
 CHECKPOINT_FORMAT_VERSION = 1
 
 
 class Classifier(LightningModule):
+    _class_weights: Tensor | None = None  # (classes,) of mean 1 over the training rows
+
     def __init__(self) -> None:
         super().__init__()
         self._metrics = {split: LossAndAccuracy() for split in ("train", "val", "test")}
@@ -26,12 +29,18 @@ class Classifier(LightningModule):
         else:
             super().__setattr__(name, value)
 
+    def _weight_classes(self, labels: Tensor, class_weight: Any) -> None:
+        """Sets the weights of the training loss, from the labels of all training rows."""
+        self._class_weights = class_weights(labels, int(labels.max()) + 1, class_weight)
+
     def export(self) -> nn.Sequential:
         """A plain float32 copy on the CPU, from unstandardised features to logits."""
         raise NotImplementedError
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["sgai_format_version"] = CHECKPOINT_FORMAT_VERSION
+        if self._class_weights is not None:
+            checkpoint["sgai_class_weights"] = self._class_weights.cpu()
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._step(batch, "val")
@@ -51,9 +60,15 @@ class Classifier(LightningModule):
     def _step(self, batch: Any, split: str) -> Tensor:
         logits, labels = self._logits(batch), batch[1].long()
         self._metrics[split].add(logits, labels)
-        if isinstance(batch, Batch) and batch.source.n_ranks > 1:
-            return cross_entropy(logits, labels, reduction="sum") / batch.rows_per_rank
-        return cross_entropy(logits, labels)
+        is_shared = isinstance(batch, Batch) and batch.source.n_ranks > 1
+        if self._class_weights is None and not is_shared:
+            return cross_entropy(logits, labels)
+        losses = cross_entropy(logits, labels, reduction="none")
+        if self._class_weights is not None:
+            self._class_weights = self._class_weights.to(logits.device)
+            losses = losses * self._class_weights[labels]
+        # Divided by the batch's own weight, a batch with no rare row would count for too much.
+        return losses.sum() / (batch.rows_per_rank if is_shared else len(labels))
 
     def _log_epoch(self, split: str) -> None:
         scores = {f"{split}/{name}": value for name, value in self._metrics[split].finish().items()}

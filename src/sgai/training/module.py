@@ -64,6 +64,7 @@ class SlabMLP(Classifier):
         patches: int = Method.patches,
         refits: int = Method.refits,
         solver: str = Method.solver,
+        class_weight: str | dict[int, float] | None = Method.class_weight,
         seed: int = Method.seed,
         optimizer: str | Mapping[str, Any] = OPTIMIZER.default,
     ) -> None:
@@ -99,7 +100,7 @@ class SlabMLP(Classifier):
             return
         # One rank builds for all, as rounding could otherwise give them different widths.
         built = self._build(stage) if self.trainer.is_global_zero else None
-        built = self.trainer.strategy.broadcast(built)
+        built, self._class_weights = self.trainer.strategy.broadcast((built, self._class_weights))
         if built is not None:  # otherwise the layers will come from a checkpoint
             self._start_from(built)
 
@@ -108,6 +109,7 @@ class SlabMLP(Classifier):
         if rows is None:
             return None
         features, labels = rows
+        self._weight_classes(labels, self._method.class_weight)
         source = RowSource(features, self.trainer.strategy.root_device)
         return build_network(source, labels, range(int(labels.max()) + 1), self._method)
 
@@ -127,6 +129,8 @@ class SlabMLP(Classifier):
         # Options that are newer than the checkpoint were at their defaults.
         if Method().as_keys() | checkpoint.get("hyper_parameters", {}) != dict(self.hparams):
             self.geometry = None  # the one that `setup` built belongs to another network
+        if self._method.class_weight is not None and self._class_weights is None:
+            self._class_weights = checkpoint.get("sgai_class_weights")
         # `load_from_checkpoint` never calls `setup`, so the layers take their shapes from here.
         # Layers that fit stay, as an optimiser may already hold their parameters.
         state = checkpoint["state_dict"]

@@ -18,7 +18,7 @@ def covariance_spectrum(source: RowSource, members: Tensor, double: bool = False
     require_memory(source, len(members))
     rows = source.through(Tensor.double) if double else source
     if len(members) < source.n_features:
-        return from_row_products(rows.take(members)).to(source.dtype)
+        return from_row_products(rows.take(members), source.weights_of(members)).to(source.dtype)
     return from_scatter(class_scatters(rows, [members])[0]).to(source.dtype)
 
 
@@ -44,8 +44,8 @@ def accurate_eigenpairs(products: Tensor, dtype: torch.dtype) -> tuple[Tensor, T
     return energies[:count], vectors[:count]
 
 
-def from_row_products(rows: Tensor) -> Spectrum:
-    rows, mean = centre(rows)
+def from_row_products(rows: Tensor, weights: Tensor | None) -> Spectrum:
+    rows, mean = centre(rows, weights)
     products = rows @ rows.T
     energies, left = accurate_eigenpairs(products, rows.dtype)
     directions = torch.nn.functional.normalize(left @ rows, eps=0)

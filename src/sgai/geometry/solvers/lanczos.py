@@ -17,7 +17,7 @@ def lanczos_bytes(source: RowSource, members: Tensor, size: int) -> int:
 
 def lanczos_spectrum(source: RowSource, members: Tensor, size: int) -> Spectrum:
     """The pairs that converge in a basis of `size` vectors: commonly a third of them."""
-    rows, mean = centre(source.take(members))
+    rows, mean = centre(source.take(members), source.weights_of(members))
     block = size // STEPS
     basis, images = krylov_basis(rows, block)
 

@@ -18,9 +18,11 @@ from sgai.geometry.scatter import Scatter, class_scatters
 from sgai.geometry.solvers.caching import cached_spectra, solver_cache
 from sgai.geometry.solvers.covariance import covariance_spectrum, from_scatter, require_memory
 from sgai.geometry.solvers.lanczos import lanczos_bytes, lanczos_spectrum
+from sgai.geometry.solvers.sparse import sparse_spectrum, stays_sparse
 from sgai.geometry.solvers.svd import can_hold, stack_groups, svd_spectra
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Cut, Spectrum
+from sgai.geometry.weights import within_groups
 
 FIRST_BASIS_SIZE = 512
 # Up to this many rows or features, float64 is so cheap that float32 is not tried first.
@@ -35,10 +37,13 @@ Solved = Iterator[tuple[int, Spectrum]]
 def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) -> Solved:
     """Yields (i, cut spectrum) for the rows with the indices `groups[i]`, in any order.
 
+    The groups share no row. Those of a sparse matrix may have a solver of their own.
+
     Ranks share the rows of a class that is solved from its statistics. Each of the other classes
     is read by one rank. Only one rank decomposes a class, so all get the same spectrum.
     """
     source = replace(source, cache=solver_cache(source))
+    source = source.weighted(within_groups(source.weights, groups))
     is_summed = [starts_from_scatter(source, len(members), cut, solver) for members in groups]
     summed = [i for i, flag in enumerate(is_summed) if flag]
     whole = [i for i, flag in enumerate(is_summed) if not flag]
@@ -60,7 +65,7 @@ def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) ->
 
 
 def starts_from_scatter(source: RowSource, n_rows: int, cut: Cut, solver: str) -> bool:
-    is_tall = n_rows >= source.n_features
+    is_tall = n_rows >= source.n_features and not stays_sparse(source, n_rows, cut)
     return solver != "svd" and is_tall and not basis_sizes(source, n_rows, cut, solver)
 
 
@@ -84,6 +89,9 @@ def solve_summed(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver:
 
 
 def solve_whole(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver: str) -> Solved:
+    sparse = [i for i, members in groups.items() if stays_sparse(source, len(members), cut)]
+    yield from ((i, sparse_spectrum(source, groups[i], cut)) for i in sparse)
+    groups = {i: members for i, members in groups.items() if i not in sparse}
     if solver == "svd":
         numbers = list(groups)
         for stack in stack_groups([len(groups[i]) for i in numbers], source.n_features):

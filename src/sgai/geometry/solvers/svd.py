@@ -14,7 +14,8 @@ from torch import Tensor
 
 from sgai._utils.devices import CPU
 from sgai._utils.memory import require
-from sgai.geometry.source import RowSource
+from sgai.geometry.products import row_sum, scale_by_roots
+from sgai.geometry.source import RowSource, in_chunks
 from sgai.geometry.spectrum import Spectrum, centre, fix_signs
 
 # The SVD's factors and workspace take several times the stack itself.
@@ -56,18 +57,22 @@ def stacked(source: RowSource, group: Sequence[Tensor]) -> tuple[Tensor, list[Te
     shape = len(group), max(map(len, group)), source.n_features
     stack, means = torch.zeros(shape, dtype=torch.float64, device=source.device), []
     for slot, members in zip(stack, group, strict=True):
-        slot[: len(members)], mean = centre(source.take(members).double())
+        slot[: len(members)], mean = centre(
+            source.take(members).double(), source.weights_of(members)
+        )
         means.append(mean.cpu())
     return stack, means
 
 
 def triangular_factor(source: RowSource, members: Tensor) -> tuple[Tensor, list[Tensor]]:
     """R of X = QR, as a stack of one. It has X's spectrum, and takes in a chunk at a time."""
-    mean = torch.stack([chunk.double().sum(0) for chunk in source.chunks(members)]).sum(0).cpu()
-    mean /= len(members)
+    chunks = in_chunks(members, source.chunk_rows)
+    sums = [row_sum(source.take(chunk).double(), source.weights_of(chunk)) for chunk in chunks]
+    mean = torch.stack(sums).sum(0).cpu() / len(members)
     factor = mean.new_empty(0, len(mean))
-    for chunk in source.chunks(members):
-        factor = torch.linalg.qr(torch.cat([factor, chunk.cpu().double() - mean]), mode="r").R
+    for chunk in chunks:
+        rows = scale_by_roots(source.take(chunk).cpu().double() - mean, source.weights_of(chunk))
+        factor = torch.linalg.qr(torch.cat([factor, rows]), mode="r").R
     return factor[None], [mean]
 
 

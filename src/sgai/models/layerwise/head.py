@@ -8,6 +8,7 @@ from torch import Tensor
 from sgai._utils.layers import Layer, zero_linear
 from sgai._utils.memory import require
 from sgai.geometry.source import RowSource
+from sgai.geometry.weights import row_weights
 from sgai.initializers.protocol import Context, Part
 from sgai.options import Method
 from sgai.readouts.ridge import ridge_bytes
@@ -33,7 +34,9 @@ def solve_head(
 
     solved = zero_linear(width, len(classes), torch.float64)
     generator = torch.Generator().manual_seed(method.seed)
-    readout(solved, Context(RowSource(features, features.device), indices, method, generator))
+    weights = row_weights(indices, classes.tolist(), method.class_weight)
+    source = RowSource(features, features.device, weights=weights)
+    readout(solved, Context(source, indices, method, generator))
     weight, bias = Layer.of(solved)
     weight = weight / scale
     return for_all_outputs(Layer(weight, bias - weight @ mean.cpu().double()), classes, n_outputs)

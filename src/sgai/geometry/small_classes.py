@@ -1,0 +1,66 @@
+"""Classes with too few rows for the paper's equations keep their mean, and borrow the rest."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sgai._utils.errors import InputError
+from sgai.geometry.rows import are_identical
+from sgai.geometry.solvers.selection import Solved, solve
+from sgai.geometry.source import RowSource
+from sgai.geometry.spectrum import Cut, Spectrum
+
+
+class PointClasses:
+    """The classes of one row, or of identical rows. They have no directions of their own.
+
+    They take those of the largest class that has a spread, or else those of all the points.
+    """
+
+    def __init__(
+        self, source: RowSource, members: Sequence[Tensor], classes: Sequence[Any]
+    ) -> None:
+        for name, rows in zip(classes, members, strict=True):
+            if len(rows) == 0:
+                raise InputError(f"class {name!r} needs training rows; it has none")
+        self.source = source
+        self.first_rows = {int(rows[0]) for rows in members if are_identical(source, rows)}
+        spread = [rows for rows in members if not self.is_point(rows)]
+        self.lender = max(spread, key=len) if spread else torch.tensor(sorted(self.first_rows))
+        if not spread and are_identical(source, self.lender):
+            raise InputError("the data has no directions: all its rows are identical")
+
+    def is_point(self, rows: Tensor) -> bool:
+        return int(rows[0]) in self.first_rows
+
+    def solve(self, groups: Sequence[Tensor], cut: Cut, solver: str) -> Solved:
+        """Like `solve`, for classes or their components, some of which may be points."""
+        own = [i for i, rows in enumerate(groups) if not self.is_point(rows)]
+        for j, spectrum in solve(self.source, [groups[i] for i in own], cut, solver):
+            yield own[j], spectrum
+        if points := [i for i, rows in enumerate(groups) if self.is_point(rows)]:
+            ((_, shape),) = solve(self.source, [self.lender], cut, solver)
+            for i in points:
+                (mean,) = self.source.take(groups[i][:1]).cpu()
+                yield i, replace(shape, mean=mean, n_rows=len(groups[i]))
+
+
+def subspace_spectra(spectra: Sequence[Spectrum], owners: Sequence[int]) -> list[Spectrum] | None:
+    """The spectra with the largest one's shape for each undersampled class; None if there is none.
+
+    Such a class has too few rows to span what the largest keeps, and at most half as many. Its last
+    scale holds the variance of all the directions that it missed, and equation 9, which divides by
+    that scale, would find every row near to it.
+    """
+    sizes = torch.tensor(owners).bincount(torch.tensor([s.n_rows for s in spectra]).double())
+    lender = max(spectra, key=lambda spectrum: spectrum.n_rows)
+    borrows = (sizes <= min(lender.rank, lender.n_rows / 2))[list(owners)]
+    if not borrows.any():
+        return None
+    return [
+        replace(lender, mean=own.mean, n_rows=own.n_rows) if flag else own
+        for own, flag in zip(spectra, borrows, strict=True)
+    ]
