@@ -40,6 +40,12 @@ def blobs(seed=0, sizes=(60, 80, 50), n_features=12, decay=0.7):
     return np.concatenate(parts)[order], np.repeat(range(len(sizes)), sizes)[order]
 
 
+def spheres(random, centres, sizes, spread=1.0):
+    """Classes of the same round shape, in shuffled order."""
+    y = random.permutation(np.repeat(range(len(centres)), sizes))
+    return centres[y] + spread * random.normal(size=(len(y), centres.shape[1])), y
+
+
 def build(X, y, **options):
     source = RowSource(torch.tensor(X), torch.device("cpu"))
     return build_network(source, torch.tensor(y), range(y.max() + 1), Method(**options))[1].export()

@@ -13,6 +13,7 @@ import torch
 from helpers import blobs, job, loader, quiet_trainer
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from scipy.sparse import csr_array
 from stand_in import WrongDevice
 
 import sgai
@@ -35,6 +36,19 @@ def geometry(device, folder, solver, is_streamed=False):
 def estimator(device, folder, kind, **options):
     fitted = kind(device=device, **options).fit(X[::2].astype("f4"), Y[::2])
     return [pickle.loads(pickle.dumps(fitted)).score(X[1::2], Y[1::2])]
+
+
+def awkward_rows(device, folder, kind, layout=np.asarray, **options):
+    """Weights, an outlier, copies, a small feature, a rare class and a class of one row."""
+    rows, labels = X[::2].repeat(2, axis=0), Y[::2].repeat(2)
+    units = np.where(np.arange(80) == 0, 1e-3, 1)
+    rows[0], labels[2] = 9999, 3
+    weights = np.linspace(0, 2, len(rows))[::-1]
+    # Small chunks, so that a sparse class is not made dense.
+    with patch("sgai.geometry.sparse_source.CHUNK_BYTES", 2**15):
+        fitted = kind(device=device, class_weight="balanced", **options)
+        fitted.fit(layout((rows * units).astype("f4")), labels, sample_weight=weights)
+        return [fitted.score(layout(X[1::2] * units), Y[1::2])]
 
 
 def initialize(device, folder, make, **options):
@@ -118,6 +132,7 @@ JOBS = [
     "readout=ridge protocol=zero_epoch rank=79 refits=1",  # fewer rows than units
     *(f"init={init} optimizer=sgd" for init in ("xavier", "pca", "lsuv", "paths.scaled_means")),
     "model=mlp standardize=true",
+    *(f"class_weight=balanced {model}" for model in ("readout=ridge", "model=mlp")),
     "model=convnet model.widths=[8] augment=flip_crop data=digits epochs=1",
     "model=resnet model.widths=[8] protocol=frozen data=digits epochs=1",
     "experiment=no_gradient_conv model.filters=8 data=digits",
@@ -127,6 +142,12 @@ PATHS = {
     "streamed svd": partial(geometry, solver="svd", is_streamed=True),
     "SlabClassifier": partial(estimator, kind=sgai.SlabClassifier),
     "SubspaceClassifier": partial(estimator, kind=sgai.SubspaceClassifier, standardize=True),
+    "awkward rows, ridge": partial(awkward_rows, kind=sgai.SlabClassifier, refits=1),
+    "awkward rows, gaussian": partial(awkward_rows, kind=sgai.SlabClassifier, readout="gaussian"),
+    "awkward rows, svd": partial(awkward_rows, kind=sgai.SubspaceClassifier, solver="svd"),
+    "awkward rows, sparse": partial(
+        awkward_rows, kind=sgai.SlabClassifier, layout=csr_array, rank=5
+    ),
     **{
         f"initialize {make.__name__}": partial(initialize, make=make)
         for make in (networks.Functional, networks.Residual, networks.Encoder)

@@ -1,4 +1,4 @@
-"""Awkward data gives finite weights, or an error that names the class."""
+"""Awkward data gives finite weights."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from helpers import blobs, job
 from tables import save_csv
 
 import sgai
-from sgai._utils.errors import InputError
 
 
 def table_job(folder, X, y, *overrides):
@@ -41,9 +40,18 @@ def test_balanced_accuracy_shows_a_rare_class_that_is_missed(tmp_path):
     assert result["test_balanced_accuracy"] == pytest.approx(0.5, abs=0.01)
 
 
-def test_identical_rows_name_their_class(tmp_path):
-    with pytest.raises(InputError, match="class 'c1' has no directions"):
-        table_job(tmp_path, np.where(Y[:, None] == 1, 0.3, X), Y)
+def test_a_class_of_identical_rows_is_learnt(tmp_path):
+    result = table_job(tmp_path, np.where(Y[:, None] == 1, 0.3, X), Y, "readout=ridge")
+    assert min(result["test_accuracy"], result["subspace_accuracy"]) > 0.95
+
+
+@pytest.mark.usefixtures("blank_pictures")
+@pytest.mark.parametrize("model", ["readout=gaussian", "model=mlp"])
+def test_a_row_of_9999s_is_left_out_with_a_note(tmp_path, caplog, model):
+    spoilt = X.copy()
+    spoilt[3:5] = 9999
+    assert table_job(tmp_path, spoilt, Y, model)["initial_test_accuracy"] > 0.94
+    assert "built without 2 of" in caplog.text
 
 
 def test_a_tables_units_do_not_matter(tmp_path):

@@ -86,6 +86,17 @@ def test_ridge_equals_scikit_learns_on_all_rows(fixed_penalty, init, sizes):
     assert_proportional(logits(network, X), peer.predict(activations), 1e-4)
 
 
+@pytest.mark.parametrize("n_features", [6, 100], ids=["more rows", "more units"])
+def test_weighted_ridge_equals_scikit_learns(fixed_penalty, n_features):
+    X, y = blobs(sizes=(30, 50, 40), n_features=n_features, decay=0.98)
+    weights = np.random.default_rng(0).uniform(0.1, 2, len(y))
+    network = sgai.SlabClassifier(tau=0.99).fit(X, y, weights).network_
+    activations = logits(network[:2], X).astype("f8")
+    penalty = 0.1 * weights.sum() * np.cov(activations.T, aweights=weights, ddof=0).diagonal().mean()
+    peer = Ridge(penalty).fit(activations, np.eye(3)[y], weights)
+    assert_proportional(logits(network, X), peer.predict(activations), 1e-4)
+
+
 def test_refits_converge_to_the_squared_hinge_loss(fixed_penalty):
     X, y = overlapping()
     network = build(X, y, readout="ridge", refits=200)

@@ -14,7 +14,7 @@ from sgai.geometry.fit import decompose_classes
 from sgai.geometry.preparation import usable_rows
 from sgai.geometry.standardizer import standardize
 from sgai.geometry.subspace import subspace_distances
-from sgai.geometry.weights import class_factors, row_weights
+from sgai.geometry.weights import log_factors, row_weights
 from sgai.options.docstrings import document_options
 from sgai.options.method import Method, SpectrumOptions
 from sgai.options.training import LAM
@@ -62,9 +62,7 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
         self._standardizer, source = standardize(source, method.standardize, labels)
         options = method.geometry_options(len(classes))
         self._geometry = decompose_classes(source, labels, classes, options)
-        # Equation 9 is like -2 log likelihood. It has no prior, and so is already balanced.
-        factors = method.class_weight if isinstance(method.class_weight, dict) else {}
-        self._offsets = 2 * class_factors(classes, factors).log()
+        self._offsets = 2 * log_factors(classes, method.class_weight)  # d is -2 times a logit
         self.ranks_ = np.array(self._geometry.ranks)
         return self
 

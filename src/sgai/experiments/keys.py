@@ -56,9 +56,7 @@ SECTIONS: dict[str, dict[str, Option]] = {
     "Method": {
         "model": MODEL,
         **METHOD_OPTIONS,
-        "class_weight": METHOD_OPTIONS["class_weight"]._replace(
-            rule=checks.Rule("null, balanced", or_null(BALANCED).schema)
-        ),
+        "class_weight": METHOD_OPTIONS["class_weight"]._replace(rule=or_null(BALANCED)),
         "max_rows": MAX_ROWS._replace(help=f"Not for model=slab. {MAX_ROWS.help}"),
         "experiment": Option(
             "none",

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from sgai._utils.errors import InputError
 from sgai.geometry.source import RowSource, sample
 from sgai.geometry.spectrum import Spectrum, centre, fix_signs
 
@@ -34,6 +35,9 @@ def patch_spectra(
     classes = [(rows.T.contiguous(), mean) for rows, mean in classes]
     n_rows = sum(columns.shape[1] for columns, _ in classes)
     variances = torch.stack([columns.square().sum(1) for columns, _ in classes]).sum(0) / n_rows
+
+    if not variances.any():
+        raise InputError(f"patches={count} needs a class whose rows differ")
 
     generator = torch.Generator().manual_seed(seed)
     for patch in choose_patches([columns for columns, _ in classes], variances, count, generator):

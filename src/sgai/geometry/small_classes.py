@@ -1,4 +1,4 @@
-"""Classes with too few rows for the paper's equations keep their mean, and borrow the rest."""
+"""Classes with too few rows for the paper's equations borrow what they lack from the largest."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +12,8 @@ from sgai.geometry.rows import are_identical
 from sgai.geometry.solvers.selection import Solved, solve
 from sgai.geometry.source import RowSource
 from sgai.geometry.spectrum import Cut, Spectrum
+
+MIN_ROWS_PER_DIRECTION = 2
 
 
 class PointClasses:
@@ -49,18 +51,20 @@ class PointClasses:
 
 
 def subspace_spectra(spectra: Sequence[Spectrum], owners: Sequence[int]) -> list[Spectrum] | None:
-    """The spectra with the largest one's shape for each undersampled class; None if there is none.
+    """The spectra, with no undersampled class's last scale above the largest one's; or None.
 
-    Such a class has too few rows to span what the largest keeps, and at most half as many. Its last
-    scale holds the variance of all the directions that it missed, and equation 9, which divides by
-    that scale, would find every row near to it.
+    Such a class has few rows for the directions that the largest keeps, and at most half as many.
+    Its last scale holds the variance of all the directions that it missed, and equation 9, which
+    divides by that scale, would find every row near to it.
     """
     sizes = torch.tensor(owners).bincount(torch.tensor([s.n_rows for s in spectra]).double())
-    lender = max(spectra, key=lambda spectrum: spectrum.n_rows)
-    borrows = (sizes <= min(lender.rank, lender.n_rows / 2))[list(owners)]
-    if not borrows.any():
+    largest = max(spectra, key=lambda spectrum: spectrum.n_rows)
+    limit = min(MIN_ROWS_PER_DIRECTION * largest.rank, largest.n_rows / 2)
+    if sizes.min() > limit:
         return None
-    return [
-        replace(lender, mean=own.mean, n_rows=own.n_rows) if flag else own
-        for own, flag in zip(spectra, borrows, strict=True)
-    ]
+
+    def capped(spectrum: Spectrum) -> Spectrum:
+        last = spectrum.scales[-1:].minimum(largest.scales[-1:])
+        return replace(spectrum, known_scales=torch.cat([spectrum.scales[:-1], last]))
+
+    return [capped(s) if sizes[k] <= limit else s for s, k in zip(spectra, owners, strict=True)]

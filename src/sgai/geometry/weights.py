@@ -49,6 +49,11 @@ def class_factors(classes: Sequence[Any], class_weight: Mapping[Any, float]) -> 
     return torch.tensor([class_weight.get(name, 1.0) for name in classes], dtype=torch.float64)
 
 
+def log_factors(classes: Sequence[Any], class_weight: Any) -> Tensor:
+    """(n_classes,) offsets for logits that have no prior, and so are balanced already."""
+    return class_factors(classes, class_weight if isinstance(class_weight, Mapping) else {}).log()
+
+
 def class_weights(labels: Tensor, n_classes: int, class_weight: Any) -> Tensor | None:
     """(n_classes,) the float32 weight of each class's rows, for a loss. None if all are equal."""
     weights = row_weights(labels, range(n_classes), class_weight)

@@ -27,7 +27,7 @@ def readouts(names: Iterable[str]) -> checks.Rule:
 
 
 INIT, READOUT = built_in_or_own(INITIALIZERS), readouts(READOUTS)
-BALANCED = one_of("balanced")
+BALANCED = checks.Rule("balanced", one_of("balanced").schema)
 CLASS_FACTORS = checks.dict_of("a dict from classes to factors of 0 or more", checks.NOT_NEGATIVE)
 CLASS_WEIGHT = or_null(checks.any_of(f"balanced, {CLASS_FACTORS.allowed}", BALANCED, CLASS_FACTORS))
 

@@ -40,6 +40,7 @@ def draw_folds(labels: Tensor, seed: int) -> Folds:
     share = min(n_folds * fold_rows / len(labels), 1)
     least = min(MIN_HELD_RARE_ROWS, MAX_FOLD_ROWS // len(sizes) + 1)
     counts = (share * sizes).round().long().clamp_min(least).minimum(sizes)
+    counts[sizes == 1] = 0  # no fit without its one row could recognise such a class
     by_class = zip(group_by_class(labels[order]), counts, strict=True)
     held = order[torch.cat([positions[:count] for positions, count in by_class])]
     n_folds = math.ceil(MAX_FOLDS * float((counts / sizes.clamp_min(1)).max()))

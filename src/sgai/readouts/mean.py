@@ -7,6 +7,7 @@ gets a random output layer.
 import torch
 from torch import nn
 
+from sgai.geometry.weights import log_factors
 from sgai.initializers.protocol import SlabContext, built_in
 from sgai.options.parts import INITIALIZERS, initializer_traits
 
@@ -21,3 +22,4 @@ def initialize(layer: nn.Linear, context: SlabContext) -> None:
         owners.append(geometry.unpaired.owner)
     layer.weight[owners, range(len(owners))] = 1
     layer.weight.div_(layer.weight.sum(1, keepdim=True))
+    layer.bias.copy_(log_factors(geometry.classes, context.options.class_weight))

@@ -194,12 +194,21 @@ class RidgeFit:
             linear(self.activations(fold), *(tensor.float().to(self.shift) for tensor in layer))
             for fold, layer in enumerate(fold_layers)
         ]
-        rows = torch.cat(scores), self.labels[self.held], self.held_weights
+        held = self.labels[self.held], self.held_weights
         if self.by_class:
-            return calibrate_classes(*rows)
-        gain, loss = calibrate(*rows)
+            # A rare class's scores grow with its share of the rows, which a fold's fit has less of.
+            scores = [part.cpu() * self.share_ratios(fold) for fold, part in enumerate(scores)]
+            return calibrate_classes(torch.cat(scores), *held)
+        gain, loss = calibrate(torch.cat(scores), *held)
         ones = torch.ones(self.n_classes, dtype=torch.float64)
         return ClassCalibration(gain * ones, 0 * ones, loss)
+
+    def share_ratios(self, fold: int) -> Tensor:
+        """(classes,) each one's share of all rows, over its share of those outside the fold."""
+        labels, rows = self.labels.cpu(), self.chunks[fold]
+        totals = labels.bincount(self.source.weights, self.n_classes).double()
+        rest = totals - labels[rows].bincount(self.weights(fold), self.n_classes)
+        return (totals / totals.sum() * rest.sum() / rest).where(rest > 0, 1)
 
     def refit(self, layers: list[Layer]) -> list[Layer]:
         """Solves the same equations again, no longer pulling back scores that overshoot.
