@@ -145,7 +145,7 @@ def test_the_page_needs_neither_data_nor_model_and_names_stay_text(stored):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto((stored / "report.html").as_uri())
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         assert page.locator("#classes td:first-child").all_text_contents() == CLASSES
         assert page.locator("#columns td:first-child").all_text_contents() == COLUMNS
 
@@ -189,6 +189,18 @@ def test_unreadable_diagnostics_leave_the_rest_of_the_report(stored, change, mes
     page = page_of(stored)
     assert message in page
     assert f"{100 * read_result(stored)['test_accuracy']:.2f}" in page
+
+
+def test_a_date_is_one_column(tmp_path):
+    hours = np.random.default_rng(0).integers(24 * 400, size=300)
+    times = np.datetime64("2024-01-01T00:00") + hours.astype("m8[h]")
+    rows = [[hour % 7, str(time), hour % 24 < 12] for hour, time in zip(hours, times, strict=True)]
+    path = save_csv(tmp_path / "t.csv", [["noise", "when", "label"], *rows])
+    job(tmp_path, "data=table", f"data.path={path}", *QUICK)
+    assert len(sgai.load(tmp_path).feature_names) > 4
+    when, noise = read_diagnostics(tmp_path)["importance"]["columns"]
+    assert (when["name"], noise["name"]) == ("when", "noise")
+    assert min(when["accuracy_falls"]) > 0.25
 
 
 def test_images_have_no_columns(tmp_path):

@@ -44,7 +44,7 @@ def confusion_figure(classes: Sequence[Any], confusion: Confusion) -> Figure:
     axes.set_yticks(range(len(row_names)), names(row_names))
     size = min(9, 100 * side / len(column_names) / max(len(str(counts.max())), 2))
     for row, column in np.argwhere(counts).tolist():
-        colour = "white" if shares[row, column] > 0.5 else "black"
+        colour = "white" if shares[row, column] > 0.6 else "black"
         text = str(counts[row, column])
         axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
     return figure
@@ -67,9 +67,7 @@ def class_grid(
 
     Every job draws these, and a layout engine would take longer than the drawing.
     """
-    room = 0.1 * max(
-        sum(1.5 if east_asian_width(c) in "WF" else 1 for c in n) for n in names(classes)
-    )
+    room = max(map(text_width, names(classes)))
     left, bottom, top = 0.7 + room, 0.6 + 0.7 * room, 0.35
     whole = (left + width + right, bottom + height + top)
     figure = Figure(figsize=whole)
@@ -77,8 +75,13 @@ def class_grid(
     return figure, figure.add_axes(box)
 
 
+def text_width(text: str) -> float:
+    """In inches, and rather too much than too little."""
+    return sum(0.15 if c.isupper() or east_asian_width(c) in "WF" else 0.1 for c in text)
+
+
 def slant(classes: Sequence[Any]) -> dict[str, Any]:
-    are_long = max(map(len, names(classes))) > (3 if len(classes) <= 12 else 2)
+    are_long = max(map(len, names(classes))) > max(32 // len(classes), 2)
     return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if are_long else {}
 
 

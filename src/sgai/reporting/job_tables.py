@@ -27,7 +27,7 @@ class ClassScores(NamedTuple):
 def score_table(result: Result) -> Table:
     log_loss = result.get("test_nll")
     cells = {
-        "accuracy %": share(result["test_accuracy"]),
+        "test accuracy %": share(result["test_accuracy"]),
         "balanced accuracy %": share(result["test_balanced_accuracy"]),
         "log loss": "–" if log_loss is None else f"{log_loss:.4f}",
         "calibration error %": share(result.get("test_calibration_error")),

@@ -69,14 +69,15 @@ def write_report(folder: Path) -> str:
     page = TEMPLATES.get_template("report.html").render(content)
     write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
 
-    choices = [
+    headlines = [job["scores"]] if job else [content["tau"], content["best"]]
+    printed = [
         tabulate(table.rows, table.text_columns + table.number_columns, disable_numparse=True)
-        for table in (content["tau"], content["best"])
+        for table in headlines
         if table.rows
     ]
     lacking = [job["lacking"]] if "lacking" in job else []
     written = f"Wrote {folder / 'report.html'}, with results.csv and figures/ beside it"
-    return "\n\n".join([f"Jobs: {content['counts']}", *choices, *lacking, written])
+    return "\n\n".join([f"Jobs: {content['counts']}", *printed, *lacking, written])
 
 
 def job_content(study: Study) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from sgai.geometry.source import sample
 from sgai.training.permuted_rows import Permutable, permutable
 
 REPEATS = 5
-BUDGET = 2e10  # multiply-adds. Only MIN_ROWS may exceed it, and never beyond MAX_COST
-MAX_COST = 20 * BUDGET
+BUDGET = 1e10  # multiply-adds. Only MIN_ROWS may exceed it, and never beyond MAX_COST
+MAX_COST = 40 * BUDGET
 MAX_VALUES = 2**24  # in the sampled rows, and in their projections
-MIN_ROWS, ENOUGH_ROWS, MAX_ROWS = 100, 500, 5000
+MIN_ROWS, ENOUGH_ROWS, MAX_ROWS = 100, 300, 5000
 MAX_MEASURED = 200  # more columns than this are always searched first
 FINALISTS = 24
 SEARCH_SHARE = 0.5  # of the sampled rows

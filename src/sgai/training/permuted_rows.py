@@ -10,7 +10,8 @@ from sgai.models.inference import FixedModule
 # Costs are in multiply-adds of a matrix product. These are what other steps take as long as.
 UNIT_COST = 50  # a hidden unit's sum and activation
 CLASS_COST = 200  # a logit's softmax, in float64
-CALL_COST = 20_000  # a row's share of the calls into a user's model
+ROW_COST = 5_000  # moving a row's features, and scoring it
+CALL_COST = 200_000  # a row's share of the calls into a user's model, which gets small batches
 CACHED_UNITS = 2**18  # so many activations stay in a CPU's cache
 
 
@@ -45,7 +46,8 @@ class LinearFirst:
         self.first, self.rest = linear[0], nn.Sequential(*layers[1:])
         units = sum(layer.in_features for layer in linear[1:])
         n_classes = linear[-1].out_features
-        self.pass_cost = weight_count(self.rest) + UNIT_COST * units + CLASS_COST * n_classes
+        products = weight_count(self.rest)
+        self.pass_cost = products + ROW_COST + UNIT_COST * units + CLASS_COST * n_classes
         self.feature_cost = self.first.out_features
 
     def set_rows(self, rows: Tensor) -> None:
