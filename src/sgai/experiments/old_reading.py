@@ -69,7 +69,7 @@ def differences(old: Dataset, new: Dataset) -> str:
     if now["kind"] != "table":
         return "palette images that are grey have one channel, not three"
     if before["file_columns"] != now["file_columns"]:
-        return "the columns' names and types come from its ARFF header"
+        return "its header gives the columns other names or types"
     if before["label"] != now["label"]:
         return f"the labels come from column {now['label']!r}, not {before['label']!r}"
     columns, changes = {column["name"]: column for column in now["columns"]}, []

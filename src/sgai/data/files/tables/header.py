@@ -70,7 +70,8 @@ def lacks_first_name(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bo
     # Fractions are measurements, but R names a row that was drawn twice 7 and 7.1.
     n_fractions = sum(looks_like_number(name) and not name.isdigit() for name in names)
     is_named = len(names) == len(rows) > 2 * n_fractions
-    return is_named and any(row[-1] for row in rows)  # or each row just ends in a separator
+    beyond_names = max(i for i, cell in enumerate(header) if cell) + 1
+    return is_named and any(row[beyond_names] for row in rows)  # or rows just end in a separator
 
 
 class RowStatistics:

@@ -17,10 +17,11 @@ NUMBERED = (
 # These match a name's words, in lower case. A body mass index and a Mach number are measurements.
 ID_NAME = re.compile(
     r"\b(id|uuid|guid|identifier)$|^id\b|^(row )?(index|idx)$|^row ?(names?|id)$|"
-    rf"^({NUMBERED}) ?(no|nr|num|number|id)$|^unnamed \d|^index level \d|^level 0$"
+    rf"^({NUMBERED}) ?(no|nr|num|number|id|index|idx)$|^unnamed \d|^index level \d|^level 0$"
 )
 # NO is also a gas, and "paid" ends in id, so these need values that count the rows.
-COUNTER_NAME = re.compile(r"^(|1|x|no|nr|num|number|row|key|obs|serial|seq)$|id$")
+COUNTER_NAME = re.compile(r"^(|no|nr|num|number|row|key|obs|serial|seq)$|id$")
+NAMES_FROM_R = ("X", "X.1", "...1")  # for an unnamed column that was read and saved again
 FEW_ROWS = 10
 
 
@@ -53,7 +54,8 @@ def is_identifier(table: Table, name: str, values: np.ndarray) -> bool:
         return len(np.unique(values)) >= 0.9 * n
     if name == unnamed(0):
         return n > FEW_ROWS and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-    return COUNTER_NAME.search(words_of(name)) is not None and counts_rows(values, 2)
+    may_count = name in NAMES_FROM_R or COUNTER_NAME.search(words_of(name)) is not None
+    return may_count and counts_rows(values, 2)
 
 
 def counts_rows(values: np.ndarray, room: float) -> bool:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sgai._utils.errors import InputError
+from sgai.data.dataset import READING
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Column, Encoder
 from sgai.data.files.tables.dates import Dates, unknown_order
@@ -35,9 +37,8 @@ class MatchedTable:
         self.path, columns = find_table(path, "test"), preprocessing["columns"]
         trained_on = preprocessing["file_columns"]
         categories = {name for column in columns for name in column.get("categories", ())}
-        # A model without ARFF's names has seen such a file as plain text, with its quotes and ?.
-        knows_arff = has_names(trained_on) and not trained_on[0].startswith(("@", "%"))
-        self.table = open_table(self.path, trained_on, categories, knows_arff=knows_arff, **layout)
+        reading = 1 if may_be_misread(preprocessing) else READING
+        self.table = open_table(self.path, trained_on, categories, reading=reading, **layout)
         names = matched_names(self.table, preprocessing)
         self.label = names.get(preprocessing["label"])
         self.kept = list(dict.fromkeys(self.table.require(name, "keep") for name in keep))
@@ -81,6 +82,8 @@ def ordered_dates(
 def shown_order(table: Table, name: str) -> str | None:
     doubt = None
     for block in table.blocks([name]):
+        if pa.types.is_timestamp(block.columns[name].type):
+            break
         if order := (dates := Dates(block.columns[name])).evident_order():
             return order
         if dates.needs_order.any():
@@ -88,6 +91,17 @@ def shown_order(table: Table, name: str) -> str | None:
     if doubt:
         raise doubt
     return None
+
+
+def may_be_misread(preprocessing: Mapping[str, Any]) -> bool:
+    """True if training may have taken an ARFF file for a CSV, or a short header for a whole one.
+
+    Its last column then has no name, or ARFF's own lines serve as names. Such a model needs its
+    input read in the same way.
+    """
+    names = preprocessing["file_columns"]
+    used = {preprocessing["label"], *(column["name"] for column in preprocessing["columns"])}
+    return unnamed(len(names) - 1) in used or not has_names(names) or names[0][0] in "@%"
 
 
 def has_names(file_columns: Sequence[str]) -> bool:
@@ -105,8 +119,8 @@ def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, s
         found = {n: o for n, o in names.items() if o and (o == n or o not in exact)}
         if missing := [name for name in features if name not in found]:
             more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
-            may_be_misread = table.separator and not "".join(table.names).isascii()
-            advice = ". If its letters look wrong, set encoding" if may_be_misread else ""
+            may_be_garbled = table.separator and not "".join(table.names).isascii()
+            advice = ". If its letters look wrong, set encoding" if may_be_garbled else ""
             raise InputError(
                 f"{table.path} lacks the column {missing[0]!r}{more}; it has {table.listing()}"
                 + advice

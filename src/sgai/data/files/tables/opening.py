@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sgai._utils.errors import InputError
+from sgai.data.dataset import READING
 from sgai.data.files.packed import format_of
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.arff import ArffTable, is_arff
@@ -26,7 +27,7 @@ def open_table(
     sep: str | None = None,
     encoding: str | None = None,
     skip_unreadable: bool = False,
-    knows_arff: bool = True,
+    reading: int = READING,
 ) -> Table:
     """Known column names and cell values help to detect the header, if `header` is None."""
     suffix, skipped = format_of(path), Skipped("rows", skip_unreadable)
@@ -39,6 +40,7 @@ def open_table(
         rows = SheetRows(path, sheet)
     else:
         rows = TextRows(path, sep, encoding, skipped)
-        if knows_arff and is_arff(rows):
+        if reading > 1 and is_arff(rows):
             return ArffTable(rows, skipped)
-    return RowTable(rows, dict.fromkeys(map(name_key, known_names)), known_values, header, skipped)
+    keys = dict.fromkeys(map(name_key, known_names))
+    return RowTable(rows, keys, known_values, header, skipped, reading)

@@ -46,7 +46,7 @@ def read_table(
     """`layout` holds keys of `open_table`, which apply to both tables."""
     file = find_table(path, "train")
     known_names = [label] if isinstance(label, str) else DEFAULT_LABELS
-    table = open_table(file, known_names, knows_arff=reading > 1, **layout)
+    table = open_table(file, known_names, reading=reading, **layout)
     if len(table.names) == 1:
         raise InputError(f"{file} has no column of features; its only column is {table.listing()}")
     if reading == 1:  # it knew an index only by pandas' name for it

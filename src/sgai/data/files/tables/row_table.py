@@ -65,6 +65,7 @@ class RowTable(StreamedTable):
         known_values: Collection[str],
         header: int | None,
         skipped: Skipped,
+        reading: int,
     ) -> None:
         self.rows, self.path, self.skipped = rows, rows.path, skipped
         if isinstance(rows, TextRows):
@@ -84,7 +85,9 @@ class RowTable(StreamedTable):
             )
         number, cells = top[start.position]
         below = [row for n, row in texts.items() if n > number]
-        is_short = self.separator and header != 0 and lacks_first_name(texts[number], below)
+        # Reading 1 took the empty cell after a header's last separator for the missing name.
+        may_be_short = self.separator and header != 0 and (reading > 1 or texts[number][-1])
+        is_short = may_be_short and lacks_first_name(texts[number], below)
         if is_short:
             log.warning(
                 "%s: the header is one short, so each row begins with its name", rows.path.name

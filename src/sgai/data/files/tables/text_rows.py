@@ -100,8 +100,10 @@ def likeliest_separator(lines: list[str]) -> str:
         return count if width > 1 else 0
 
     best = max(SEPARATORS, key=agreeing_rows)
+    if agreeing_rows(best) < agreeing_rows(" ") == len(lines) > 1:
+        return " "
     # R's write.table gives the row names no heading, so its first line has a cell fewer.
-    n_spaced = max(agreeing_rows(" "), agreeing_rows(" ", "name "))
-    if agreeing_rows(best) < n_spaced == len(lines) > 1:
+    is_short = agreeing_rows(" ", "name ") == len(lines) > 1 and " " in lines[0].strip()
+    if is_short and agreeing_rows(best) < len(lines) - 1:
         return " "
     return best if agreeing_rows(best) else ";"
