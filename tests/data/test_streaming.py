@@ -159,7 +159,7 @@ def test_no_step_of_a_job_reads_more_than_a_bounded_number_of_rows(
     monkeypatch.setattr(RowSource, "take", lambda s, i: sizes.append(len(i)) or take(s, i))
     keys = ["data=arrays", f"data.path={tmp_path}", "epochs=1", "batch_size=512", "cache_gb=0"]
     assert job(tmp_path / "job", *keys, *overrides.split())["test_accuracy"] > 0.95
-    assert max(sizes) <= 4096
+    assert max(sizes) <= 5000  # the sample for the columns' importance
 
 
 @pytest.mark.parametrize("n_classes", [3, 500])

@@ -85,7 +85,6 @@ def differences(old: Dataset, new: Dataset) -> str:
 def checkpoint_fingerprint(path: Path) -> str | None:
     """That of the data which a checkpoint was trained on."""
     with suppress(Exception):  # the job itself reports a damaged checkpoint
-        return torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]["owner"].split()[
-            1
-        ]
+        history = torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]
+        return history["owner"].split()[1]  # after the config's hash
     return None

@@ -57,9 +57,8 @@ def prepare_unless_finished(
     """The config to run, with the reading that the job began with. None if it is finished."""
     if result := read_result(folder):
         if not (as_begun := config_that_gives(result["data_fingerprint"], config, memo)):
-            raise InputError(
-                f"{folder} holds a result for other data: choose another output folder"
-            )
+            what = "other data or data.reading" if "reading" in config["data"] else "other data"
+            raise InputError(f"{folder} holds a result for {what}: choose another output folder")
         config = as_begun
         if has_whole_model(folder):
             log.warning("%s is already finished; this is its result", folder.name)

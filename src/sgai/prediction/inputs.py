@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from sgai._utils.errors import InputError
-from sgai.data.files import arrays, folder, images
+from sgai.data.files import arrays, image_tree, images
 from sgai.data.files.labels import loose_spelling
-from sgai.data.files.packed import archive_of, files_in, is_archive, require_existing, unpacked
+from sgai.data.files.packed import files_in, is_folder, require_existing, unpacked
 from sgai.data.files.tables.finding import tables_in
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
@@ -44,14 +44,13 @@ def read_chunks(path: Path, model: SavedNetwork, keys: Mapping[str, Any]) -> Ite
 
 def holds_images(path: Path, model: SavedNetwork) -> bool:
     """A folder or an archive may hold images and tables, and then the model decides."""
-    archive = path if is_archive(path) else archive_of(path)
-    if archive:
-        files = [file for file in files_in(archive) if file.is_relative_to(path)]
-        has_images = any(map(folder.is_image, files))
-    else:
-        require_existing(path)
-        has_images = path.is_dir() or folder.is_image(path)
-    return has_images and (model.preprocessing["kind"] == "pixels" or not tables_in(path))
+    if not is_folder(path):
+        if is_image := image_tree.is_image(path):
+            require_existing(path)
+        return is_image
+    if model.preprocessing["kind"] == "pixels" and any(map(image_tree.is_image, files_in(path))):
+        return True
+    return not tables_in(path)
 
 
 def unpacked_image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk]:
@@ -64,12 +63,12 @@ def unpacked_image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Itera
 
 
 def image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk]:
-    root, files = (path, folder.list_images(path)) if path.is_dir() else (path.parent, [path])
+    root, files = (path, image_tree.list_images(path)) if path.is_dir() else (path.parent, [path])
     if not files:
-        raise InputError(f"{path} holds no images ({', '.join(folder.IMAGE_SUFFIXES)})")
+        raise InputError(f"{path} holds no images ({', '.join(image_tree.IMAGE_SUFFIXES)})")
     files = images.readable_images(files) if skips else files
-    top = folder.unwrapped(root, model.class_names) if path.is_dir() else root
-    found = {loose_spelling(folder.class_of(file, top)) for file in files}
+    top = image_tree.unwrapped(root, model.class_names) if path.is_dir() else root
+    found = {loose_spelling(image_tree.class_of(file, top)) for file in files}
     is_labelled = not found.isdisjoint(map(loose_spelling, model.class_names))
     channels, height, width = model.input_shape
     for start in range(0, len(files), BLOCK_ROWS):
@@ -78,7 +77,7 @@ def image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk
         pixels = images.stack(read, channels).flatten(1)
         yield Chunk(
             pixels if pixels.is_floating_point() else pixels.float().div_(255),
-            [folder.class_of(file, top) for file in batch] if is_labelled else None,
+            [image_tree.class_of(file, top) for file in batch] if is_labelled else None,
             [str(file.relative_to(root)) for file in batch],
         )
 

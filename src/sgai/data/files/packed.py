@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from sgai._utils.errors import InputError, naming_path, unreadable
+from sgai.data.files.listing import files_below, is_hidden
 
 COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$")
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
@@ -55,6 +56,13 @@ def is_archive(path: Path) -> bool:
 
 def archive_of(path: Path) -> Path | None:
     return next(filter(is_archive, path.parents), None)
+
+
+def is_folder(path: Path) -> bool:
+    """An archive counts as one, and so does a folder in it."""
+    if is_archive(path) or not archive_of(path):
+        return is_archive(path) or path.is_dir()
+    return files_in(path) not in ([], [path])
 
 
 def require_existing(path: Path) -> None:
@@ -100,16 +108,15 @@ def members_of(archive: Path) -> Iterator[dict[Path, Member]]:
 
 
 def is_visible(name: str) -> bool:
-    parts = PurePosixPath(name).parts
-    return not name.endswith("/") and not any(p[0] == "." or p == "__MACOSX" for p in parts)
+    return not name.endswith("/") and not any(map(is_hidden, PurePosixPath(name).parts))
 
 
 def files_in(path: Path) -> list[Path]:
-    """Those directly in a folder, or anywhere in an archive."""
-    if path.is_dir():
-        return sorted(file for file in path.iterdir() if file.is_file() and is_visible(file.name))
-    with members_of(path) as members:
-        return sorted(members)
+    """The visible files at any depth of a folder, an archive, or a folder in an archive."""
+    if not (archive := path if is_archive(path) else archive_of(path)):
+        return list(files_below(path))
+    with members_of(archive) as members:
+        return sorted(file for file in members if file.is_relative_to(path))
 
 
 @contextmanager

@@ -19,6 +19,7 @@ LIST_TYPES = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_l
 KEPT_TYPES = (
     pa.types.is_integer,
     pa.types.is_floating,
+    pa.types.is_decimal,
     pa.types.is_timestamp,
     pa.types.is_duration,
     pa.types.is_nested,
@@ -94,7 +95,7 @@ class Block:
 
     def as_written(self, name: str) -> list[str]:
         if not pa.types.is_floating((cells := self.plain(name)).type):
-            return as_text(cells).to_pylist()
+            return cells.cast(TEXT).fill_null("").to_pylist()
         numbers = cells.to_numpy(zero_copy_only=False)  # Arrow would write a long id as 1.2e+10
         return ["" if np.isnan(n) else np.format_float_positional(n, trim="-") for n in numbers]
 
@@ -118,9 +119,7 @@ def as_cells(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
         cells = cells.cast(pa.dictionary(cells.type.index_type, values)).cast(values)
     if pa.types.is_nested(getattr(cells.type, "storage_type", TEXT)):  # such as a tensor
         cells = cells.cast(cells.type.storage_type)
-    if pa.types.is_decimal(cells.type):
-        cells = cells.cast(pa.float64())
-    elif not any(is_kept(cells.type) for is_kept in KEPT_TYPES):
+    if not any(is_kept(cells.type) for is_kept in KEPT_TYPES):
         try:
             cells = stripped(cells.cast(TEXT))
         except pa.ArrowException:  # bytes, such as an image: as a struct, no reader takes them
@@ -132,6 +131,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     """Nested values have no spelling, and become an ellipsis."""
     if pa.types.is_nested(cells.type):
         cells = pc.if_else(cells.is_valid(), "…", "")
+    if pa.types.is_decimal(cells.type):  # 1.50 is the category 1.5
+        cells = cells.cast(pa.float64())
     return cells.cast(TEXT).fill_null("")
 
 

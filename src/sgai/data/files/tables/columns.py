@@ -28,6 +28,7 @@ EXPECTED = {
     "amount": "a number in {unit} with a decimal {decimal}",
     "dates": "a date or a time{in_order}",
     "duration": "a duration",
+    "flag": "a number",
     "list": "a list of {length} numbers",
 }
 
@@ -59,6 +60,9 @@ def values_of(column: Column, cells: pa.Array, decimal: str) -> quantities.Parse
             values, is_bad = quantities.parse_durations(cells)
         case "amount":
             values, is_bad = quantities.parse_amounts(cells, column["unit"], column["decimal"])
+        case "flag":
+            numbers, is_bad = parse_numbers(cells, decimal)
+            values = 1.0 - np.isnan(numbers)
         case None:
             values, is_bad = parse_numbers(cells, decimal)
         case kind:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sgai._utils.errors import InputError
 from sgai.data.files.tables.block import Block, as_text
-from sgai.data.files.tables.numbers import is_gap
+from sgai.data.files.tables.numbers import is_gap, parse_numbers
 from sgai.data.files.tables.table import Table
 
 DAY = 86_400  # seconds
@@ -49,8 +49,9 @@ class Dates:
 
     def __init__(self, cells: pa.Array) -> None:
         self.fields: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(cells), np.nan))
-        if pa.types.is_floating(cells.type):  # or Arrow would write 1.6e+9
-            cells = pa.array(cells.to_numpy(zero_copy_only=False), from_pandas=True)
+        if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
+            # Arrow would write 1.6e+9.
+            cells = pa.array(parse_numbers(cells, "point")[0], from_pandas=True)
             cells = cells.cast(pa.int64(), safe=False)
         # A timestamp with a time zone becomes its local time and offset.
         texts = pc.replace_substring_regex(pc.utf8_lower(as_text(cells)), r"[\s\pZ]+", " ")

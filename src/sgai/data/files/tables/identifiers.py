@@ -22,7 +22,7 @@ ID_NAME = re.compile(
 # NO is also a gas, and "paid" ends in id, so these need values that count the rows.
 COUNTER_NAME = re.compile(r"^(|no|nr|num|number|row|key|obs|serial|seq)$|id$")
 NAMES_FROM_R = ("X", "X.1", "...1")  # for an unnamed column that was read and saved again
-FEW_ROWS = 10
+FEW_ROWS, MANY_IDS = 10, 100
 
 
 def words_of(name: str) -> str:
@@ -37,21 +37,17 @@ def has_id_name(name: str) -> bool:
     return ID_NAME.search(words_of(name)) is not None
 
 
-def is_unnamed_first(table: Table, name: str) -> bool:
-    """Where R and pandas write their row names."""
-    return table.has_header and name == unnamed(0)
-
-
 def is_identifier(table: Table, name: str, values: np.ndarray) -> bool:
     """`values` are the column's numbers in the table's order, without its gaps."""
     n, is_whole = len(values), bool((values == values.round()).all())
-    if is_unnamed_first(table, name):
-        # Tables that were joined end to end count from 0 again.
-        return len(np.unique(values)) == n or (np.diff(values) == 1).sum() > 0.9 * n
+    is_unnamed = name in table.leading_unnamed
     if not is_whole:
-        return False
-    if has_id_name(name):  # a few rows may have been entered twice
-        return len(np.unique(values)) >= 0.9 * n
+        return is_unnamed and len(np.unique(values)) == n
+    if is_unnamed or has_id_name(name):
+        # Rows may have been entered or drawn twice, and a patient may have several.
+        is_varied = (n_values := len(np.unique(values))) >= 0.9 * n or n_values > MANY_IDS
+        # Tables that were joined end to end count from 0 again.
+        return is_varied or (is_unnamed and (np.diff(values) == 1).sum() > 0.9 * n)
     if name == unnamed(0):
         return n > FEW_ROWS and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
     may_count = name in NAMES_FROM_R or COUNTER_NAME.search(words_of(name)) is not None

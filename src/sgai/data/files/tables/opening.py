@@ -8,13 +8,17 @@ from sgai.data.dataset import READING
 from sgai.data.files.packed import format_of
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.arff import ArffTable, is_arff
+from sgai.data.files.tables.finding import parts_of
 from sgai.data.files.tables.parquet import ParquetTable
 from sgai.data.files.tables.row_table import RowTable
 from sgai.data.files.tables.sheet_rows import SheetRows
 from sgai.data.files.tables.table import Table, name_key
 from sgai.data.files.tables.text_rows import TextRows
 
-UNSUPPORTED = ("xls", "xlsb", "ods", "numbers", "7z", "rar", "json", "pkl", "npy", "npz", "pt")
+UNSUPPORTED = {
+    *("xls", "xlsb", "ods", "numbers", "7z", "rar"),
+    *("json", "jsonl", "ndjson", "feather", "arrow", "pkl", "npy", "npz", "pt"),
+}
 
 
 def open_table(
@@ -31,10 +35,10 @@ def open_table(
 ) -> Table:
     """Known column names and cell values help to detect the header, if `header` is None."""
     suffix, skipped = format_of(path), Skipped("rows", skip_unreadable)
+    if (parts := parts_of(path)) or suffix in ("parquet", "pq"):
+        return ParquetTable(path, parts or [path], skipped)
     if suffix in UNSUPPORTED:
         raise InputError(f"{path} has an unsupported format: save it as CSV, TSV, Parquet or xlsx")
-    if suffix in ("parquet", "pq"):
-        return ParquetTable(path, skipped)
     rows: SheetRows | TextRows
     if suffix in ("xlsx", "xlsm"):
         rows = SheetRows(path, sheet)

@@ -1,10 +1,11 @@
-"""A Parquet file. It can be read by rows or by columns, and so is never held whole."""
+"""A Parquet table in one or more files. It can be read by rows or by columns, so is never held."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from io import FileIO
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -21,17 +22,20 @@ from sgai.data.files.tables.table import BLOCK_ROWS, Table
 MAX_HELD_CELLS = 2**23  # of the neighbouring columns that are read together
 
 
-class ParquetTable(Table):
-    path: Path
+class Part:
+    """One file. The folders above it, such as year=2024/, may each stand for a column."""
 
-    def __init__(self, path: Path, skipped: Skipped) -> None:
-        self.path, self.skipped = path, skipped
+    def __init__(self, path: Path, root: Path) -> None:
+        self.path = path
         with self.opened() as file:
-            schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
-            index = pandas_index(schema)
-        self.name_columns(schema.names)
-        self.stored_name = dict(zip(self.names, schema.names, strict=True))
-        self.index_names = {name for name in self.names if self.stored_name[name] in index}
+            self.schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
+        pairs = (map(unquote, name.split("=", 1)) for name in path.parts[len(root.parts) : -1])
+        self.constants = {
+            name: value.replace("__HIVE_DEFAULT_PARTITION__", "")
+            for name, value in pairs
+            if name not in self.schema.names
+        }
+        self.names = [*self.schema.names, *self.constants]
 
     @contextmanager
     def opened(self) -> Iterator[pq.ParquetFile]:
@@ -43,11 +47,42 @@ class ParquetTable(Table):
             with pq.ParquetFile(self.path if is_plain else content, **streaming) as file:
                 yield file
 
+    def batches(self, names: Sequence[str], size: int) -> Iterator[pa.Table]:
+        with self.opened() as file:
+            for batch in file.iter_batches(size, columns=self.stored(names)):
+                yield self.completed(pa.Table.from_batches([batch]), names)
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        with self.opened() as file:
+            return self.completed(file.read(self.stored(names)), names)
+
+    def stored(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name not in self.constants]
+
+    def completed(self, table: pa.Table, names: Sequence[str]) -> pa.Table:
+        for name in self.constants.keys() & names:
+            table = table.append_column(name, pa.repeat(self.constants[name], table.num_rows))
+        return table
+
+
+class ParquetTable(Table):
+    def __init__(self, path: Path, files: Sequence[Path], skipped: Skipped) -> None:
+        self.path, self.skipped = path, skipped
+        first, *_ = self.parts = [Part(file, path) for file in files]
+        for part in self.parts:
+            if odd := set(part.names) ^ set(first.names):
+                raise InputError(f"only one of {first.path} and {part.path} has {min(odd)!r}")
+        self.n_rows = sum(part.n_rows for part in self.parts)
+        self.name_columns(first.names)
+        self.stored_name = dict(zip(self.names, first.names, strict=True))
+        index = pandas_index(first.schema)
+        self.index_names = {name for name in self.names if self.stored_name[name] in index}
+
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         first, stored = 1, [self.stored_name[name] for name in names]
         size = min(max(rows_per_chunk([len(names)]), 64), 16 * BLOCK_ROWS)
-        with self.opened() as file:
-            for batch in file.iter_batches(size, columns=stored):
+        for part in self.parts:
+            for batch in part.batches(stored, size):
                 columns = {name: as_cells(batch[self.stored_name[name]]) for name in names}
                 yield Block(self.path, np.arange(first, first + len(batch)), columns)
                 first += len(batch)
@@ -61,8 +96,10 @@ class ParquetTable(Table):
 
         @lru_cache(1)
         def neighbours(start: int) -> pa.Table:
-            with self.opened() as file:
-                return file.read([self.stored_name[name] for name in names[start : start + count]])
+            stored = [self.stored_name[name] for name in names[start : start + count]]
+            with unreadable(self.path, "Parquet table"):  # the parts' types may clash
+                tables = [part.read(stored) for part in self.parts]
+                return pa.concat_tables(tables, promote_options="permissive")
 
         def read(name: str) -> pa.Array:
             return as_cells(neighbours(starts[name])[self.stored_name[name]])

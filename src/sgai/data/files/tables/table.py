@@ -4,6 +4,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,12 @@ class Table(ABC):
         self.names_by_key: dict[str, list[str]] = defaultdict(list)
         for name in self.names:
             self.names_by_key[name_key(name)].append(name)
+
+    @cached_property
+    def leading_unnamed(self) -> set[str]:
+        """The columns before a header's first name, where R and pandas write their row names."""
+        n_unnamed = next((i for i, name in enumerate(self.names) if name != unnamed(i)), 0)
+        return set(self.names[:n_unnamed])
 
     def listing(self) -> str:
         """The column names, for the end of an error message."""
