@@ -10,6 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, recall_score
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sgai import SlabClassifier, SubspaceClassifier
 from sgai.geometry.outliers import gross_outliers
@@ -32,12 +34,27 @@ def random():
     return np.random.default_rng(0)
 
 
-def test_classes_of_a_few_rows_do_not_take_over(estimator, random):
+def like_ecoli(random):
+    """Training and test rows of eight classes. The last three are tiny, and have a flag set."""
     centres = random.uniform(0.3, 0.7, (8, 7))
-    train = spheres(random, centres, [107, 58, 39, 26, 15, 4, 2, 2], spread=0.1)
-    test = spheres(random, centres, [715, 385, 260, 175, 100, 25, 10, 10], spread=0.1)
-    peer = LogisticRegression(C=100, max_iter=1000).fit(*train).score(*test)
+    for sizes in ([107, 58, 39, 26, 15, 4, 2, 2], [429, 231, 156, 105, 60, 15, 6, 6]):
+        X, y = spheres(random, centres, sizes, spread=0.1)
+        X[:, 2], X[:, 3] = np.where(y >= 5, 1, 0.48), 0.5
+        X[np.argmax(y == 7), 3] = 1
+        yield X.round(2), y
+
+
+def test_with_tiny_classes_the_score_is_near_logistic_regressions(estimator, random):
+    train, test = like_ecoli(random)
+    peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(*train).score(*test)
     assert estimator.fit(*train).score(*test) > peer - 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tiny_classes_that_no_flag_marks_take_few_rows_of_the_others(estimator, seed):
+    (X, y), (T, t) = like_ecoli(np.random.default_rng(seed))
+    X, T = (np.delete(rows, [2, 3], axis=1) for rows in (X, T))
+    assert (estimator.fit(X, y).predict(T[t < 5]) >= 5).mean() < 0.2
 
 
 def test_classes_that_are_all_small_keep_equation_9():
@@ -56,14 +73,29 @@ def test_every_fold_scores_with_a_class_that_is_one_point(estimator, random, siz
     assert cross_val_score(estimator, X, y, cv=KFold(), error_score="raise").min() >= 0.9
 
 
+def test_a_class_of_identical_rows_is_recognised(estimator, random):
+    centres = 2 * random.normal(size=(4, 6))
+    X, y = spheres(random, centres, [60, 60, 60, 10])
+    X[y == 3] = centres[3]
+    assert estimator.fit(X, y).predict(centres).tolist() == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
-    "estimator", [*ESTIMATORS, SlabClassifier(components=2, patches=2, width=60)], ids=repr
+    "estimator", [*ESTIMATORS, SlabClassifier(components=2, width=24)], ids=repr
 )
-@pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (40, 30, 1, 1)])
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (4, 1, 1, 1), (40, 30, 1, 1)])
 def test_a_class_of_one_row_is_recognised(estimator, random, sizes):
     centres = 5 * random.normal(size=(4, 6))
     X, y = spheres(random, centres, sizes)
-    assert clone(estimator).fit(X, y).predict(centres).tolist() == [0, 1, 2, 3]
+    assert clone(estimator).fit(X, y).score(X + 0.01, y) == 1
+
+
+def test_patches_need_one_class_with_a_spread(random):
+    centres, model = 5 * random.normal(size=(3, 6)), SlabClassifier(patches=2)
+    X, y = spheres(random, centres, (40, 1, 1))
+    assert model.fit(X, y).score(X + 0.01, y) == 1
+    with pytest.raises(ValueError, match="patches=2 needs a class whose rows differ"):
+        model.fit(centres, [0, 1, 2])
 
 
 def test_rows_that_are_all_identical_are_refused(estimator):

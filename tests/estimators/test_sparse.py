@@ -46,7 +46,9 @@ def test_the_result_is_the_dense_one(monkeypatch, estimator, n_words, weights):
 def test_only_one_chunk_is_dense_at_a_time(monkeypatch, options):
     monkeypatch.setattr("sgai.geometry.sparse_source.CHUNK_BYTES", CHUNK_ROWS * 8 * 500)
     sizes, stored = [], SparseSource.stored
-    monkeypatch.setattr(SparseSource, "stored", lambda s, at: sizes.append(len(at)) or stored(s, at))
+    monkeypatch.setattr(
+        SparseSource, "stored", lambda s, at: sizes.append(len(at)) or stored(s, at)
+    )
     X, y = documents(500)
     assert SlabClassifier(**options).fit(X := sparse.csr_array(X), y).score(X, y) > 0.9
     assert max(sizes) == CHUNK_ROWS

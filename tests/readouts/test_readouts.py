@@ -92,7 +92,9 @@ def test_weighted_ridge_equals_scikit_learns(fixed_penalty, n_features):
     weights = np.random.default_rng(0).uniform(0.1, 2, len(y))
     network = sgai.SlabClassifier(tau=0.99).fit(X, y, weights).network_
     activations = logits(network[:2], X).astype("f8")
-    penalty = 0.1 * weights.sum() * np.cov(activations.T, aweights=weights, ddof=0).diagonal().mean()
+    penalty = (
+        0.1 * weights.sum() * np.cov(activations.T, aweights=weights, ddof=0).diagonal().mean()
+    )
     peer = Ridge(penalty).fit(activations, np.eye(3)[y], weights)
     assert_proportional(logits(network, X), peer.predict(activations), 1e-4)
 

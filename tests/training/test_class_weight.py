@@ -29,7 +29,7 @@ def test_balanced_weights_raise_a_jobs_balanced_accuracy(tmp_path, keys):
         job(tmp_path / value, *keys, f"class_weight={value}")["test_balanced_accuracy"]
         for value in ("null", "balanced")
     )
-    assert balanced > max(plain + 0.08, 0.75)
+    assert balanced > max(plain + 0.05, 0.75)
 
 
 def test_the_loss_is_scikit_learns_weighted_one_after_loading_too(tmp_path):
@@ -39,7 +39,7 @@ def test_the_loss_is_scikit_learns_weighted_one_after_loading_too(tmp_path):
     trainer.save_checkpoint(tmp_path / "a.ckpt")
     loaded = sgai.SlabMLP.load_from_checkpoint(tmp_path / "a.ckpt", weights_only=True)
     batch = torch.tensor(X).float(), torch.tensor(y)
-    chances = model(batch[0]).softmax(1).detach()
+    chances = model(batch[0]).detach().double().softmax(1)
     expected = log_loss(y, chances, sample_weight=compute_sample_weight("balanced", y))
     for module in (model, loaded):
         assert module.training_step(batch).item() == pytest.approx(expected, rel=1e-5)

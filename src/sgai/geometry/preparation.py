@@ -9,6 +9,7 @@ from torch import Tensor
 from sgai._utils.errors import InputError
 from sgai.geometry.outliers import gross_outliers
 from sgai.geometry.source import RowSource
+from sgai.geometry.weights import normalised
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ def usable_rows(
             name = classes[int(totals.argmin())]
             raise InputError(f"class {name!r} needs a training row with a weight above zero")
         source, labels = without(weights == 0, source, labels)
+        source = source.weighted(normalised(weights[weights > 0]))
     cache = source.cache.at(source.ranks.size)
     is_outlier = cache.remember("outliers", lambda: gross_outliers(source, labels))
     if is_outlier.any() and source.ranks.rank == 0:

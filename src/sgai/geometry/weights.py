@@ -38,6 +38,10 @@ def row_weights(
         weights = weights * class_factors(classes, class_weight)[labels]
     if not weights.any():
         raise InputError("every row has a weight of zero: check sample_weight and class_weight")
+    return normalised(weights)
+
+
+def normalised(weights: Tensor) -> Tensor | None:
     return None if (weights == weights[0]).all() else weights / weights.mean()
 
 

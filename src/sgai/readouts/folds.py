@@ -44,5 +44,5 @@ def draw_folds(labels: Tensor, seed: int) -> Folds:
     by_class = zip(group_by_class(labels[order]), counts, strict=True)
     held = order[torch.cat([positions[:count] for positions, count in by_class])]
     n_folds = math.ceil(MAX_FOLDS * float((counts / sizes.clamp_min(1)).max()))
-    parts = [held[fold::n_folds] for fold in range(n_folds)]
+    parts = [held[fold::n_folds] for fold in range(min(n_folds, len(held)))]
     return Folds(parts, (sizes.double() / counts)[labels[torch.cat(parts)]])

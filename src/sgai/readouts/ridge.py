@@ -83,14 +83,19 @@ class RidgeFit:
     ) -> None:
         self.source, self.labels, self.n_classes = source, labels.to(source.device), n_classes
         self.ranks, self.penalty_scale = source.ranks, penalty_scale
-        folds, multiples = draw_folds(labels.cpu(), seed)
+        labels = labels.cpu()
+        folds, multiples = draw_folds(labels, seed)
         self.n_folds, self.held = len(folds), torch.cat(folds)
-        self.held_weights = source.weights_of(self.held)
-        if multiples is not None:
-            self.held_weights = multiples * (1 if self.held_weights is None else self.held_weights)
-        self.by_class = has_rare_class(labels.cpu(), source.weights)
+        self.by_class = has_rare_class(labels, source.weights)
         is_rest = torch.ones(len(labels), dtype=torch.bool).index_fill_(0, self.held, False)
         rest = is_rest.nonzero()[:, 0]
+        self.lone = rest[labels.bincount()[labels[rest]] == 1]  # each the only row of its class
+        # (n,) the weight of the rows that each one stands for in the calibration by class.
+        self.stands_for = torch.ones(len(labels), dtype=torch.float64)
+        if multiples is not None:
+            self.stands_for[self.held] = multiples
+        if source.weights is not None:
+            self.stands_for *= source.weights
         self.chunks = [*folds, *in_chunks(self.ranks.share(rest), CHUNK_ROWS)]
         self.kept = dict(enumerate(map(source.take_together, folds)))
         # Roughly centred activations keep their float32 products accurate.
@@ -106,7 +111,7 @@ class RidgeFit:
         layers = self.ranks.from_first(lambda: self.first_fits(first_exponent))
         for _ in range(refits):
             layers = self.refit(layers)
-        gain, offset, _ = self.calibration(layers[:-1])
+        gain, offset, _ = self.calibration(layers[:-1], final=layers[-1])
         weight, bias = gain[:, None] * layers[-1].weight, gain * layers[-1].bias + offset
         return Layer(weight, bias - weight @ self.shift.cpu().double())
 
@@ -188,20 +193,29 @@ class RidgeFit:
                 break
         return exponent, best[1]
 
-    def calibration(self, fold_layers: list[Layer]) -> ClassCalibration:
-        """From each fold's scores under the fit that left it out."""
-        scores = [
-            linear(self.activations(fold), *(tensor.float().to(self.shift) for tensor in layer))
-            for fold, layer in enumerate(fold_layers)
-        ]
-        held = self.labels[self.held], self.held_weights
-        if self.by_class:
-            # A rare class's scores grow with its share of the rows, which a fold's fit has less of.
-            scores = [part.cpu() * self.share_ratios(fold) for fold, part in enumerate(scores)]
-            return calibrate_classes(torch.cat(scores), *held)
-        gain, loss = calibrate(torch.cat(scores), *held)
-        ones = torch.ones(self.n_classes, dtype=torch.float64)
-        return ClassCalibration(gain * ones, 0 * ones, loss)
+    def calibration(self, fold_layers: list[Layer], final: Layer | None = None) -> ClassCalibration:
+        """From each fold's scores under the fit that left it out.
+
+        A class of one row is in no fold, and would be calibrated never to win. So the `final` fit
+        scores that row.
+        """
+        scores = [self.scores(self.activations(k), layer) for k, layer in enumerate(fold_layers)]
+        rows = self.held
+        if not self.by_class:
+            gain, loss = calibrate(
+                torch.cat(scores), self.labels[rows], self.source.weights_of(rows)
+            )
+            ones = torch.ones(self.n_classes, dtype=torch.float64)
+            return ClassCalibration(gain * ones, 0 * ones, loss)
+        # A rare class's scores grow with its share of the rows, which a fold's fit has less of.
+        scores = [part * self.share_ratios(fold) for fold, part in enumerate(scores)]
+        if final is not None and len(self.lone):
+            scores.append(self.scores(self.source.take(self.lone).sub_(self.shift), final))
+            rows = torch.cat([rows, self.lone])
+        return calibrate_classes(torch.cat(scores), self.labels[rows], self.stands_for[rows])
+
+    def scores(self, activations: Tensor, layer: Layer) -> Tensor:
+        return linear(activations, *(tensor.float().to(self.shift) for tensor in layer)).cpu()
 
     def share_ratios(self, fold: int) -> Tensor:
         """(classes,) each one's share of all rows, over its share of those outside the fold."""
