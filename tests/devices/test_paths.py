@@ -31,7 +31,7 @@ def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
 @pytest.mark.parametrize(
     ("name", "kind", "function"),
     [
-        *((solver, "cuda", "take") for solver in ("auto", "svd", "covariance", "streamed svd")),
+        *((solver, "cuda", "stored") for solver in ("auto", "svd", "covariance", "streamed svd")),
         ("lanczos", "cuda", "krylov_basis"),
         ("SlabClassifier", "cuda", "forward"),
         ("SubspaceClassifier", "cuda", "distance_terms"),
