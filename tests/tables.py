@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import openpyxl
+import pandas as pd
 
 HEADER = ["größe", "net weight", "colour", "Kind"]
 
@@ -46,3 +47,28 @@ def save_xlsx(path, **sheets):
             cell.data_type = "s"
     book.save(path)
     return path
+
+
+def measurements(random, n, gap):
+    """Four numeric columns and a label; `high` rows lie `gap` further along each column."""
+    is_high = random.random(n) < 0.5
+    values = random.normal(5, 1, (n, 4)) + gap * is_high[:, None]
+    frame = pd.DataFrame(values.round(3), columns=["length", "width", "depth", "mass"])
+    return frame.assign(grade=np.where(is_high, "high", "low"))
+
+
+def content(dataset):
+    """All that a network sees of a data set."""
+    parts = [
+        (rows.features.tolist(), rows.labels.tolist()) for rows in (dataset.train, dataset.test)
+    ]
+    return dataset.class_names, dataset.feature_names, parts
+
+
+def features_in_order(dataset):
+    """A frame of a table's features, with its held-out rows back in their places."""
+    train, test = dataset.train.features.numpy(), dataset.test.features.numpy()
+    is_test = np.isin(np.arange(len(train) + len(test)) + 1, dataset.held_out["position"])
+    features = np.empty((len(is_test), train.shape[1]), np.float32)
+    features[~is_test], features[is_test] = train, test
+    return pd.DataFrame(features, columns=dataset.feature_names)

@@ -1,6 +1,5 @@
 """A data frame gives the features that `data=table` makes of the same columns."""
 
-import csv
 from datetime import date
 from decimal import Decimal
 
@@ -84,21 +83,6 @@ def test_the_plan_is_that_of_a_file(tmp_path):
     np.testing.assert_array_equal(encode_frame(mixed(), plan), dataset.train.features)
 
 
-@pytest.mark.parametrize("names", [None, range(10)])
-def test_a_model_with_that_plan_predicts_from_a_csv(tmp_path, names):
-    frame = mixed().set_axis(names, axis=1) if names else mixed()
-    X = torch.from_numpy(encode_frame(frame, plan := plan_frame(frame)))
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Linear(X.shape[1], 5), nn.Sigmoid(), nn.Linear(5, 2))
-    network[0].weight.data /= X.abs().amax(0)
-    storage.save(network, tmp_path, ["a", "b"], X.shape[1:], plan, feature_names(plan["columns"]))
-    frame.to_csv(tmp_path / "t.csv", index=False)
-    predict_file(tmp_path, tmp_path / "t.csv", tmp_path / "p.csv")
-    rows = list(csv.reader((tmp_path / "p.csv").read_text().splitlines()))[1:]
-    expected = network(X).softmax(1).detach()
-    np.testing.assert_allclose(np.array(rows)[:, 1:].astype(float), expected, atol=1e-5)
-
-
 ODD_COLUMNS = {
     "numbered categories": (pd.Categorical([3, 1, None, 3]), ["x=", "x=1", "x=3"]),
     "intervals": (pd.cut([1, 2, 8, 9], [0, 5, 10]), ["x=(0, 5]", "x=(5, 10]"]),
@@ -130,3 +114,65 @@ def test_columns_are_matched_by_name_and_faults_are_named():
         encode_frame(frame.drop(columns="port"), plan)
     with pytest.raises(InputError, match="row 0: column 'size' holds 'big'"):
         encode_frame(frame.assign(size="big"), plan)
+
+
+def typed(n=60):
+    random = np.random.default_rng(1)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 300, n), "D")
+    columns = {
+        "single": random.normal(size=n).astype(np.float32),
+        "tiny": 1e-9 * random.normal(size=n),
+        "thousandths": random.choice([1.234, 7.73, 950], n),
+        "flag": random.random(n) < 0.5,
+        "ticked": np.where(random.random(n) < 0.5, 1, np.nan),
+        "level": pd.Categorical(random.choice([1, 2, np.nan], n)),
+        "dose": pd.Categorical(random.choice([1e-5, 0.5, 2, 1e12], n)),
+        "answer": pd.Categorical(random.random(n) < 0.5),
+        "shift": pd.Categorical(random.choice(days[:3], n)),
+        "zip": pd.Categorical(random.choice(["01", "1", "020"], n)),
+        "text": random.choice(["NA", "None", " padded ", 'a "b"', "two\nlines", "1,5"], n),
+        "day": days.date,
+        "price": [Decimal(int(cents)) / 100 for cents in random.integers(0, 9999, n)],
+    }
+    return pd.DataFrame(columns, index=random.permutation(n))
+
+
+def write_polars(frame, path):
+    frame = as_polars(frame.rename(columns=str))
+    frame.write_csv(path) if path.suffix == ".csv" else frame.write_parquet(path)
+
+
+WRITERS = {
+    "plain.csv": lambda frame, path: frame.to_csv(path, index=False),
+    "indexed.csv": pd.DataFrame.to_csv,
+    "pandas.parquet": pd.DataFrame.to_parquet,
+    "polars.csv": write_polars,
+    "polars.parquet": write_polars,
+}
+FRAMES = {
+    "mixed": mixed(),
+    "numbered": mixed().drop(columns="wait").set_axis(range(9), axis=1),
+    "two numbered": pd.DataFrame(np.random.default_rng(0).integers(0, 3, (60, 2))),
+    "typed": typed(),
+}
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("kind", FRAMES)
+def test_a_model_of_a_frame_predicts_the_same_from_a_file(tmp_path, kind, name, library):
+    frame = FRAMES[kind]
+    if name.startswith("polars"):  # it writes no durations to a CSV
+        frame = frame.drop(columns="wait", errors="ignore")
+    given = as_polars(frame.rename(columns=str)) if library == "polars" else frame
+    X = torch.from_numpy(encode_frame(given, plan := plan_frame(given)))
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(X.shape[1], 5), nn.Sigmoid(), nn.Linear(5, 2))
+    network[0].weight.data /= X.abs().amax(0)
+    storage.save(network, tmp_path, ["a", "b"], X.shape[1:], plan, feature_names(plan["columns"]))
+    expected = network(X).softmax(1).detach()
+    for n_rows in (60, 1):
+        WRITERS[name](frame[:n_rows], tmp_path / name)
+        predict_file(tmp_path, tmp_path / name, tmp_path / "p.csv")
+        probabilities = pd.read_csv(tmp_path / "p.csv").iloc[:, 1:]
+        np.testing.assert_allclose(probabilities, expected[:n_rows], atol=1e-5)

@@ -103,3 +103,22 @@ def test_splits_that_pass_for_classes_get_a_warning(tmp_path, caplog):
     image_tree(tmp_path, counts=[("2023", 8), ("2024", 3)])
     assert read_folder(tmp_path).class_names == ["2023", "2024"]
     assert "all hold the same folders" in caplog.text
+
+
+def with_palette(pixels):
+    """Its greys are out of order, and its unused entries are red."""
+    image = Image.fromarray(255 - pixels)
+    image.putpalette([c for i in range(256) for c in ((255 - i,) * 3 if i > 80 else (255, 0, 0))])
+    return image
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".png", ".bmp", ".tif"])
+def test_a_palette_of_greys_counts_as_grey(tmp_path, suffix):
+    pixels = image_tree(tmp_path, mode="L")
+    expected = read_folder(tmp_path).fingerprint
+    for path, values in pixels.items():
+        path.unlink()
+        with_palette(values).save(path.with_suffix(suffix))
+    assert read_folder(tmp_path).fingerprint == expected
+    with_palette(GREY).save(tmp_path / f"test/dog/red{suffix}")
+    assert read_folder(tmp_path).input_shape == (3, 4, 6)

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import logging
 import lzma
 import re
 import shutil
@@ -104,6 +105,8 @@ def members_of(archive: Path) -> Iterator[dict[Path, Member]]:
                 for item in tar
                 if item.isfile()
             }
+        if archive.name in members:  # pandas gives the table in t.csv.tar.gz that same name
+            members[ARCHIVE.sub("", archive.name)] = members.pop(archive.name)
         yield {archive / n.lstrip("/"): member for n, member in members.items() if is_visible(n)}
 
 
@@ -141,7 +144,28 @@ def unpacked(path: Path) -> Iterator[Path]:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with naming_path(folder), member.open() as source, target.open("wb") as copy:
                     shutil.copyfileobj(source, copy)
-        try:
+        with spelled_as(root, path):
             yield root
-        except InputError as error:  # name the user's own path
-            raise type(error)(error.args[0].replace(str(root), str(path))) from error
+
+
+@contextmanager
+def spelled_as(copy: Path, original: Path) -> Iterator[None]:
+    """Errors and this package's notes name the user's own path, and not its temporary copy."""
+
+    def respell(record: logging.LogRecord) -> bool:
+        record.msg, record.args = record.getMessage().replace(str(copy), str(original)), ()
+        return True
+
+    # A filter on the package's own logger would not see the records of those below it.
+    loggers = [
+        logging.getLogger(f"{__package__}.{n}") for n in ("image_tree", "labels", "skipping")
+    ]
+    for logger in loggers:
+        logger.addFilter(respell)
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(error.args[0].replace(str(copy), str(original))) from error
+    finally:
+        for logger in loggers:
+            logger.removeFilter(respell)

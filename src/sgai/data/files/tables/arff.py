@@ -22,6 +22,7 @@ QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A value, and then what ends it. Weka also allows tabs or spaces between values.
 CELL = re.compile(rf"""\s*({QUOTED}|[^,\t%'"][^,\t%]*|) *(,|\t|%.*|$)""")
 SPARSE_CELL = re.compile(rf"\s*(\d+)\s+({QUOTED}|[^,]+?)\s*(?:,|$)")
+SPACED_CELL = re.compile(rf"{QUOTED}|[^\s,]+")
 ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
 WEIGHT = re.compile(r",\s*\{[0-9.eE+-]+\}\s*$")
 ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
@@ -78,8 +79,8 @@ class ArffTable(StreamedTable):
         for number, line in self.lines(self.last_header_line):
             line = WEIGHT.sub("", line)
             cells = sparse_cells(line, zeros) if line.startswith("{") else split_cells(line)
-            if cells and len(cells) == 1 < width:
-                cells = [unquoted(cell) for cell in re.findall(rf"{QUOTED}|\S+", line)]
+            if len(cells or ()) < width and len(spaced := SPACED_CELL.findall(line)) == width:
+                cells = list(map(unquoted, spaced))
             if cells and len(cells) >= width and not any(cells[width:]):
                 yield number, cells[:width]
             else:

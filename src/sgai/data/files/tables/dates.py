@@ -22,7 +22,7 @@ CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     rf" ?(?P<half>[ap]\.?m\.?)?{ZONE}"
 )
-TIME = rf"(?:(?:t|,? +(?:at )?){CLOCK})?"
+TIME = rf"(?:(?:[t:]|,? +(?:at )?){CLOCK}(?: [a-z]{{3,4}})?)?"
 ORDINAL = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 # Which of a, b and c is the day depends on the order. A version such as 1.2.10 matches none.
 FORMS = (

@@ -17,7 +17,7 @@ NUMBERED = (
 # These match a name's words, in lower case. A body mass index and a Mach number are measurements.
 ID_NAME = re.compile(
     r"\b(id|uuid|guid|identifier)$|^id\b|^(row )?(index|idx)$|^row ?(names?|id)$|"
-    rf"^({NUMBERED}) ?(no|nr|num|number|id|index|idx)$|^unnamed \d|^index level \d|^level 0$"
+    rf"^({NUMBERED}) ?(no|nr|num|number|id|index|idx)$|^unnamed 0|^index level \d|^level 0$"
 )
 # NO is also a gas, and "paid" ends in id, so these need values that count the rows.
 COUNTER_NAME = re.compile(r"^(|no|nr|num|number|row|key|obs|serial|seq)$|id$")

@@ -41,7 +41,7 @@ class MatchedTable:
         self.table = open_table(self.path, trained_on, categories, reading=reading, **layout)
         names = matched_names(self.table, preprocessing)
         self.label = names.get(preprocessing["label"])
-        self.kept = list(dict.fromkeys(self.table.require(name, "keep") for name in keep))
+        self.kept = list(dict.fromkeys(map(self.table.require_to_keep, keep)))
         self.needed = list(dict.fromkeys([*names.values(), *self.kept]))
         numeric = [names[column["name"]] for column in columns if "fill" in column]
         separator = self.table.separator

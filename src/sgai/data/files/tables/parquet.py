@@ -77,15 +77,29 @@ class ParquetTable(Table):
         self.stored_name = dict(zip(self.names, first.names, strict=True))
         index = pandas_index(first.schema)
         self.index_names = {name for name in self.names if self.stored_name[name] in index}
+        # An evenly spaced index, such as the ids 892, 893, …, is only described in the metadata.
+        self.ranges = {
+            index["name"]: range(index["start"], index["stop"], index["step"])
+            for index in (first.schema.pandas_metadata or {}).get("index_columns", [])
+            if isinstance(index, dict) and len(files) == 1 and index["name"] not in self.names
+        }
+
+    def require_to_keep(self, name: str | int) -> str:
+        is_range = isinstance(name, str) and len(self.ranges.get(name, ())) == self.n_rows
+        return str(name) if is_range else super().require_to_keep(name)
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        first, stored = 1, [self.stored_name[name] for name in names]
+        first, stored = 0, {n: self.stored_name[n] for n in names if n not in self.ranges}
         size = min(max(rows_per_chunk([len(names)]), 64), 16 * BLOCK_ROWS)
         for part in self.parts:
-            for batch in part.batches(stored, size):
-                columns = {name: as_cells(batch[self.stored_name[name]]) for name in names}
-                yield Block(self.path, np.arange(first, first + len(batch)), columns)
-                first += len(batch)
+            for batch in part.batches(list(stored.values()), size):
+                end = first + len(batch)
+                columns = {name: as_cells(batch[stored[name]]) for name in stored}
+                columns |= {
+                    n: pa.array(self.ranges[n][first:end]) for n in self.ranges.keys() & names
+                }
+                yield Block(self.path, np.arange(first, end) + 1, columns)
+                first = end
 
     def whole(self, names: Sequence[str]) -> Block:
         require_within_limit("rows", self.n_rows, self.path)

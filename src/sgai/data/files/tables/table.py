@@ -54,6 +54,10 @@ class Table(ABC):
             return self.names[name - 1 if name > 0 else name]
         raise InputError(f"{key}: {self.path} has no column {name!r}; it has {self.listing()}")
 
+    def require_to_keep(self, name: str | int) -> str:
+        """A name that `blocks` takes, for a column to copy to the predictions."""
+        return self.require(name, "keep")
+
     def find(self, name: str) -> str | None:
         """The column of this name, or else the only one that differs in case or spacing alone."""
         similar = self.names_by_key.get(name_key(name), [])
@@ -71,8 +75,11 @@ class Table(ABC):
     @cached_property
     def leading_unnamed(self) -> set[str]:
         """The columns before a header's first name, where R and pandas write their row names."""
-        n_unnamed = next((i for i, name in enumerate(self.names) if name != unnamed(i)), 0)
-        return set(self.names[:n_unnamed])
+        # pandas calls such a column "Unnamed: 0" when it reads the table, and saves it so again.
+        is_named = [
+            n != unnamed(i) and not n.startswith("Unnamed: ") for i, n in enumerate(self.names)
+        ]
+        return set(self.names[: is_named.index(True)] if any(is_named) else ())
 
     def listing(self) -> str:
         """The column names, for the end of an error message."""
