@@ -6,6 +6,7 @@ import numpy as np
 
 from sgai.data.files.labels import similar_names
 from sgai.data.files.tables.candidate import CONSTANT, EMPTY, ID, NAMES, Candidate, Plan
+from sgai.data.files.tables.columns import Column, category_values
 from sgai.data.files.tables.identifiers import has_id_name
 
 # Text with more values than this, or than half the rows, keeps only its frequent ones.
@@ -43,7 +44,7 @@ def plan_categories(column: Candidate) -> Plan:
         f"holds categories: each of its {len(categories)} values becomes a 0/1 feature{gaps}"
     )
     column.notes.extend(similar_names(categories, f"the categories of column {column.name!r}"))
-    return {"name": column.name, "categories": categories}
+    return encoding(column, categories)
 
 
 def plan_frequent(column: Candidate, counts: Counter[str], is_declared: bool) -> Plan:
@@ -58,4 +59,14 @@ def plan_frequent(column: Candidate, counts: Counter[str], is_declared: bool) ->
         f"holds {len(counts):,} categories: each of the {len(categories)} most frequent becomes a "
         "0/1 feature; data.categorical takes them all"
     )
-    return {"name": column.name, "categories": sorted(categories), "has_others": True}
+    return encoding(column, sorted(categories)) | {"has_others": True}
+
+
+def encoding(column: Candidate, categories: list[str]) -> Column:
+    """Declared categories may be numbers or times, which each program spells in its own way."""
+    by_value = column.name in column.table.categorical_names and all(
+        isinstance(value, float) for value in category_values(list(filter(None, categories)))
+    )
+    return {"name": column.name, "categories": categories} | (
+        {"by_value": True} if by_value else {}
+    )

@@ -12,7 +12,7 @@ from sgai._utils.spool import rows_per_chunk
 from sgai.data.files.labels import match_spelling
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.files.tables import quantities
-from sgai.data.files.tables.block import Block
+from sgai.data.files.tables.block import TEXT, Block
 from sgai.data.files.tables.dates import Dates, date_features
 from sgai.data.files.tables.numbers import parse_numbers
 from sgai.data.files.tables.table import Table, listed
@@ -68,6 +68,15 @@ def values_of(column: Column, cells: pa.Array, decimal: str) -> quantities.Parse
         case kind:
             raise InputError(f"this model reads a column as {kind!r}: upgrade sgai to use it")
     return values[:, None], is_bad
+
+
+def category_values(texts: Sequence[str]) -> list[float | str]:
+    """The number or the time that each text spells, "" for a gap, and else the text."""
+    cells = pa.array(texts, TEXT)
+    numbers, is_text = parse_numbers(cells, "point")
+    values = np.where(is_text, Dates(cells).seconds(None, None), numbers)
+    others = np.where(is_text, texts, "").tolist()
+    return [o if np.isnan(v) else v for v, o in zip(values.tolist(), others, strict=True)]
 
 
 class Encoder:
@@ -148,6 +157,10 @@ class Encoder:
         index = {category: i for i, category in enumerate(column["categories"])}
         spellings, indices = block.distinct(name)
         spellings = match_spelling(spellings, column["categories"])
+        if column.get("by_value"):
+            known = dict(zip(category_values(column["categories"]), index, strict=True))
+            pairs = zip(spellings, category_values(spellings), strict=True)
+            spellings = [text if text in index else known.get(value, text) for text, value in pairs]
         codes = np.array([index.get(spelling, -1) for spelling in spellings])[indices]
         if (is_new := codes < 0).any() and not column.get("has_others"):
             first, count = self.unknown.get(name) or (block.describe_cell(name, is_new), 0)

@@ -24,7 +24,7 @@ def find_start(
     and in order.
     """
     filled = [{i: cell for i, cell in enumerate(row) if cell} for row in rows.values()]
-    if len(known_names) > 2 and [*filled[0].values()][: len(known_names)] == [*known_names]:
+    if len(known_names) > 1 and [*filled[0].values()][: len(known_names)] == [*known_names]:
         return Start(0, True)  # even if they are 0, 1, 2, and recur as values
     follows_blank = [number - 1 not in rows for number in rows]
     stats = RowStatistics(filled, known_names)

@@ -29,6 +29,8 @@ def plan_text(column: Candidate) -> Plan:
         return INDEX
     is_few = n_values <= max_categories(column)
     sample = filled.take(np.arange(0, len(filled), len(filled) // SAMPLED_CELLS + 1))
+    if not matches(sample, "[0-9]").any():  # which saves a wide table many patterns
+        return plan_categories(column)
     is_clock = matches(sample, ":") if is_few else True  # "30 days" may be a category
     if (is_clock & matches(sample, quantities.DURATION)).mean() >= (1 if is_few else 0.8):
         is_time_of_day = matches(filled, "^([01]?[0-9]|2[0-3]):").mean() > 0.999
