@@ -4,9 +4,10 @@ import json
 import os
 import signal
 
+import numpy as np
 import pytest
 import torch
-from helpers import command, image_tree, job, logs_with, running, wait_until
+from helpers import blobs, command, image_tree, job, logs_with, running, wait_until
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -62,11 +63,29 @@ def test_a_resumed_job_equals_an_uninterrupted_one(
     assert read_status(tmp_path / "cut").state == "unfinished"
     result = job(tmp_path / "cut", *overrides)
     assert f"goes on after epoch {epochs[-1]}" in caplog.text
+    assert "another network" not in caplog.text
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
     seconds = [epoch["seconds"] for epoch in result["history"]]
     assert seconds == sorted(seconds)
     curve = EventAccumulator(str(tmp_path / "cut")).Reload().Scalars("train/loss")
     assert [event.step for event in curve] == [0, 1, 2, 3]
+
+
+def test_a_checkpoint_of_a_start_that_has_since_been_corrected_goes_on_with_a_note(
+    tmp_path, monkeypatch, caplog
+):
+    X, y = blobs()
+    X[:4] = 9999
+    np.savez(tmp_path / "rows.npz", X=X, y=y)
+    keys = ["data=arrays", f"data.path={tmp_path}/rows.npz", "epochs=2"]
+    with monkeypatch.context() as patch:
+        patch.setattr("sgai.geometry.outliers.MIN_ROWS", 1000)  # as before outliers were left out
+        job(tmp_path / "whole", *keys)
+        cut_off(monkeypatch, tmp_path / "cut", keys, 1)
+    assert "another network" not in caplog.text
+    job(tmp_path / "cut", *keys)
+    assert "another network" in caplog.text
+    assert outcome(tmp_path / "cut")[0] == outcome(tmp_path / "whole")[0]
 
 
 def test_after_kill_9_a_wider_sweep_keeps_what_was_done(tmp_path):

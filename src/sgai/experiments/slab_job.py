@@ -1,5 +1,6 @@
 """A job on the paper's network, with its geometry's pictures and the subspace classifier."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,8 @@ from sgai.options import Method
 from sgai.options.training import TRAINING_OPTIONS
 from sgai.training.module import SlabMLP
 from sgai.training.scores import Scores
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -43,6 +46,16 @@ class SlabJob(Job):
         self.geometry, self.standardizer = built.geometry, built.network.standardizer
         self.model._start_from(built)
         self.model._weight_classes(rows.labels, method.class_weight)
+
+    def train(self, done_epochs: int) -> nn.Sequential:
+        built, network = self.model.network, super().train(done_epochs)
+        if self.model.network is not built and self.is_first:  # the checkpoint has other shapes
+            log.warning(
+                "the checkpoint began from another network than this release builds. The ranks, "
+                "the subspace scores and the scores before training are those of the new one. To "
+                "train that, run the job in a new folder"
+            )
+        return network
 
     def once_per_geometry(self, kind: str, compute: Callable[[], T]) -> T:
         """Shares work among the jobs that differ only in their gates or their training."""
