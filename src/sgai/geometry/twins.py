@@ -61,11 +61,18 @@ def could_recur(source: RowSource, indices: Tensor) -> Tensor:
     return torch.cat(parts) > -math.log(len(source))
 
 
-def merge_twins(source: RowSource, labels: Tensor) -> tuple[RowSource, Tensor]:
-    """One row for each set of twins, with their total weight: no fold can then part them."""
-    firsts = first_twins(source, labels)
+def merge_twins(
+    source: RowSource, labels: Tensor, min_share: float = 0.0
+) -> tuple[RowSource, Tensor]:
+    """One row for each set of twins, with their total weight: no fold can then part them.
+
+    A class in which copies are no more than `min_share` of the rows is left as it is.
+    """
+    firsts, own, labels = first_twins(source, labels), torch.arange(len(source)), labels.cpu()
+    shares = labels.bincount((firsts != own).double()) / labels.bincount()
+    firsts = firsts.where(shares[labels] > min_share, own)
     kept = firsts.unique()
     if len(kept) == len(source):
         return source, labels
     totals = firsts.bincount(source.weights)[kept].double()
-    return source.subset(kept).weighted(totals / totals.mean()), labels.cpu()[kept]
+    return source.subset(kept).weighted(totals / totals.mean()), labels[kept]

@@ -15,11 +15,12 @@ from sgai.geometry.fit import Geometry, decompose_classes
 from sgai.geometry.patches import DIRECTIONS_PER_PATCH
 from sgai.geometry.preparation import usable_rows
 from sgai.geometry.products import full_precision
-from sgai.geometry.source import RowSource
-from sgai.geometry.standardizer import standardize
+from sgai.geometry.source import RowSource, sample
+from sgai.geometry.standardizer import Standardizer, standardize
 from sgai.geometry.weights import row_weights
 from sgai.initializers.loading import load_parts
 from sgai.initializers.protocol import Part, SlabContext
+from sgai.models.auto.network import auto_layers
 from sgai.models.inference import FixedLayer, warn_about_rounding
 from sgai.models.step_sizes import step_sizes
 from sgai.models.trainable import TrainableNetwork
@@ -31,7 +32,7 @@ OUTPUT_BYTES = 64  # for each weight of the output layer, which has several copi
 
 
 class Built(NamedTuple):
-    geometry: Geometry
+    geometry: Geometry | None  # init=auto decomposes no class
     network: TrainableNetwork
 
 
@@ -49,11 +50,22 @@ def build_network(
     """
     if len(classes) < 2:
         raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]!r}")
-    initializer, readout = load_parts(method)
-    is_fitted = method.readout_traits.is_fitted
     source = replace(source, device=geometry_device(source.device))
     weights = row_weights(labels, classes, method.class_weight, sample_weight)
     source, labels = usable_rows(source, labels, classes, weights)
+    if not method.is_auto:
+        return slab_network(source, labels, classes, method)
+    source = replace(source, device=CPU)
+    with full_precision(CPU):
+        layers = source.ranks.from_first(lambda: auto_layers(source.alone(), labels, method.seed))
+        return Built(None, trainable(*layers, source, method))
+
+
+def slab_network(
+    source: RowSource, labels: Tensor, classes: Sequence[Any], method: Method
+) -> Built:
+    initializer, readout = load_parts(method)
+    is_fitted = method.readout_traits.is_fitted
     least = method.width or least_width(labels, source.n_features, method)
     require_memory(least, len(classes), source, method)
     standardizer, inputs = standardize(source, method.standardize, labels, centre=is_fitted)
@@ -79,19 +91,30 @@ def build_network(
         # A fitted readout's large weights cancel, so they are rounded only after rescaling.
         precision = torch.float64 if is_fitted else torch.float32
         output = set_layer(readout, activations, width, len(classes), precision)
-        steps = None
-        if is_fitted:
-            rows, _ = context.sample(min(STEP_SIZE_ROWS, inputs.chunk_rows))
-            steps = step_sizes(rows, activations.sample(STEP_SIZE_ROWS)[0].double(), output)
-        network = source.ranks.from_first(
-            lambda: TrainableNetwork(hidden, output, standardizer, steps)
-        )
-        if is_fitted and standardizer and source.ranks.rank == 0:
-            few = rows[:ROUNDING_CHECK_ROWS]
-            warn_about_rounding(
-                hidden, output, few, network.export()(standardizer.undo(few).float())
-            )
-        return Built(geometry, network)
+        return Built(geometry, trainable(hidden, output, standardizer, source, method))
+
+
+def trainable(
+    hidden: Layer,
+    output: Layer,
+    standardizer: Standardizer | None,
+    source: RowSource,
+    method: Method,
+) -> TrainableNetwork:
+    """The same network on all ranks. After a fitted readout, it has step sizes for training."""
+    if not method.readout_traits.is_fitted:
+        return source.ranks.from_first(lambda: TrainableNetwork(hidden, output, standardizer))
+    assert standardizer  # a fitted readout's rows are at least centred
+    inputs = source.through(standardizer)
+    some = sample(torch.arange(len(inputs)), STEP_SIZE_ROWS, method.seed)
+    rows = inputs.take_together(some[: inputs.chunk_rows]).cpu()
+    activations = inputs.through(FixedLayer(hidden, inputs.device)).take_together(some)
+    steps = step_sizes(rows, activations.cpu().double(), output)
+    network = source.ranks.from_first(lambda: TrainableNetwork(hidden, output, standardizer, steps))
+    if source.ranks.rank == 0:
+        few = rows[:ROUNDING_CHECK_ROWS]
+        warn_about_rounding(hidden, output, few, network.export()(standardizer.undo(few).float()))
+    return network
 
 
 def set_layer(
@@ -113,8 +136,8 @@ def least_width(labels: Tensor, n_features: int, method: Method) -> int:
 def require_memory(width: int, n_classes: int, source: RowSource, method: Method) -> None:
     """The layers are made in main memory, and the ridge readout is solved on the rows' device."""
     hidden = 16 * width * source.n_features  # with its temporary copies
-    sample = 24 * width * min(len(source), STEP_SIZE_ROWS)  # a sample's activations
-    needs = [(CPU, hidden + sample + OUTPUT_BYTES * width * n_classes)]
+    sampled = 24 * width * min(len(source), STEP_SIZE_ROWS)  # a sample's activations
+    needs = [(CPU, hidden + sampled + OUTPUT_BYTES * width * n_classes)]
     if method.readout == "ridge":
         solving = ridge_bytes(len(source), width, n_classes)
         needs.append((source.device, hidden + 8 * width * n_classes + solving))

@@ -6,9 +6,10 @@ from typing import Any
 
 from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE, option, or_null
-from sgai.options.method import INIT, METHOD_OPTIONS, Method, NameOrFunction, readouts
+from sgai.options.method import METHOD_OPTIONS, Method, NameOrFunction, built_in_or_own, readouts
+from sgai.options.parts import INITIALIZERS
 
-READOUT = readouts(["ridge", "none"])
+INIT, READOUT = built_in_or_own(INITIALIZERS), readouts(["ridge", "none"])
 LAYERS = checks.one_or_more('a list of names such as ["fc"]', checks.text(""), min_length=1)
 # A start at its calibrated gain is the more accurate one until training begins, and then the worse.
 TRAINING_GAIN = 0.3

@@ -9,7 +9,7 @@ from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE, POSITIVE_COUNT, one_of, option, or_null
 from sgai._utils.errors import InputError
 from sgai._utils.imports import name_of
-from sgai.options.parts import INITIALIZERS, QUADRATIC_POINT, READOUTS, Readout, readout_traits
+from sgai.options.parts import AUTO_INIT, AUTO_READOUT, INITIALIZERS, QUADRATIC_POINT, READOUTS, Readout, readout_traits
 
 NameOrFunction = str | Callable[..., Any]
 
@@ -26,7 +26,8 @@ def readouts(names: Iterable[str]) -> checks.Rule:
     return checks.Rule(named.allowed, or_null(named).schema).then(lambda value: value or "none")
 
 
-INIT, READOUT = built_in_or_own(INITIALIZERS), readouts(READOUTS)
+INIT, READOUT = built_in_or_own([*INITIALIZERS, AUTO_INIT]), readouts([*READOUTS, AUTO_READOUT])
+SLAB_OPTIONS = ("tau", "rank", "width", "rho", "beta", "components", "patches", "refits", "solver")
 BALANCED = checks.Rule("balanced", one_of("balanced").schema)
 CLASS_FACTORS = checks.dict_of("a dict from classes to factors of 0 or more", checks.NOT_NEGATIVE)
 CLASS_WEIGHT = or_null(checks.any_of(f"balanced, {CLASS_FACTORS.allowed}", BALANCED, CLASS_FACTORS))
@@ -115,6 +116,8 @@ class Method(NetworkOptions):
     def __post_init__(self) -> None:
         for name, declared in METHOD_OPTIONS.items():
             setattr(self, name, checks.checked(name, getattr(self, name), declared.rule))
+        if self.is_auto or self.readout == AUTO_READOUT:
+            self.check_auto()
         any_unit = self.readout_traits.takes_any_unit
         allowed = {"components": any_unit, "patches": any_unit, "refits": self.readout == "ridge"}
         for name, is_allowed in allowed.items():
@@ -131,6 +134,22 @@ class Method(NetworkOptions):
                     f"readout=gaussian needs beta * rho from 0.01 to 10, best at 2.29; "
                     f"got {rho * beta:.3g}, where the gates have no curvature"
                 )
+
+    @property
+    def is_auto(self) -> bool:
+        return self.init == AUTO_INIT
+
+    def check_auto(self) -> None:
+        if (self.init, self.readout) != (AUTO_INIT, AUTO_READOUT):
+            raise InputError(
+                f"init=auto and readout=blend need each other, and experiment=auto sets both; "
+                f"got init={name_of(self.init)} and readout={name_of(self.readout)}"
+            )
+        for name in SLAB_OPTIONS:
+            if getattr(self, name) != METHOD_OPTIONS[name].default:
+                raise InputError(f"{name} has no effect on init=auto, which chooses its own gates")
+        if self.standardize is False:
+            raise InputError("standardize=false has no effect on init=auto, which always does so")
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "Method":

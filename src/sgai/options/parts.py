@@ -52,6 +52,8 @@ READOUTS = {
     "ridge": Readout("ridge"),
     "none": Readout("none", 2.0, 2.0, is_fitted=False, takes_any_unit=False),
 }
+# These two come only together: the gates are grown by what the readouts so far get wrong.
+AUTO_INIT, AUTO_READOUT = "auto", "blend"
 
 
 def initializer_traits(init: object) -> Initializer:

@@ -1,0 +1,64 @@
+"""Axis steps: sigmoids of one column each. Their sums make an additive model."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgai._utils.layers import Layer
+
+MIN_STEPS, MAX_STEPS = 3, 16  # for one column
+# The pre-activation at the knot on either side: a step between neighbouring values is sharper.
+SHARPNESS, VALUE_SHARPNESS = 1.5, 3.0
+MIN_GAP = 1e-3  # float32 could not place a sharper step
+
+
+class Steps(NamedTuple):
+    """sigmoid(slope · (x[column] − cut)). Each is (steps,)."""
+
+    columns: Tensor
+    cuts: Tensor
+    slopes: Tensor
+
+    def only(self, kept: Tensor | slice) -> "Steps":
+        return Steps(*(values[kept] for values in self))
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        """(n, d) rows to (steps, n) pre-activations."""
+        return rows.T[self.columns].sub_(self.cuts[:, None]).mul_(self.slopes[:, None])
+
+    def layer(self, n_features: int) -> Layer:
+        weight = torch.zeros(len(self.cuts), n_features)
+        weight[torch.arange(len(weight)), self.columns] = self.slopes
+        return Layer(weight, -self.cuts * self.slopes)
+
+
+def axis_steps(ordered: Tensor) -> Steps:
+    """From (d, n) columns, each sorted. One of two values needs no step beside its linear unit."""
+    count = min(max(int(ordered.shape[1] ** 0.5 / 1.5), MIN_STEPS), MAX_STEPS)
+    found = []
+    for column, values in enumerate(ordered.numpy()):
+        distinct = values[np.r_[True, values[1:] != values[:-1]]]
+        if len(distinct) > count + 1:
+            knots, sharpness = quantile_knots(values, distinct, count), SHARPNESS
+        else:
+            knots, sharpness = distinct if len(distinct) > 2 else distinct[:1], VALUE_SHARPNESS
+        slopes = 2 * sharpness / np.diff(knots).clip(MIN_GAP)
+        found.append([np.full(len(slopes), column), (knots[1:] + knots[:-1]) / 2, slopes])
+    columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
+    return Steps(columns.long(), cuts, slopes)
+
+
+def quantile_knots(values: np.ndarray, distinct: np.ndarray, count: int) -> np.ndarray:
+    knots = np.unique(evenly_spaced(values, count + 1))
+    if len(knots) < count / 2 + 1:  # most rows share one value
+        knots = np.union1d(knots, evenly_spaced(distinct, count + 2 - len(knots)))
+    if len(knots) > 3:  # a far extreme would put the outer step where no rows are
+        knots[0] = max(knots[0], knots[1] - 2 * (knots[2] - knots[1]))
+        knots[-1] = min(knots[-1], knots[-2] + 2 * (knots[-2] - knots[-3]))
+    return knots
+
+
+def evenly_spaced(values: np.ndarray, count: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, count).astype(int)]

@@ -1,0 +1,112 @@
+"""A fold's units, and the candidate readouts that are fitted on them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from sgai._utils.layers import Layer
+from sgai.geometry.source import RowSource
+from sgai.models.auto.folds import Fold
+from sgai.readouts.design import Design, Streamed
+from sgai.readouts.hinge import SquaredHinge, fit_hinge
+from sgai.readouts.softmax import CrossEntropy, fit_softmax
+
+ALL = slice(None)
+CONSTANT_SCALE, LINEAR_SCALE = 3.0, 8.0  # the weights' prior scales, where a gate's is 1
+MIN_RELEVANCE = 0.03  # a column can matter only together with others
+MAX_SCORES = 2**23  # penalties are solved side by side while they have no more scores than this
+
+
+@dataclass(frozen=True)
+class Candidate:
+    units: slice
+    scales: Tensor  # (units,)
+    penalty: float
+    is_hinge: bool  # or else softmax regression
+    weight: Tensor  # (K, units) on centred activations
+    offset: Tensor  # (K, 1)
+
+    def scores(self, design: Design) -> Tensor:
+        return design.scores(self.weight) + self.offset
+
+
+class Basis(ABC):
+    """Its activations are centred, and one of its units is the constant 1."""
+
+    fold: Fold
+    means: Tensor  # (H,) as taken off the activations
+
+    @abstractmethod
+    def design(self, units: slice, rows: slice) -> Design:
+        """For some of the fold's rows."""
+
+    @abstractmethod
+    def activations(self, units: slice, rows: Tensor) -> Tensor:
+        """(n, units), for any (n, d) standardised rows."""
+
+    def gram(self, units: slice, rows: slice) -> Tensor:
+        """The weighted A Aᵀ of `design`. Only the hinge loss needs it."""
+        raise NotImplementedError
+
+    def fit(
+        self, plan: Candidate, penalties: Tensor, generator: torch.Generator, rows: slice
+    ) -> list[Candidate]:
+        """`plan` with each penalty, fitted on some of the fold's rows."""
+        labels, weights = self.fold.labels[rows], self.fold.weights[rows]
+        gram = self.gram(plan.units, rows) if plan.is_hinge else None
+        design = self.design(plan.units, rows)
+        return solve(plan, penalties, design, labels, weights, gram, generator)
+
+    def fit_beyond(
+        self, plan: Candidate, source: RowSource, labels: Tensor, generator: torch.Generator
+    ) -> Candidate:
+        """`plan` fitted on more rows than the fold has, without keeping their activations."""
+        weights = torch.ones(len(labels)) if source.weights is None else source.weights.float()
+        factor = weights.sum() / self.fold.weights.sum()
+        gram = self.gram(plan.units, ALL) * factor if plan.is_hinge else None
+        design = Streamed(source.through(lambda rows: self.activations(plan.units, rows)))
+        penalties = torch.tensor([plan.penalty])
+        return solve(plan, penalties, design, labels, weights, gram, generator)[0]
+
+    def combine(self, candidates: list[Candidate], gains: list[float]) -> Layer:
+        """Their sum, as a float64 layer on the activations before centring."""
+        weight = torch.zeros(self.fold.n_classes, len(self.means), dtype=torch.float64)
+        bias = torch.zeros(self.fold.n_classes, dtype=torch.float64)
+        for candidate, gain in zip(candidates, gains, strict=True):
+            weight[:, candidate.units] += gain * candidate.weight
+            bias += gain * candidate.offset[:, 0]
+        return Layer(weight, bias - weight @ self.means.double())
+
+
+def solve(
+    plan: Candidate,
+    penalties: Tensor,
+    design: Design,
+    labels: Tensor,
+    weights: Tensor,
+    gram: Tensor | None,
+    generator: torch.Generator,
+) -> list[Candidate]:
+    n_classes, scales = len(plan.weight), plan.scales
+    groups = penalties.split(max(MAX_SCORES // (n_classes * len(labels)), 1))
+    if gram is None:
+        entropy = CrossEntropy(labels, weights, n_classes)
+        solved = [fit_softmax(design, entropy, scales, g, plan.weight, generator) for g in groups]
+        offset = entropy.offset
+    else:
+        hinge = SquaredHinge(labels, weights, n_classes)
+        solved, offset = [fit_hinge(design, hinge, scales, g, gram) for g in groups], hinge.offset
+    pairs = zip(penalties.tolist(), torch.cat(solved), strict=True)
+    return [replace(plan, penalty=penalty, weight=w, offset=offset) for penalty, w in pairs]
+
+
+def planned(
+    units: slice, scales: Tensor, n_classes: int, start: Candidate | None, *, is_hinge: bool = False
+) -> Candidate:
+    """A candidate that is yet to be fitted, starting from one on some of the same units."""
+    weight = torch.zeros(n_classes, units.stop)
+    if start is not None:
+        weight[:, start.units] = start.weight
+    return Candidate(units, scales, 0.0, is_hinge, weight[:, units], torch.zeros(n_classes, 1))
