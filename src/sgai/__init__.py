@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sgai.estimators import SlabClassifier, SubspaceClassifier
+    from sgai.estimators.auto import AutoClassifier
+    from sgai.estimators.saving import save
     from sgai.geometry.fit import fit_geometry
     from sgai.models.layerwise.initialize import initialize
     from sgai.models.storage import load
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from sgai.training.module import SlabMLP
 
 __all__ = [
+    "AutoClassifier",
     "GeometricInit",
     "SlabClassifier",
     "SlabMLP",
@@ -23,9 +26,11 @@ __all__ = [
     "fit_geometry",
     "initialize",
     "load",
+    "save",
 ]
 
 _MODULE_OF = {
+    "AutoClassifier": "sgai.estimators.auto",
     "GeometricInit": "sgai.training.geometric_init",
     "SlabClassifier": "sgai.estimators",
     "SlabMLP": "sgai.training.module",
@@ -33,6 +38,7 @@ _MODULE_OF = {
     "fit_geometry": "sgai.geometry.fit",
     "initialize": "sgai.models.layerwise.initialize",
     "load": "sgai.models.storage",
+    "save": "sgai.estimators.saving",
 }
 
 

@@ -8,13 +8,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from sgai import SlabClassifier, SubspaceClassifier
+from sgai import AutoClassifier, SlabClassifier, SubspaceClassifier
 
 
 @pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
 @pytest.mark.parametrize(
     "estimator",
     [
+        AutoClassifier(),
         SubspaceClassifier(),
         SlabClassifier(),
         SlabClassifier(readout="gaussian"),

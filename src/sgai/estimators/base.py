@@ -33,8 +33,11 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
+        return self._labelled_rows(*validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr"))
+
+    def _labelled_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
+        """X is a checked array or sparse matrix."""
         device = geometry_device(chosen_device(self.device))
-        X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr")
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
@@ -42,9 +45,12 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = classes
         return as_source(X, device), torch.from_numpy(labels)
 
-    def _all_scores(self, X: Any) -> Tensor:
+    def _features(self, X: Any) -> Any:
         check_is_fitted(self, "ranks_")
-        X = validate_data(self, X, dtype=FLOATS, accept_sparse="csr", reset=False)
+        return validate_data(self, X, dtype=FLOATS, accept_sparse="csr", reset=False)
+
+    def _all_scores(self, X: Any) -> Tensor:
+        X = self._features(X)
         # A model that was fitted on a GPU also predicts on a machine without one.
         device = geometry_device(working_or_cpu(parsed_device(self.device)))
         score, source = self._scorer(device), as_source(X, device)

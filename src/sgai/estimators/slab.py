@@ -1,24 +1,19 @@
 """The network with no training, as an estimator."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
-from sklearn.utils import check_random_state
 
-from sgai._utils.layers import Layer
-from sgai.estimators.base import ScoringClassifier
-from sgai.models.build import build_network
-from sgai.models.inference import FixedNetwork
+from sgai._utils.errors import InputError
+from sgai.estimators.network import NetworkClassifier
 from sgai.options.docstrings import document_options
 from sgai.options.method import Method, NameOrFunction, NetworkOptions
 
 
 @document_options
 @dataclass(kw_only=True, eq=False, repr=False)
-class SlabClassifier(ScoringClassifier, NetworkOptions):
+class SlabClassifier(NetworkClassifier, NetworkOptions):
     """A Linear, Sigmoid, Linear network, built from the geometry of each class.
 
     Parameters
@@ -60,22 +55,11 @@ class SlabClassifier(ScoringClassifier, NetworkOptions):
 
         X may be sparse. `sample_weight` (n_rows,) weights each class's spectrum, and the readout.
         """
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
-        method = Method.from_keys(self.get_params() | {"seed": seed})
+        method = self._method()
         method.warn_about_inaccurate_gates()
-        source, labels = self._training_rows(X, y)
-        classes = self.classes_.tolist()
-        geometry, network = build_network(source, labels, classes, method, sample_weight)
-        self.network_ = network.export()
+        if method.is_auto:
+            raise InputError("for init=auto, use sgai.AutoClassifier")
+        geometry, _ = self._build(*self._training_rows(X, y), method, sample_weight)
+        assert geometry is not None
         self.ranks_ = np.array(geometry.ranks)
         return self
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
-        return self._all_scores(X).softmax(1).numpy()
-
-    def _scorer(self, device: torch.device) -> FixedNetwork:
-        hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
-        return FixedNetwork(hidden, output, device)

@@ -28,6 +28,7 @@ from sgai.experiments.job_name import config_hash
 from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
 from sgai.models import storage
+from sgai.options.parts import AUTO_INIT
 from sgai.training.checkpoints import resumable_epochs
 from sgai.training.classifier import Classifier
 from sgai.training.scores import Scores, evaluate
@@ -60,7 +61,7 @@ class Job(ABC):
         self.seconds = {"data": time.perf_counter() - reading_started}
         self.history.owner = f"{config_hash(config)} {self.data.fingerprint}"
         self.standardize = config["standardize"]
-        if self.standardize == "auto":
+        if self.standardize == "auto" and config["init"] != AUTO_INIT:
             self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]
         self.model = self.make_model()
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from sgai.experiments.keys import KEYS
 from sgai.options.architectures import SLAB, is_slab
+from sgai.options.parts import AUTO_INIT
 
 KEYS_WITHOUT_EFFECT = ("data_dir", "cache_dir", "cache_gb", "trainer.enable_progress_bar")
 # These are always in the hash. Never add one: later keys count only away from their defaults, so
@@ -30,7 +31,7 @@ def job_name(config: Mapping[str, Any]) -> str:
         config["init"][-MAX_PART_LENGTH:],
         *([] if config["readout"] == "mean" else [config["readout"][-MAX_PART_LENGTH:]]),
         config["protocol"],
-        *([cut] if is_slab(config) else []),
+        *([cut] if is_slab(config) and config["init"] != AUTO_INIT else []),
         f"seed{config['seed']}",
         config_hash(config),
     ]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,13 +9,8 @@ from torch import nn
 
 from sgai._utils.devices import geometry_device
 from sgai.experiments import figures
-from sgai.experiments.job import Job
-from sgai.experiments.keys import TRAINER_KEYS
+from sgai.experiments.sigmoid_job import SigmoidJob
 from sgai.geometry.subspace import subspace_accuracies
-from sgai.models.build import build_network
-from sgai.options import Method
-from sgai.options.training import TRAINING_OPTIONS
-from sgai.training.module import SlabMLP
 from sgai.training.scores import Scores
 
 log = logging.getLogger(__name__)
@@ -24,28 +18,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class SlabJob(Job):
-    model: SlabMLP
-
-    def make_model(self) -> SlabMLP:
-        self.method = Method.from_keys(self.config)
-        self.data.in_blocks = not self.needs_single_steps()
-        training = {key: self.config[key] for key in TRAINING_OPTIONS}
-        return SlabMLP(**self.method.as_keys(), **training)
-
-    def needs_single_steps(self) -> bool:
-        """Inside a block, a step has no schedule, DDP, autocast or other option of the Trainer."""
-        options = self.config["trainer"]
-        is_plain = options.keys() <= TRAINER_KEYS.keys() and self.trainer.precision == "32-true"
-        return self.method.readout_traits.is_fitted or self.ranks.size > 1 or not is_plain
-
+class SlabJob(SigmoidJob):
     def build(self) -> None:
-        rows, method = self.data.splits["train"], replace(self.method, standardize=self.standardize)
-        source = rows.source(self.device, self.data.training_cache, self.ranks)
-        built = build_network(source, rows.labels, self.dataset.class_names, method)
-        self.geometry, self.standardizer = built.geometry, built.network.standardizer
-        self.model._start_from(built)
-        self.model._weight_classes(rows.labels, method.class_weight)
+        super().build()
+        assert self.model.geometry is not None
+        self.geometry, self.standardizer = self.model.geometry, self.model.network.standardizer
 
     def train(self, done_epochs: int) -> nn.Sequential:
         built, network = self.model.network, super().train(done_epochs)

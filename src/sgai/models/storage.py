@@ -34,13 +34,14 @@ class SavedNetwork(nn.Sequential):
 
 def save(
     network: nn.Sequential,
-    folder: Path,
+    path: Path,
     class_names: Sequence[str],
     input_shape: Sequence[int],
     preprocessing: Mapping[str, Any] = PIXELS,
     feature_names: Sequence[str] | None = None,
     architecture: Architecture = SLAB,
 ) -> None:
+    """`path` is the file, or an existing folder."""
     # Copies, as safetensors takes neither tied weights nor the channels-last layout.
     tensors = {
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
@@ -58,7 +59,7 @@ def save(
     description["sha256"] = checksum(tensors, description)
     # One entry: safetensors orders several at random, and equal models should be equal files.
     content = safetensors.torch.save(tensors, {"sgai": json.dumps(description)})
-    write_atomically(folder / FILE_NAME, content)
+    write_atomically(path / FILE_NAME if path.is_dir() else path, content)
 
 
 def checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:
@@ -85,7 +86,8 @@ def load(job_dir: str | os.PathLike[str], model: nn.Module | None = None) -> Any
     Parameters
     ----------
     job_dir : str or path
-        A job's folder, its model.safetensors, or an output folder that holds just one job.
+        A job's folder, its model.safetensors, or an output folder that holds just one job. Or the
+        path that `sgai.save` was given.
     model : torch.nn.Module or None; default=None
         For a job with `model=custom`: an instance of that network. It gets the weights, and is
         returned in place of a Sequential.

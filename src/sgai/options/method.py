@@ -9,7 +9,15 @@ from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE, POSITIVE_COUNT, one_of, option, or_null
 from sgai._utils.errors import InputError
 from sgai._utils.imports import name_of
-from sgai.options.parts import AUTO_INIT, AUTO_READOUT, INITIALIZERS, QUADRATIC_POINT, READOUTS, Readout, readout_traits
+from sgai.options.parts import (
+    AUTO_INIT,
+    AUTO_READOUT,
+    INITIALIZERS,
+    QUADRATIC_POINT,
+    READOUTS,
+    Readout,
+    readout_traits,
+)
 
 NameOrFunction = str | Callable[..., Any]
 

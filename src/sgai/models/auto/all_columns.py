@@ -58,7 +58,9 @@ class AllColumns(Basis):
         return pad(rows, (0, 1), value=1).sub_(self.means)
 
     def plan(self, kind: str, start: Candidate | None) -> Candidate:
-        scales = torch.ones_like(self.relevance) if kind == "even" else self.relevance + MIN_RELEVANCE
+        scales = (
+            torch.ones_like(self.relevance) if kind == "even" else self.relevance + MIN_RELEVANCE
+        )
         scales = pad(scales, (0, 1), value=CONSTANT_SCALE)
         return planned(slice(0, len(scales)), scales, self.fold.n_classes, start)
 
@@ -67,7 +69,9 @@ def as_sigmoid_units(linear: Layer, source: RowSource, budget: int) -> tuple[Lay
     """A hidden and an output layer that give `linear` on rows like these, or its leading part."""
     left, values, right = torch.linalg.svd(linear.weight, full_matrices=False)
     left, values, right = left[:, :budget], values[:budget], right[:budget]
-    projections = torch.cat([c.double() @ right.T for c in source.chunks(torch.arange(len(source)))])
+    projections = torch.cat(
+        [c.double() @ right.T for c in source.chunks(torch.arange(len(source)))]
+    )
     spreads, centres = torch.std_mean(projections, 0, correction=0)
     slopes = LINEAR_RANGE / spreads.clamp_min(1e-3)
     # sigmoid(t) ≈ ½ + t/4

@@ -110,11 +110,25 @@ class Gates(Basis):
         """(H,) prior scales of all units' weights."""
         parts = [column_scales[self.steps.columns], torch.tensor([CONSTANT_SCALE])]
         gates = torch.ones(self.width - self.n_additive)
-        return torch.cat([*parts, LINEAR_SCALE * column_scales, SPLIT_SCALE * column_scales[self.splits.columns], gates])
+        return torch.cat(
+            [
+                *parts,
+                LINEAR_SCALE * column_scales,
+                SPLIT_SCALE * column_scales[self.splits.columns],
+                gates,
+            ]
+        )
 
     def plan(self, kind: str, start: Candidate | None) -> Candidate:
         first = 0 if kind in ("additive", "all") else self.constant
-        units = slice(first, self.width if kind in ("gates", "all") else self.n_additive if kind == "additive" else self.n_linear)
+        units = slice(
+            first,
+            self.width
+            if kind in ("gates", "all")
+            else self.n_additive
+            if kind == "additive"
+            else self.n_linear,
+        )
         column_scales = torch.ones_like(self.relevance) if kind == "even" else self.column_scales
         scales, is_hinge = self.scales(column_scales)[units], kind == "gates"
         start = None if is_hinge else start
@@ -127,7 +141,9 @@ class Gates(Basis):
         """Scales each column by the root of its effect in the additive model, as a group lasso."""
         values = self.values[additive.units, self.some_fitted(EFFECT_ROWS, generator)]
         d = len(self.columns)
-        owners = torch.cat([self.steps.columns, torch.tensor([d]), torch.arange(d), self.splits.columns])
+        owners = torch.cat(
+            [self.steps.columns, torch.tensor([d]), torch.arange(d), self.splits.columns]
+        )
         squares = torch.zeros(d + 1)
         for weights in additive.weight:
             terms = torch.zeros(d + 1, values.shape[1])
@@ -139,7 +155,11 @@ class Gates(Basis):
     def grow(self, lead: Candidate, generator: torch.Generator) -> None:
         """Adds a round of gates where `lead` errs."""
         fitted = self.fold.fitted
-        rows, labels, weights = self.rows[fitted], self.fold.labels[fitted], self.fold.weights[fitted]
+        rows, labels, weights = (
+            self.rows[fitted],
+            self.fold.labels[fitted],
+            self.fold.weights[fitted],
+        )
         scores = lead.scores(self.design(lead.units, fitted))
         chances = scores.softmax(0).clamp_min(1e-9)
         gradients = (torch.zeros_like(chances).scatter_(0, labels[None], 1) - chances) * weights
@@ -159,7 +179,9 @@ class Gates(Basis):
             steps = steps._make(map(torch.cat, zip(self.splits.only(slice(64)), steps)))
             count = int(share * RULES)
             self.add(
-                rule_gates(rows[some], labels[some], residuals, (at_extremes, steps), count, generator)
+                rule_gates(
+                    rows[some], labels[some], residuals, (at_extremes, steps), count, generator
+                )
             )
             self.is_smooth[before : self.width] = 0
 
@@ -169,7 +191,9 @@ class Gates(Basis):
         rivals = scores[:, some].scatter_(0, labels[None], -torch.inf).argmax(0)
         values = self.values[units, some].T + self.means[units]
         slopes = values * (1 - values) * self.is_smooth[units]
-        gradients = ((lead.weight[labels] - lead.weight[rivals]) * slopes) @ self.layer.weight[units]
+        gradients = ((lead.weight[labels] - lead.weight[rivals]) * slopes) @ self.layer.weight[
+            units
+        ]
         gradients = torch.nn.functional.normalize(gradients).double()
         metric = gradients.T @ gradients / len(gradients)
         self.metric = metric if self.metric is None else metric.lerp(self.metric, METRIC_MEMORY)

@@ -71,7 +71,9 @@ def joined(readouts: dict[Basis, Layer], source: RowSource) -> tuple[Layer, Laye
     linear = [r.weight for basis, r in readouts.items() if isinstance(basis, AllColumns)]
     if linear:
         total = torch.stack(linear).sum(0)
-        hidden, output = as_sigmoid_units(Layer(total[:, :-1], total[:, -1]), source, MAX_LINEAR_UNITS)
+        hidden, output = as_sigmoid_units(
+            Layer(total[:, :-1], total[:, -1]), source, MAX_LINEAR_UNITS
+        )
         units.append(torch.cat([hidden.weight, hidden.bias[:, None]], 1).float())
         weights.append(output.weight)
         bias = bias + output.bias
@@ -84,6 +86,8 @@ def joined(readouts: dict[Basis, Layer], source: RowSource) -> tuple[Layer, Laye
             rows[:, basis.columns], rows[:, d] = (tensor[is_used] for tensor in basis.layer)
             units.append(rows)
             weights.append(readout.weight[:, is_used])
-    distinct, places = torch.cat(units).unique(dim=0, return_inverse=True)  # folds share their steps
+    distinct, places = torch.cat(units).unique(
+        dim=0, return_inverse=True
+    )  # folds share their steps
     weight = bias.new_zeros(len(bias), len(distinct)).index_add_(1, places, torch.cat(weights, 1))
     return Layer(distinct[:, :d].contiguous(), distinct[:, d].contiguous()), Layer(weight, bias)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sgai._utils.progress import progress_bar
 from sgai.geometry.source import RowSource
 from sgai.models.auto.all_columns import AllColumns
 from sgai.models.auto.basis import Basis, Candidate
@@ -88,7 +87,9 @@ class Search:
             held = basis.design(plan.units, basis.fold.held)
             scores.append(torch.stack([candidate.scores(held) for candidate in fits[-1]]))
         joined = torch.cat(scores, 2)
-        entries = [Entry(bases, *pair) for pair in zip(zip(*fits, strict=True), joined, strict=True)]
+        entries = [
+            Entry(bases, *pair) for pair in zip(zip(*fits, strict=True), joined, strict=True)
+        ]
         self.entries += entries
         losses = log_losses(joined, self.labels, self.weights, is_logit=not plan.is_hinge)
         return entries[int(losses.argmin())]

@@ -1,0 +1,43 @@
+"""What the estimators that end as a Linear, Sigmoid, Linear network share."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from torch import Tensor, nn
+
+from sgai._utils.layers import Layer
+from sgai.estimators.base import ScoringClassifier
+from sgai.geometry.source import RowSource
+from sgai.models.build import Built, build_network
+from sgai.models.inference import FixedNetwork
+from sgai.options.method import Method
+
+
+class NetworkClassifier(ScoringClassifier):
+    random_state: Any
+    network_: nn.Sequential
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    def _method(self, **keys: Any) -> Method:
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        return Method.from_keys(self.get_params() | keys | {"seed": seed})
+
+    def _build(self, source: RowSource, labels: Tensor, method: Method, weights: Any) -> Built:
+        built = build_network(source, labels, self.classes_.tolist(), method, weights)
+        self.network_ = built.network.export()
+        return built
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
+        return self._all_scores(X).softmax(1).numpy()
+
+    def _scorer(self, device: torch.device) -> FixedNetwork:
+        hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
+        return FixedNetwork(hidden, output, device)

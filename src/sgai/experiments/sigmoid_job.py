@@ -1,0 +1,43 @@
+"""A job on a Linear, Sigmoid, Linear network. As it stands, it is the job of `init=auto`."""
+
+from dataclasses import replace
+from typing import Any
+
+from sgai.experiments import results
+from sgai.experiments.job import Job
+from sgai.experiments.keys import TRAINER_KEYS
+from sgai.models.build import build_network
+from sgai.options import Method
+from sgai.options.training import TRAINING_OPTIONS
+from sgai.training.module import SlabMLP
+
+
+class SigmoidJob(Job):
+    model: SlabMLP
+
+    def make_model(self) -> SlabMLP:
+        self.method = Method.from_keys(self.config)
+        self.data.in_blocks = not self.needs_single_steps()
+        training = {key: self.config[key] for key in TRAINING_OPTIONS}
+        return SlabMLP(**self.method.as_keys(), **training)
+
+    def needs_single_steps(self) -> bool:
+        """Inside a block, a step has no schedule, DDP, autocast or other option of the Trainer."""
+        options = self.config["trainer"]
+        is_plain = options.keys() <= TRAINER_KEYS.keys() and self.trainer.precision == "32-true"
+        return self.method.readout_traits.is_fitted or self.ranks.size > 1 or not is_plain
+
+    def build(self) -> None:
+        rows, method = self.data.splits["train"], replace(self.method, standardize=self.standardize)
+        source = rows.source(self.device, self.data.training_cache, self.ranks)
+        built = build_network(source, rows.labels, self.dataset.class_names, method)
+        self.model._start_from(built)
+        self.model._weight_classes(rows.labels, method.class_weight)
+
+    def own_fields(self) -> dict[str, Any]:
+        network = self.model.network
+        return dict.fromkeys(results.SLAB_FIELDS) | {
+            "format_version": 2,
+            "width": network.hidden.out_features,
+            "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        }
