@@ -46,7 +46,9 @@ def draw_rivals(
     distances.masked_fill_(labels[own, None] == labels, math.inf)
     n_nearest = min(NEIGHBOURS, len(labels) - int(labels.bincount().max()))
     nearest = distances.topk(n_nearest, largest=False).indices
-    return own, nearest[torch.arange(count), torch.randint(n_nearest, (count,), generator=generator)]
+    return own, nearest[
+        torch.arange(count), torch.randint(n_nearest, (count,), generator=generator)
+    ]
 
 
 def on_few_columns(differences: Tensor, root: Tensor, generator: torch.Generator) -> Tensor:

@@ -14,7 +14,6 @@ from sgai.initializers.steps import MIN_GAP, Steps
 
 MAX_LEVELS = 10  # distinct values of a column whose extremes serve as conditions
 MAX_CONDITIONS = 4
-MAX_CHOICES = 256  # of each of the two kinds of condition
 SATURATED, MAX_INPUT = 4, 200  # pre-activations
 
 
@@ -43,19 +42,17 @@ def rule_gates(
     rows: Tensor,
     labels: Tensor,
     residuals: Residuals,
-    conditions: tuple[Steps, Steps],
+    at_extremes: Steps,
+    thresholds: Steps,
     count: int,
     generator: torch.Generator,
 ) -> Layer:
-    """Up to `count` gates. `conditions` are the extremes and the steps, the likeliest first.
+    """Up to `count` gates. A threshold serves in both directions.
 
     Each rule starts from a row that the model gets wrong, and adds the condition true of that row
     which most lowers its class's loss, as a boosted tree would. Each stage of a rule is a gate.
     """
-    at_extremes, steps = conditions[0].only(slice(MAX_CHOICES)), conditions[1]
-    steps = steps.only(slice(MAX_CHOICES // 2))
-    below = steps._replace(slopes=-steps.slopes)
-    choices = Steps(*map(torch.cat, zip(at_extremes, steps, below, strict=True)))
+    choices = at_extremes.joined(thresholds).joined(thresholds._replace(slopes=-thresholds.slopes))
     is_threshold = torch.arange(len(choices.cuts)) >= len(at_extremes.cuts)
     inputs = choices.inputs(rows)  # (choices, n)
     holds = (inputs > torch.where(is_threshold, 0, -0.5)[:, None]).float()

@@ -13,7 +13,6 @@ from torch import Tensor
 from sgai.initializers.steps import MAX_STEPS, MIN_GAP, VALUE_SHARPNESS, Steps, evenly_spaced
 
 MAX_BINS, MAX_SPLITS = 256, 32  # for one column
-STRICT = 1.0
 
 
 def splits(rows: Tensor, labels: Tensor) -> Steps:
@@ -57,7 +56,7 @@ def best_split(counts: np.ndarray) -> int:
     n_present = np.count_nonzero(parts, axis=1)
     models = n_present * code_length(parts) / parts.sum(1)
     cost = math.log(len(below)) + math.log(3 ** int(n_present[0]) - 2) - models @ [1, -1, -1]
-    return best + 1 if code_length(total) - lengths[best] > STRICT * cost else 0
+    return best + 1 if code_length(total) - lengths[best] > cost else 0
 
 
 def code_length(counts: np.ndarray) -> np.ndarray:

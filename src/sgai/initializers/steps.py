@@ -24,6 +24,13 @@ class Steps(NamedTuple):
     def only(self, kept: Tensor | slice) -> "Steps":
         return Steps(*(values[kept] for values in self))
 
+    def joined(self, other: "Steps") -> "Steps":
+        return Steps(*map(torch.cat, zip(self, other, strict=True)))
+
+    def likeliest(self, relevance: Tensor, count: int) -> "Steps":
+        """At most `count` steps, those of the most relevant columns first."""
+        return self.only(relevance[self.columns].argsort(descending=True, stable=True)[:count])
+
     def inputs(self, rows: Tensor) -> Tensor:
         """(n, d) rows to (steps, n) pre-activations."""
         return rows.T[self.columns].sub_(self.cuts[:, None]).mul_(self.slopes[:, None])

@@ -27,7 +27,7 @@ from sgai.models.trainable import TrainableNetwork
 from sgai.options import Method
 from sgai.readouts.ridge import ridge_bytes
 
-STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 128
+STEP_SIZE_ROWS, AUTO_STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 256, 128
 OUTPUT_BYTES = 64  # for each weight of the output layer, which has several copies in float64
 
 
@@ -106,7 +106,8 @@ def trainable(
         return source.ranks.from_first(lambda: TrainableNetwork(hidden, output, standardizer))
     assert standardizer  # a fitted readout's rows are at least centred
     inputs = source.through(standardizer)
-    some = sample(torch.arange(len(inputs)), STEP_SIZE_ROWS, method.seed)
+    size = AUTO_STEP_SIZE_ROWS if method.is_auto else STEP_SIZE_ROWS
+    some = sample(torch.arange(len(inputs)), size, method.seed)
     rows = inputs.take_together(some[: inputs.chunk_rows]).cpu()
     activations = inputs.through(FixedLayer(hidden, inputs.device)).take_together(some)
     steps = step_sizes(rows, activations.cpu().double(), output)

@@ -7,7 +7,6 @@ so that they share each pass over A.
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from sgai.readouts.design import Design

@@ -11,6 +11,7 @@ from sgai.readouts.descent import Point, descend, dot
 from sgai.readouts.design import Design
 
 MAX_STEPS = 5
+ROUNDING = 1e-5
 MARGIN = 3  # which makes the scores about as large as logits
 
 
@@ -34,25 +35,30 @@ def fit_hinge(
     design: Design, loss: SquaredHinge, scales: Tensor, penalties: Tensor, gram: Tensor
 ) -> Tensor:
     """The (L, K, H) weights; see `descend`. `gram` is near the design's weighted A Aᵀ."""
-    hessian = gram * scales * scales[:, None]
-    factors = [cholesky(hessian, penalty) for penalty in penalties.tolist()]
+    # One factor serves all penalties: it costs as much as the whole descent.
+    factor = cholesky(gram, float(penalties.median()) / scales.square())
 
     def precondition(gradients: Tensor) -> Tensor:
-        return torch.stack([solve(*pair) for pair in zip(factors, gradients, strict=True)])
+        # Unlike cholesky_solve, these do not copy the factor.
+        half = torch.linalg.solve_triangular(
+            factor, (gradients / scales).flatten(0, 1).T, upper=False
+        )
+        return (
+            torch.linalg.solve_triangular(factor.T, half, upper=True).T.reshape(gradients.shape)
+            / scales
+        )
 
     start = torch.zeros(len(loss.offset), len(scales))
     return descend(design, loss, scales, penalties, start, precondition, MAX_STEPS)
 
 
-def cholesky(matrix: Tensor, penalty: float) -> Tensor:
-    """Rounding can make the matrix indefinite. A larger penalty only slows the descent."""
-    shifted = matrix.clone()
-    shifted.diagonal().add_(penalty)
-    factor, failed = torch.linalg.cholesky_ex(shifted)
-    return cholesky(matrix, 3 * penalty) if failed else factor
-
-
-def solve(factor: Tensor, rows: Tensor) -> Tensor:
-    # Unlike cholesky_solve, these do not copy the factor.
-    half = torch.linalg.solve_triangular(factor, rows.T, upper=False)
-    return torch.linalg.solve_triangular(factor.T, half, upper=True).T
+def cholesky(gram: Tensor, diagonal: Tensor) -> Tensor:
+    """Rounding can make the sum indefinite. A larger diagonal only slows the descent."""
+    floor = ROUNDING * gram.diagonal().mean()
+    while True:
+        factor = gram.clone().T  # by columns, as LAPACK works in place
+        factor.diagonal().add_(diagonal + floor)
+        _, failed = torch.linalg.cholesky_ex(factor, out=(factor, torch.zeros((), dtype=torch.int)))
+        if not failed:
+            return factor
+        floor = 10 * floor

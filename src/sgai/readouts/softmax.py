@@ -42,7 +42,9 @@ def fit_softmax(
     """The (L, K, H) weights; see `descend`."""
     chances = (design.scores(start) + loss.offset).softmax(0)
     curvatures = loss.weights * (1 - chances.square().sum(0)).clamp_min(1e-6) / (len(start) - 1)
-    precondition = nystrom(design, curvatures + curvatures.mean() / 10, scales, penalties, generator)
+    precondition = nystrom(
+        design, curvatures + curvatures.mean() / 10, scales, penalties, generator
+    )
     return descend(design, loss, scales, penalties, start, precondition, MAX_STEPS)
 
 
@@ -54,7 +56,9 @@ def nystrom(
     generator: torch.Generator,
 ) -> Preconditioner:
     """Flattens the Hessian's leading directions, which all classes share (Frangella et al., 2023)."""
-    rank = min(RANK, len(scales), len(curvatures), MAX_SKETCH_VALUES // ROWS_PER_RANK // len(scales))
+    rank = min(
+        RANK, len(scales), len(curvatures), MAX_SKETCH_VALUES // ROWS_PER_RANK // len(scales)
+    )
     rank = max(rank, 1)
     rows = torch.multinomial(curvatures, ROWS_PER_RANK * rank, True, generator=generator)
     root = design.at(rows) * scales[:, None] * (curvatures.sum() / len(rows)).sqrt()  # (H, rows)

@@ -7,11 +7,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sgai._utils.layers import Layer
 from sgai.geometry.columns import chi_squares_from, relevance
 from sgai.geometry.source import RowSource
-from sgai.initializers.linear_units import LINEAR_RANGE
-from sgai.models.auto.basis import CONSTANT_SCALE, MIN_RELEVANCE, Basis, Candidate, planned
+from sgai.models.auto.basis import CONSTANT_SCALE, MIN_RELEVANCE, Basis, Candidate, Kind, planned
 from sgai.models.auto.folds import Fold
 from sgai.readouts.design import Dense, Design, Sparse
 
@@ -50,6 +48,10 @@ class AllColumns(Basis):
         columns = torch.arange(len(self.statistics))
         self.relevance = relevance(self.statistics, columns, fold.n_classes)
 
+    def best_columns(self, count: int) -> Tensor:
+        """Those that best separate the fitted rows' classes, each by itself."""
+        return self.statistics.topk(count).indices.sort().values
+
     def design(self, units: slice, rows: slice) -> Design:
         part = self.matrix[rows]
         return Dense(part.T) if isinstance(part, Tensor) else Sparse(part, self.means)
@@ -57,24 +59,11 @@ class AllColumns(Basis):
     def activations(self, units: slice, rows: Tensor) -> Tensor:
         return pad(rows, (0, 1), value=1).sub_(self.means)
 
-    def plan(self, kind: str, start: Candidate | None) -> Candidate:
+    def plan(self, kind: Kind, start: Candidate | None) -> Candidate:
         scales = (
-            torch.ones_like(self.relevance) if kind == "even" else self.relevance + MIN_RELEVANCE
+            torch.ones_like(self.relevance)
+            if kind is Kind.PLAIN
+            else self.relevance + MIN_RELEVANCE
         )
         scales = pad(scales, (0, 1), value=CONSTANT_SCALE)
         return planned(slice(0, len(scales)), scales, self.fold.n_classes, start)
-
-
-def as_sigmoid_units(linear: Layer, source: RowSource, budget: int) -> tuple[Layer, Layer]:
-    """A hidden and an output layer that give `linear` on rows like these, or its leading part."""
-    left, values, right = torch.linalg.svd(linear.weight, full_matrices=False)
-    left, values, right = left[:, :budget], values[:budget], right[:budget]
-    projections = torch.cat(
-        [c.double() @ right.T for c in source.chunks(torch.arange(len(source)))]
-    )
-    spreads, centres = torch.std_mean(projections, 0, correction=0)
-    slopes = LINEAR_RANGE / spreads.clamp_min(1e-3)
-    # sigmoid(t) ≈ ½ + t/4
-    weight = 4 * left * values / slopes
-    bias = linear.bias + left @ (values * centres) - weight.sum(1) / 2
-    return Layer(right * slopes[:, None], -centres * slopes), Layer(weight, bias)

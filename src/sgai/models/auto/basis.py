@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import torch
 from torch import Tensor
@@ -17,6 +18,16 @@ ALL = slice(None)
 CONSTANT_SCALE, LINEAR_SCALE = 3.0, 8.0  # the weights' prior scales, where a gate's is 1
 MIN_RELEVANCE = 0.03  # a column can matter only together with others
 MAX_SCORES = 2**23  # penalties are solved side by side while they have no more scores than this
+
+
+class Kind(Enum):
+    """Which units a candidate reads. All but HINGE are softmax regressions."""
+
+    PLAIN = auto()  # the linear units, all with the same prior
+    LINEAR = auto()  # the linear units, by their columns' relevance
+    ADDITIVE = auto()  # also the steps and the splits
+    HINGE = auto()  # the linear units, the splits and the gates so far
+    FULL = auto()  # all units
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,10 @@ class Basis(ABC):
     def activations(self, units: slice, rows: Tensor) -> Tensor:
         """(n, units), for any (n, d) standardised rows."""
 
+    @abstractmethod
+    def plan(self, kind: Kind, start: Candidate | None) -> Candidate:
+        """A candidate to fit. The units of `start` must be among its own."""
+
     def gram(self, units: slice, rows: slice) -> Tensor:
         """The weighted A Aᵀ of `design`. Only the hinge loss needs it."""
         raise NotImplementedError
@@ -63,21 +78,25 @@ class Basis(ABC):
         self, plan: Candidate, source: RowSource, labels: Tensor, generator: torch.Generator
     ) -> Candidate:
         """`plan` fitted on more rows than the fold has, without keeping their activations."""
-        weights = torch.ones(len(labels)) if source.weights is None else source.weights.float()
+        weights = weights_of(source)
         factor = weights.sum() / self.fold.weights.sum()
         gram = self.gram(plan.units, ALL) * factor if plan.is_hinge else None
         design = Streamed(source.through(lambda rows: self.activations(plan.units, rows)))
         penalties = torch.tensor([plan.penalty])
         return solve(plan, penalties, design, labels, weights, gram, generator)[0]
 
-    def combine(self, candidates: list[Candidate], gains: list[float]) -> Layer:
-        """Their sum, as a float64 layer on the activations before centring."""
+    def combine(self, terms: list[tuple[float, Candidate]]) -> Layer:
+        """The sum of gains times candidates, as a float64 layer on the activations before centring."""
         weight = torch.zeros(self.fold.n_classes, len(self.means), dtype=torch.float64)
         bias = torch.zeros(self.fold.n_classes, dtype=torch.float64)
-        for candidate, gain in zip(candidates, gains, strict=True):
+        for gain, candidate in terms:
             weight[:, candidate.units] += gain * candidate.weight
             bias += gain * candidate.offset[:, 0]
         return Layer(weight, bias - weight @ self.means.double())
+
+
+def weights_of(source: RowSource) -> Tensor:
+    return torch.ones(len(source)) if source.weights is None else source.weights.float()
 
 
 def solve(

@@ -12,7 +12,7 @@ ENOUGH_HELD_ROWS = 1500  # further folds are not built
 
 @dataclass(frozen=True)
 class Fold:
-    """All n rows of the search: first those that are fitted, and then those that are held out."""
+    """All n rows of the search: those that are fitted, in random order, and then the held-out."""
 
     order: Tensor  # (n,) their places among the rows of the search
     labels: Tensor  # (n,)
@@ -21,15 +21,22 @@ class Fold:
     fitted: slice
     held: slice
 
+    def some_fitted(self, size: int, generator: torch.Generator) -> slice:
+        """A run of at most `size` fitted rows, which is a sample that needs no copy."""
+        spare = max(self.fitted.stop - size, 0)
+        start = int(torch.randint(spare + 1, (), generator=generator))
+        return slice(start, start + self.fitted.stop - spare)
+
 
 def draw_folds(labels: Tensor, weights: Tensor, generator: torch.Generator) -> list[Fold]:
     """Each holds out another fifth of every class. The only row of a class is always fitted."""
     sizes = labels.bincount()
     order = torch.randperm(len(labels), generator=generator)
-    order = order[labels[order].argsort(stable=True)]
-    can_be_held = order[sizes[labels[order]] > 1]
+    by_class = order[labels[order].argsort(stable=True)]
+    can_be_held = by_class[sizes[labels[by_class]] > 1]
     if not len(can_be_held):  # then the fitted rows have to do
-        return [Fold(order, labels[order], weights[order], len(sizes), slice(None), slice(None))]
+        everything = slice(len(order))
+        return [Fold(order, labels[order], weights[order], len(sizes), everything, everything)]
     needed = math.ceil(ENOUGH_HELD_ROWS * MAX_FOLDS / len(can_be_held))
     folds = []
     for first in range(min(needed, MAX_FOLDS, len(can_be_held))):

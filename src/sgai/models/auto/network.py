@@ -1,27 +1,33 @@
-"""From rows to one hidden layer and its readout: a sum of such networks is one wider network."""
+"""From rows to a hidden layer and its readout: search, refit on all rows, and join."""
 
 from collections import defaultdict
 
 import torch
 from torch import Tensor
 
+from sgai._utils.devices import CPU
 from sgai._utils.layers import Layer
+from sgai._utils.memory import require
+from sgai._utils.progress import progress_bar
 from sgai.geometry.columns import column_standardizer
 from sgai.geometry.source import RowSource, stratified_sample
 from sgai.geometry.standardizer import Standardizer
 from sgai.geometry.twins import merge_twins
-from sgai.models.auto.all_columns import AllColumns, as_sigmoid_units, is_sparse
-from sgai.models.auto.basis import ALL, Basis, Candidate
+from sgai.models.auto.all_columns import is_sparse
+from sgai.models.auto.basis import ALL, Basis, Candidate, weights_of
 from sgai.models.auto.folds import draw_folds
-from sgai.models.auto.gates import Gates
-from sgai.models.auto.search import Search
+from sgai.models.auto.joining import MAX_LINEAR_UNITS, joined
+from sgai.models.auto.search import N_STAGES, Search
+from sgai.readouts.blend import Blend
 
-MAX_WIDTH, MAX_FOLD_WIDTH, MAX_LINEAR_UNITS = 10_000, 3000, 512
+MAX_WIDTH, MAX_FOLD_WIDTH = 8192, 3000
 MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
+# The search takes a sample within these limits: rows, rows × classes, and rows × dense features.
 SEARCH_ROWS, SEARCH_SCORES, SEARCH_VALUES = 30_000, 2**22, 2**26
 MIN_SEARCH_ROWS, MIN_CLASS_ROWS = 2000, 10
-REFIT_SCORES = 2**24
-MIN_REFIT_GAIN = 0.1
+REFIT_SCORES = 2**24  # rows × classes
+SCORE_BYTES = 100  # for each row and class of the search, over all candidates and solvers
+MIN_REFIT_GAIN = 0.1  # a candidate with less of a say stays as its fold fitted it
 MIN_TWIN_SHARE = 1 / 3  # of a class. Fewer copies are taken to recur in new rows too
 
 
@@ -31,31 +37,29 @@ def auto_layers(source: RowSource, labels: Tensor, seed: int) -> tuple[Layer, La
     n_classes, generator = int(labels.max()) + 1, torch.Generator().manual_seed(seed)
     standardizer = column_standardizer(source)
     source = source.through(standardizer).through(Tensor.float)
-    size = min(SEARCH_ROWS, SEARCH_SCORES // n_classes)
-    if not is_sparse(source):
-        size = min(size, SEARCH_VALUES // source.n_features)
-    size = max(size, MIN_SEARCH_ROWS, MIN_CLASS_ROWS * n_classes)
+    size = search_size(source, n_classes)
     searched, searched_labels = at_most(size, source, labels, seed)
     source, labels = at_most(max(size, REFIT_SCORES // n_classes), source, labels, seed)
 
-    weights = torch.ones(len(searched)) if searched.weights is None else searched.weights.float()
-    folds = draw_folds(searched_labels, weights, generator)
+    folds = draw_folds(searched_labels, weights_of(searched), generator)
     width = min(MAX_WIDTH - MAX_LINEAR_UNITS, max(MAX_WEIGHTS // source.n_features, MIN_WIDTH))
-    search = Search(folds, generator)
-    blend = search.run(searched, min(width // len(folds), MAX_FOLD_WIDTH))
-
-    chosen: dict[Basis, tuple[list[Candidate], list[float]]] = defaultdict(lambda: ([], []))
-    for entry, gain in zip(search.entries, blend.gains.tolist(), strict=True):
-        for basis, candidate in zip(entry.bases, entry.candidates, strict=True):
-            if gain > MIN_REFIT_GAIN and len(source) > len(searched):
-                candidate = basis.fit_beyond(candidate, source, labels, generator)
-            elif gain > MIN_REFIT_GAIN:
-                (candidate,) = basis.fit(candidate, torch.tensor([entry.penalty]), generator, ALL)
-            chosen[basis][0].append(candidate)
-            chosen[basis][1].append(gain / len(folds))
-    readouts = {basis: basis.combine(*pair) for basis, pair in chosen.items()}
-    hidden, output = joined(readouts, searched)
+    budget = min(width // len(folds), MAX_FOLD_WIDTH)
+    n_bytes = len(searched) * (SCORE_BYTES * n_classes + 4 * budget * len(folds))
+    require(
+        n_bytes, CPU, f"init=auto for {n_classes:,} classes", "use readout=gaussian with a rank"
+    )
+    with progress_bar("searching", N_STAGES * len(folds), "fit") as progress:
+        search = Search(folds, generator, progress)
+        blend = search.run(searched, budget)
+    hidden, output = joined(refitted(search, blend, source, labels), searched)
     return hidden, Layer(output.weight, output.bias + blend.offsets), standardizer
+
+
+def search_size(source: RowSource, n_classes: int) -> int:
+    size = min(SEARCH_ROWS, SEARCH_SCORES // n_classes)
+    if not is_sparse(source):
+        size = min(size, SEARCH_VALUES // source.n_features)
+    return max(size, MIN_SEARCH_ROWS, MIN_CLASS_ROWS * n_classes)
 
 
 def at_most(size: int, source: RowSource, labels: Tensor, seed: int) -> tuple[RowSource, Tensor]:
@@ -65,29 +69,19 @@ def at_most(size: int, source: RowSource, labels: Tensor, seed: int) -> tuple[Ro
     return source.subset(rows), labels[rows]
 
 
-def joined(readouts: dict[Basis, Layer], source: RowSource) -> tuple[Layer, Layer]:
-    d, units, weights = source.n_features, [], []
-    bias = torch.stack([readout.bias for readout in readouts.values()]).sum(0)
-    linear = [r.weight for basis, r in readouts.items() if isinstance(basis, AllColumns)]
-    if linear:
-        total = torch.stack(linear).sum(0)
-        hidden, output = as_sigmoid_units(
-            Layer(total[:, :-1], total[:, -1]), source, MAX_LINEAR_UNITS
-        )
-        units.append(torch.cat([hidden.weight, hidden.bias[:, None]], 1).float())
-        weights.append(output.weight)
-        bias = bias + output.bias
-    for basis, readout in readouts.items():
-        if isinstance(basis, Gates):
-            bias = bias + readout.weight[:, basis.constant]
-            is_used = readout.weight.any(0)
-            is_used[basis.constant], is_used[basis.constant + 1] = False, True
-            rows = torch.zeros(int(is_used.sum()), d + 1)
-            rows[:, basis.columns], rows[:, d] = (tensor[is_used] for tensor in basis.layer)
-            units.append(rows)
-            weights.append(readout.weight[:, is_used])
-    distinct, places = torch.cat(units).unique(
-        dim=0, return_inverse=True
-    )  # folds share their steps
-    weight = bias.new_zeros(len(bias), len(distinct)).index_add_(1, places, torch.cat(weights, 1))
-    return Layer(distinct[:, :d].contiguous(), distinct[:, d].contiguous()), Layer(weight, bias)
+def refitted(search: Search, blend: Blend, source: RowSource, labels: Tensor) -> dict[Basis, Layer]:
+    """Each basis's share of the blend, with its main candidates fitted again on all these rows."""
+    terms: dict[Basis, list[tuple[float, Candidate]]] = defaultdict(list)
+    total = int((blend.gains > MIN_REFIT_GAIN).sum()) * len(search.folds)
+    with progress_bar("fitting all rows", total, "fit") as progress:
+        for entry, gain in zip(search.entries, blend.gains.tolist(), strict=True):
+            for basis, candidate in zip(entry.bases, entry.candidates, strict=True):
+                if gain > MIN_REFIT_GAIN:
+                    if len(source) > len(basis.fold.order):
+                        candidate = basis.fit_beyond(candidate, source, labels, search.generator)
+                    else:
+                        penalties = torch.tensor([candidate.penalty])
+                        (candidate,) = basis.fit(candidate, penalties, search.generator, ALL)
+                    progress.update()
+                terms[basis].append((gain / len(search.folds), candidate))
+    return {basis: basis.combine(own) for basis, own in terms.items()}

@@ -5,20 +5,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
+from sgai.geometry.metric import Metric
 from sgai.geometry.source import RowSource
 from sgai.models.auto.all_columns import AllColumns
-from sgai.models.auto.basis import Basis, Candidate
+from sgai.models.auto.basis import Basis, Candidate, Kind
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.gates import Gates
+from sgai.models.auto.growth import MIN_ROUND, grow, room
 from sgai.readouts.blend import Blend, blend, log_losses
 
 MAX_COLUMNS = 512  # that get units of their own
 FIRST_PENALTIES = torch.tensor([0.1, 1, 10, 100, 1000])
 AROUND = torch.tensor([0.2, 1, 5])  # times the best penalty of the stage before
-MAX_ROUNDS, MIN_ROUND_GATES = 4, 100
-MIN_GAIN = 0.005  # the share of the log loss that a round must save for another to follow
-FINAL = False
+MAX_ROUNDS = 4
+MIN_GAIN, MIN_NATS = 0.01, 0.001  # of the log loss: what a round must save for another to follow
+N_STAGES = 5 + MAX_ROUNDS
 
 
 class Entry(NamedTuple):
@@ -34,8 +37,8 @@ class Entry(NamedTuple):
 
 
 class Search:
-    def __init__(self, folds: Sequence[Fold], generator: torch.Generator) -> None:
-        self.folds, self.generator = folds, generator
+    def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
+        self.folds, self.generator, self.progress = folds, generator, progress
         self.labels = torch.cat([fold.labels[fold.held] for fold in folds])
         self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
         self.entries: list[Entry] = []
@@ -43,56 +46,59 @@ class Search:
     def run(self, source: RowSource, budget: int) -> Blend:
         """`source` holds the standardised rows, and each fold may make `budget` units."""
         n_columns = min(MAX_COLUMNS, budget // 3)
-        if source.n_features > n_columns:
-            wide = [AllColumns(fold, source) for fold in self.folds]
-            linear = self.stage(wide, "even", FIRST_PENALTIES)
-            linear = self.stage(wide, "linear", AROUND * linear.penalty, linear)
-            columns = [basis.statistics.topk(n_columns).indices.sort().values for basis in wide]
-            start = None
-        else:
-            columns = [torch.arange(source.n_features)] * len(self.folds)
-        bases = [Gates(f, source, c, budget) for f, c in zip(self.folds, columns, strict=True)]
         if source.n_features <= n_columns:
-            linear = self.stage(bases, "even", FIRST_PENALTIES)
-            start = linear = self.stage(bases, "linear", AROUND * linear.penalty, linear)
-        lead = self.stage(bases, "additive", AROUND * max(linear.penalty, 1), start)
-        for basis, candidate in zip(bases, lead.candidates, strict=True):
+            columns = torch.arange(source.n_features)
+            bases = [Gates(fold, source, columns, budget) for fold in self.folds]
+            start = linear = self.linear_stages(bases)
+        else:
+            wide = [AllColumns(fold, source) for fold in self.folds]
+            bases = [Gates(w.fold, source, w.best_columns(n_columns), budget) for w in wide]
+            start, linear = None, self.linear_stages(wide)
+        additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
+        for basis, candidate in zip(bases, additive.candidates, strict=True):
             basis.reweigh_columns(candidate, self.generator)
-        additive = lead = self.stage(bases, "additive", AROUND * lead.penalty, lead)
-        best, penalty = self.blend(), 1.0
-        for _ in range(MAX_ROUNDS):
-            if any(basis.budget - basis.width < MIN_ROUND_GATES for basis in bases):
-                break
-            for basis, candidate in zip(bases, lead.candidates, strict=True):
-                basis.grow(candidate, self.generator)
-            lead = self.stage(bases, "gates", AROUND * penalty)
-            if FINAL == 2:
-                additive = self.stage(bases, "all", AROUND * additive.penalty, additive)
-            before, best, penalty = best, self.blend(), lead.penalty
-            if best.loss > (1 - MIN_GAIN) * before.loss:
-                break
-        if FINAL == 1:
-            self.stage(bases, "all", AROUND * additive.penalty, additive)
-            best = self.blend()
-        return best
+        additive = self.stage(bases, Kind.ADDITIVE, AROUND * additive.penalty, additive)
+        if self.gate_rounds(bases, additive):
+            self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
+        return self.blend()
+
+    def linear_stages(self, bases: Sequence[Basis]) -> Entry:
+        plain = self.stage(bases, Kind.PLAIN, FIRST_PENALTIES)
+        return self.stage(bases, Kind.LINEAR, AROUND * plain.penalty, plain)
+
+    def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> int:
+        """Returns the number of rounds that helped."""
+        metrics, penalty, loss = [Metric() for _ in bases], 1.0, self.blend().loss
+        for done in range(MAX_ROUNDS):
+            if min(map(room, bases)) < MIN_ROUND:
+                return done
+            for parts in zip(bases, lead.candidates, metrics, strict=True):
+                grow(*parts, self.generator)
+            lead = self.stage(bases, Kind.HINGE, AROUND * penalty)
+            before, loss, penalty = loss, self.blend().loss, lead.penalty
+            if before - loss < max(MIN_GAIN * before, MIN_NATS):
+                return done + ALWAYS
+        return MAX_ROUNDS
 
     def stage(
-        self, bases: Sequence[Basis], kind: str, penalties: Tensor, start: Entry | None = None
+        self, bases: Sequence[Basis], kind: Kind, penalties: Tensor, start: Entry | None = None
     ) -> Entry:
         """Enters one candidate for each penalty, and returns the best."""
-        fits, scores = [], []
+        fits, parts = [], []
         for i, basis in enumerate(bases):
-            plan = basis.plan(kind, start and start.candidates[i])
+            plan = basis.plan(kind, None if start is None else start.candidates[i])
             fits.append(basis.fit(plan, penalties, self.generator, basis.fold.fitted))
             held = basis.design(plan.units, basis.fold.held)
-            scores.append(torch.stack([candidate.scores(held) for candidate in fits[-1]]))
-        joined = torch.cat(scores, 2)
-        entries = [
-            Entry(bases, *pair) for pair in zip(zip(*fits, strict=True), joined, strict=True)
-        ]
+            parts.append(torch.stack([candidate.scores(held) for candidate in fits[-1]]))
+            self.progress.update()
+        scores = torch.cat(parts, 2)
+        entries = [Entry(bases, [fit[i] for fit in fits], own) for i, own in enumerate(scores)]
         self.entries += entries
-        losses = log_losses(joined, self.labels, self.weights, is_logit=not plan.is_hinge)
+        losses = log_losses(scores, self.labels, self.weights, is_logit=kind is not Kind.HINGE)
         return entries[int(losses.argmin())]
 
     def blend(self) -> Blend:
         return blend(torch.stack([e.scores for e in self.entries]), self.labels, self.weights)
+
+
+ALWAYS = 0
