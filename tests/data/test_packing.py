@@ -39,6 +39,18 @@ def plain(tmp_path):
     }
 
 
+@pytest.mark.parametrize("name", ["t.parq", "t.csv", "download"])
+@pytest.mark.parametrize(("suffix", "writer"), [("parquet", "to_parquet"), ("xlsx", "to_excel")])
+def test_a_binary_table_under_another_name(tmp_path, plain, suffix, writer, name):
+    getattr(TRAIN, writer)(path := tmp_path / f"t.{suffix}", index=False)
+    assert content(read_table(path.rename(tmp_path / name))) == plain["split"]
+
+
+def test_a_csv_that_begins_like_parquet(tmp_path):
+    save(tmp_path, {"t.csv": TRAIN.rename(columns={"length": "PAR1"})})
+    assert read_table(tmp_path / "t.csv").feature_names[0] == "PAR1"
+
+
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "tar.gz"])
 def test_a_compressed_table(tmp_path, plain, suffix):
     path = save(tmp_path, {f"t.csv.{suffix}": TRAIN}) / f"t.csv.{suffix}"

@@ -63,7 +63,7 @@ def test_images(tmp_path, caplog):
     (tmp_path / "train/dog/cut.png").write_bytes(whole[:-40])
     (tmp_path / "test/dog/page.jpg").write_text("<html>Not found</html>")
     (tmp_path / "test/dog/gone.png").symlink_to("nowhere")
-    with pytest.raises(InputError, match=r"empty.jpg is not a readable.*skip_unreadable=true"):
+    with pytest.raises(InputError, match=r"empty.jpg is not a readable[^<]*skip_unreadable=true"):
         read_folder(tmp_path)
     assert read_folder(tmp_path, skip_unreadable=True).fingerprint == expected
     assert "skipped 4 of 26 images" in caplog.text

@@ -96,6 +96,14 @@ def test_a_missing_date_is_filled_and_an_impossible_one_is_named(tmp_path, caplo
         features_of(tmp_path / "t.csv", ["2021-02-30", *map(str, TIMES[1:])])
 
 
+@pytest.mark.parametrize("gap", ["NaT", "0000-00-00", "0000-00-00 00:00:00"])
+def test_other_programs_spellings_of_a_missing_date(tmp_path, gap):
+    expected = features_of(tmp_path / "a.csv", TIMES.mask(MINUTES % 9 == 0))
+    assert features_of(tmp_path / "b.csv", TIMES.map(str).mask(MINUTES % 9 == 0, gap)).equals(
+        expected
+    )
+
+
 @pytest.mark.parametrize("levels", ["1-2 3-5 10-12", "1.2.3 1.2.10 2.0.1", "May June July"])
 def test_levels_that_resemble_dates_stay_categories(tmp_path, levels):
     assert len(features_of(tmp_path / "t.csv", levels.split() * (N // 3)).filter(like="=").T) == 3

@@ -78,6 +78,7 @@ ARFFS = {
     "padded.arff": HEAD + "\n\n% a comment\n".join(arff_rows(" , ")),
     "tabs.arff": HEAD + "\n".join(arff_rows("\t")),
     "spaces.arff": HEAD + "\n".join(arff_rows(" ")),
+    "nameless.arff": PLAIN[PLAIN.lower().index("@attribute") :],
     "weighted.arff": HEAD + "".join(f"{row}, {{2}}\n" for row in arff_rows()),
     "sparse.arff": HEAD + "\n".join(map(sparse, arff_rows("\t"))),
 }

@@ -1,6 +1,7 @@
 """Decodes image files into pixels of one size."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -137,7 +138,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
                 require_within_limit("pixels", file.width * file.height, path)
                 yield file
     except InputError as error:
-        raise UnreadableError(str(error)) from error
+        # Pillow names the stream that it was given, as Python prints one.
+        raise UnreadableError(re.sub(r" <_io\..*>$", "", str(error))) from error
 
 
 def upright_size(file: Image.Image) -> Size:

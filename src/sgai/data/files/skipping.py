@@ -37,6 +37,6 @@ class Skipped:
         if not n_read:
             raise InputError(f"none of the {count:,} {self.what} can be read: {self.first_fault}")
         log.warning(
-            "warning: skipped %d of %d %s as unreadable, such as %s",
+            "warning: skipped %d of %d %s as unreadable; the first: %s",
             *(count, count + n_read, self.what, self.first_fault),
         )

@@ -97,7 +97,8 @@ def is_arff(text: TextFile) -> bool:
     """By its first statement, since such files are also saved as .txt, .dat or .csv."""
     with closing(text.lines()) as lines:
         statements = (line for line in map(str.strip, lines) if line and line[0] != "%")
-        return re.match(r"@relation\s", next(statements, ""), re.IGNORECASE) is not None
+        first = next(statements, "").lower()
+        return re.match(r"@(relation|attribute)(\s|$)", first) is not None
 
 
 def unquoted(text: str) -> str:

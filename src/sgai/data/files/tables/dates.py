@@ -14,6 +14,7 @@ from sgai.data.files.tables.numbers import is_gap, parse_numbers
 from sgai.data.files.tables.table import Table
 
 DAY = 86_400  # seconds
+NO_DATE = ("nat", "0000-00-00", "0000-00-00 00:00:00")  # as pandas and MySQL write it
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -55,7 +56,7 @@ class Dates:
             cells = cells.cast(pa.int64(), safe=False)
         # A timestamp with a time zone becomes its local time and offset.
         texts = pc.replace_substring_regex(pc.utf8_lower(as_text(cells)), r"[\s\pZ]+", " ")
-        self.is_filled = ~is_gap(texts, "nat")
+        self.is_filled = ~is_gap(texts, *NO_DATE)
         self.is_matched = np.zeros(len(cells), bool)
         for form in FORMS:
             rows = np.flatnonzero(self.is_filled & ~self.is_matched)

@@ -11,7 +11,8 @@ from sgai.data.files.tables.table import listed
 log = logging.getLogger(__name__)
 
 # UCI has names such as adult.data and adult.test.
-FORMATS = ("csv", "tsv", "dat", "data", "train", "test", "arff", "parquet", "pq", "xlsx", "xlsm")
+TEXT_FORMATS = ("csv", "tsv", "dat", "data", "train", "test", "arff")
+FORMATS = (*TEXT_FORMATS, "parquet", "parq", "pq", "pqt", "xlsx", "xlsm")
 # How Spark, Dask, DuckDB, pandas and Polars name the files of one table, and how Hugging Face does.
 PART = re.compile(r"(part[-.]\d.*|data_\d+|[0-9a-f]{32}-\d+|0\d*)\.parquet")
 SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.parquet")

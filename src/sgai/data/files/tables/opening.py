@@ -1,11 +1,11 @@
-"""Opens a table by the format that its name gives."""
+"""Opens a table by the format that its name or its first bytes give."""
 
 from collections.abc import Collection
 from pathlib import Path
 
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, unreadable
 from sgai.data.dataset import READING
-from sgai.data.files.packed import format_of
+from sgai.data.files.packed import format_of, open_bytes
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.arff import ArffTable, is_arff
 from sgai.data.files.tables.finding import parts_of
@@ -19,6 +19,8 @@ UNSUPPORTED = {
     *("xls", "xlsb", "ods", "numbers", "7z", "rar"),
     *("json", "jsonl", "ndjson", "feather", "arrow", "pkl", "npy", "npz", "pt"),
 }
+# A CSV may begin with a column PAR1, but not with Parquet's first page header after it.
+SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
 
 
 def open_table(
@@ -34,11 +36,10 @@ def open_table(
     reading: int = READING,
 ) -> Table:
     """Known column names and cell values help to detect the header, if `header` is None."""
-    suffix, skipped = format_of(path), Skipped("rows", skip_unreadable)
-    if (parts := parts_of(path)) or suffix in ("parquet", "pq"):
+    parts, skipped = parts_of(path), Skipped("rows", skip_unreadable)
+    suffix = "parquet" if parts else true_format(path)
+    if suffix in ("parquet", "pq"):
         return ParquetTable(path, parts or [path], skipped)
-    if suffix in UNSUPPORTED:
-        raise InputError(f"{path} has an unsupported format: save it as CSV, TSV, Parquet or xlsx")
     rows: SheetRows | TextRows
     if suffix in ("xlsx", "xlsm"):
         rows = SheetRows(path, sheet)
@@ -48,3 +49,12 @@ def open_table(
             return ArffTable(rows, skipped)
     keys = dict.fromkeys(map(name_key, known_names))
     return RowTable(rows, keys, known_values, header, skipped, reading)
+
+
+def true_format(path: Path) -> str:
+    """Parquet files and workbooks also come as x.parq, as x.csv, or with no ending at all."""
+    if (suffix := format_of(path)) in UNSUPPORTED:
+        raise InputError(f"{path} has an unsupported format: save it as CSV, TSV, Parquet or xlsx")
+    with unreadable(path, "file"), open_bytes(path) as file:
+        start = file.read(5)
+    return next((name for mark, name in SIGNATURES.items() if start.startswith(mark)), suffix)

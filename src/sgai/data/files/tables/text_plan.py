@@ -9,7 +9,7 @@ from sgai.data.files.tables import quantities
 from sgai.data.files.tables.block import TEXT
 from sgai.data.files.tables.candidate import CONSTANT, EMPTY, INDEX, OTHER, Candidate, Plan
 from sgai.data.files.tables.category_plan import is_names, max_categories, plan_categories
-from sgai.data.files.tables.dates import DAY, Dates, unknown_order, varying_parts
+from sgai.data.files.tables.dates import DAY, NO_DATE, Dates, unknown_order, varying_parts
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.numbers import is_gap, matches
 
@@ -20,7 +20,7 @@ def plan_text(column: Candidate) -> Plan:
     """Text with few values is categories, unless all of it is dates or durations."""
     if (cells := column.cells).type != TEXT:
         return plan_dates(column, is_strict=False) or OTHER
-    filled = cells.filter(~is_gap(cells, "nat"))
+    filled = cells.filter(~is_gap(cells, *NO_DATE))
     if not len(filled):
         return EMPTY
     n_values = len(filled.unique())
