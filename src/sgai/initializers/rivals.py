@@ -8,7 +8,7 @@ from torch import Tensor
 from sgai._utils.layers import Layer
 
 NEIGHBOURS = 10
-SHARPNESS = (1.0, 3.0)  # the range of the pre-activation at the two rows
+SHARPNESS = (1.5, 6.0)  # the range of the pre-activation at the two rows
 UNIFORM_SHARE = 0.2  # of the mean error, added to each row's chance of being drawn
 MIN_SQUARED_DISTANCE = 1e-6
 

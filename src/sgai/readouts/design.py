@@ -1,5 +1,6 @@
 """A design matrix of H units by n rows, reduced to the products that a readout's solver needs."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from sgai.geometry.source import RowSource
+
+BLOCK_ROWS = 256  # few enough that their activations stay in a CPU's cache
 
 
 class Design(Protocol):
@@ -57,17 +60,24 @@ class Sparse:
 class Streamed:
     """Computed again for each product, a chunk of rows at a time."""
 
-    source: RowSource  # it gives (rows, H) activations
+    source: RowSource
+    activations: Callable[[Tensor], Tensor]  # (rows, d) to (rows, H)
 
     def scores(self, weights: Tensor) -> Tensor:
         result = weights.new_empty(len(weights), len(self.source))
-        for rows in self.source.own_chunks():
-            result[:, rows] = weights @ self.at(rows)
+        for rows, values in self.blocks():
+            result[:, rows] = weights @ values.T
         return result
 
     def sums(self, residuals: Tensor) -> Tensor:
-        parts = (residuals[:, rows] @ self.at(rows).T for rows in self.source.own_chunks())
-        return sum(parts, torch.zeros(()))
+        return sum((residuals[:, rows] @ values for rows, values in self.blocks()), torch.zeros(()))
 
     def at(self, rows: Tensor) -> Tensor:
-        return self.source.take(rows).T
+        return torch.cat([self.activations(chunk) for chunk in self.source.chunks(rows)]).T
+
+    def blocks(self) -> Iterator[tuple[slice, Tensor]]:
+        end = 0
+        for chunk in self.source.chunks(torch.arange(len(self.source))):
+            for block in chunk.split(BLOCK_ROWS):
+                start, end = end, end + len(block)
+                yield slice(start, end), self.activations(block)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from sgai.readouts.descent import Point, Preconditioner, descend, dot
-from sgai.readouts.design import Design
+from sgai.readouts.design import Design, Streamed
 
-MAX_STEPS = 25
+MAX_STEPS, MAX_STREAMED_STEPS = 25, 8
 RANK, ROWS_PER_RANK, MAX_SKETCH_VALUES = 64, 8, 2**23  # of the preconditioner
 MIN_LOG_CHANCE = -30  # smaller probabilities would be denormal numbers, which are slow
 
@@ -45,7 +45,8 @@ def fit_softmax(
     precondition = nystrom(
         design, curvatures + curvatures.mean() / 10, scales, penalties, generator
     )
-    return descend(design, loss, scales, penalties, start, precondition, MAX_STEPS)
+    max_steps = MAX_STREAMED_STEPS if isinstance(design, Streamed) else MAX_STEPS
+    return descend(design, loss, scales, penalties, start, precondition, max_steps)
 
 
 def nystrom(

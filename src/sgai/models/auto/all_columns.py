@@ -1,42 +1,31 @@
 """A linear model on every column, for data too wide to give each column units of its own."""
 
-from typing import Any
-
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
 from sgai.geometry.columns import chi_squares_from, relevance
-from sgai.geometry.source import RowSource
 from sgai.models.auto.basis import CONSTANT_SCALE, MIN_RELEVANCE, Basis, Candidate, Kind, planned
 from sgai.models.auto.folds import Fold
+from sgai.models.auto.matrix import Matrix
 from sgai.readouts.design import Dense, Design, Sparse
-
-MAX_SPARSE_DENSITY, DENSITY_ROWS = 0.1, 25
-
-
-def is_sparse(source: RowSource) -> bool:
-    """By its values, so that a sparse matrix gives the same network as its dense twin."""
-    rows = source.take(torch.linspace(0, len(source) - 1, DENSITY_ROWS).long())
-    return int(rows.count_nonzero()) < MAX_SPARSE_DENSITY * rows.numel()
 
 
 class AllColumns(Basis):
     """Its units are the standardised columns themselves, and then the constant."""
 
-    def __init__(self, fold: Fold, source: RowSource) -> None:
-        self.fold = fold
-        chunks = (pad(chunk, (0, 1), value=1) for chunk in source.chunks(fold.order))
-        self.matrix: Any
-        if is_sparse(source):
-            self.matrix = sparse.vstack([sparse.csr_array(c.numpy()) for c in chunks], format="csr")
+    def __init__(self, fold: Fold, matrix: Matrix) -> None:
+        self.fold, ones = fold, np.ones((len(fold.order), 1), np.float32)
+        if sparse.issparse(matrix):
+            self.matrix = sparse.hstack([matrix[fold.order.numpy()], ones], format="csr")
             self.means = torch.from_numpy(self.matrix.mean(0)).float()
-            self.means[-1] = 0
             squares = torch.from_numpy(self.matrix.power(2).mean(0)).float()
             variances = (squares - self.means.square()).clamp_min(0)
+            self.means[-1] = 0
         else:
-            self.matrix = torch.cat(list(chunks))
+            self.matrix = torch.from_numpy(np.hstack([matrix[fold.order.numpy()], ones]))
             variances, self.means = torch.var_mean(self.matrix, 0, correction=0)
             self.means[-1] = 0
             self.matrix -= self.means

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -81,7 +82,7 @@ class Basis(ABC):
         weights = weights_of(source)
         factor = weights.sum() / self.fold.weights.sum()
         gram = self.gram(plan.units, ALL) * factor if plan.is_hinge else None
-        design = Streamed(source.through(lambda rows: self.activations(plan.units, rows)))
+        design = Streamed(source, partial(self.activations, plan.units))
         penalties = torch.tensor([plan.penalty])
         return solve(plan, penalties, design, labels, weights, gram, generator)[0]
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from sgai._utils.layers import Layer
 from sgai.geometry.columns import chi_squares, relevance
-from sgai.geometry.source import RowSource
 from sgai.initializers.rules import extremes
 from sgai.initializers.splits import splits
 from sgai.initializers.steps import Steps, axis_steps
@@ -22,6 +21,7 @@ from sgai.models.auto.basis import (
     planned,
 )
 from sgai.models.auto.folds import Fold
+from sgai.models.auto.matrix import Matrix, dense_part
 from sgai.readouts.design import Dense
 
 LINEAR_SLOPE = 0.5  # nearly linear for two standard deviations, and then blind to outliers
@@ -31,10 +31,12 @@ EFFECT_ROWS, UNITS_AT_ONCE = 500, 256
 
 
 class Gates(Basis):
-    def __init__(self, fold: Fold, source: RowSource, columns: Tensor, budget: int) -> None:
+    layer: Layer  # all units so far, on the chosen columns
+
+    def __init__(self, fold: Fold, matrix: Matrix, columns: Tensor, budget: int) -> None:
         """At most `budget` units, on these `columns` of the search's standardised rows."""
         self.fold, self.columns, self.budget, d = fold, columns, budget, len(columns)
-        self.rows = torch.cat([chunk[:, columns] for chunk in source.chunks(fold.order)])
+        self.rows = dense_part(matrix, fold.order, columns)
         self.layer, self.means = Layer(torch.empty(0, d), torch.empty(0)), torch.empty(0)
         self.values = torch.empty(budget, len(self.rows))  # a page takes memory once it is written
         self.is_smooth = torch.empty(0, dtype=torch.bool)

@@ -10,7 +10,7 @@ from sgai.models.auto.basis import Candidate
 from sgai.models.auto.gates import Gates
 
 DENSE_RIVALS, SPARSE_RIVALS, RULES = 300, 100, 150  # in a full round
-FULL_ROUND_ROWS, MIN_ROUND = 1500, 0.1  # fewer rows get a share of a round
+FULL_ROUND_ROWS, MIN_ROUND = 400, 0.1  # fewer rows get a share of a round
 METRIC_ROWS, RULE_ROWS = 1000, 4000
 RULE_EXTREMES, RULE_SPLITS, RULE_STEPS = 256, 64, 64  # the conditions that rules choose from
 

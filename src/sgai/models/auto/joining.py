@@ -5,21 +5,21 @@ from collections.abc import Mapping
 import torch
 
 from sgai._utils.layers import Layer
-from sgai.geometry.source import RowSource
 from sgai.initializers.linear_units import LINEAR_RANGE
 from sgai.models.auto.basis import Basis
 from sgai.models.auto.gates import Gates
+from sgai.models.auto.matrix import Matrix
 
 MAX_LINEAR_UNITS = 512
 
 
-def joined(readouts: Mapping[Basis, Layer], source: RowSource) -> tuple[Layer, Layer]:
-    """The float32 hidden layer and the float64 output layer, for rows like those of `source`."""
-    d = source.n_features
+def joined(readouts: Mapping[Basis, Layer], matrix: Matrix) -> tuple[Layer, Layer]:
+    """The float32 hidden layer and the float64 output layer, for rows like those of `matrix`."""
+    d = matrix.shape[1]
     networks = [used_gates(b, r, d) for b, r in readouts.items() if isinstance(b, Gates)]
     if linear := [r for basis, r in readouts.items() if not isinstance(basis, Gates)]:
         weight, bias = (sum(parts) for parts in zip(*linear, strict=True))
-        networks.append(as_sigmoid_units(Layer(weight[:, :-1], weight[:, -1] + bias), source))
+        networks.append(as_sigmoid_units(Layer(weight[:, :-1], weight[:, -1] + bias), matrix))
     units = torch.cat([torch.cat([h.weight, h.bias[:, None]], 1).float() for h, _ in networks])
     units, places = units.unique(dim=0, return_inverse=True)  # the folds have the same steps
     bias = torch.stack([output.bias for _, output in networks]).sum(0)
@@ -38,13 +38,13 @@ def used_gates(gates: Gates, readout: Layer, n_features: int) -> tuple[Layer, La
     return Layer(weight, gates.layer.bias[is_used]), Layer(readout.weight[:, is_used], bias)
 
 
-def as_sigmoid_units(linear: Layer, source: RowSource) -> tuple[Layer, Layer]:
+def as_sigmoid_units(linear: Layer, matrix: Matrix) -> tuple[Layer, Layer]:
     """Units in the sigmoid's linear range that give `linear`, or else its leading directions."""
     left, values, right = torch.linalg.svd(linear.weight, full_matrices=False)
     kept = slice(MAX_LINEAR_UNITS)
     left, right = (left * values)[:, kept], right[kept]
-    chunks = source.chunks(torch.arange(len(source)))
-    spreads, centres = torch.std_mean(torch.cat([c @ right.T.float() for c in chunks]).double(), 0)
+    projections = torch.from_numpy(matrix @ right.T.float().numpy())
+    spreads, centres = torch.std_mean(projections.double(), 0)
     slopes = LINEAR_RANGE / spreads.clamp_min(1e-3)
     weight = 4 * left / slopes  # sigmoid(t) ≈ ½ + t/4
     bias = linear.bias + left @ centres - weight.sum(1) / 2

@@ -13,10 +13,10 @@ from sgai.geometry.columns import column_standardizer
 from sgai.geometry.source import RowSource, stratified_sample
 from sgai.geometry.standardizer import Standardizer
 from sgai.geometry.twins import merge_twins
-from sgai.models.auto.all_columns import is_sparse
 from sgai.models.auto.basis import ALL, Basis, Candidate, weights_of
 from sgai.models.auto.folds import draw_folds
 from sgai.models.auto.joining import MAX_LINEAR_UNITS, joined
+from sgai.models.auto.matrix import is_sparse, standardized_matrix
 from sgai.models.auto.search import N_STAGES, Search
 from sgai.readouts.blend import Blend
 
@@ -26,6 +26,7 @@ MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
 SEARCH_ROWS, SEARCH_SCORES, SEARCH_VALUES = 30_000, 2**22, 2**26
 MIN_SEARCH_ROWS, MIN_CLASS_ROWS = 2000, 10
 REFIT_SCORES = 2**24  # rows × classes
+STREAMED_CANDIDATES = 3  # each takes many passes over rows that the search did not hold
 SCORE_BYTES = 100  # for each row and class of the search, over all candidates and solvers
 MIN_REFIT_GAIN = 0.1  # a candidate with less of a say stays as its fold fitted it
 MIN_TWIN_SHARE = 1 / 3  # of a class. Fewer copies are taken to recur in new rows too
@@ -36,7 +37,6 @@ def auto_layers(source: RowSource, labels: Tensor, seed: int) -> tuple[Layer, La
     source, labels = merge_twins(source, labels, MIN_TWIN_SHARE)
     n_classes, generator = int(labels.max()) + 1, torch.Generator().manual_seed(seed)
     standardizer = column_standardizer(source)
-    source = source.through(standardizer).through(Tensor.float)
     size = search_size(source, n_classes)
     searched, searched_labels = at_most(size, source, labels, seed)
     source, labels = at_most(max(size, REFIT_SCORES // n_classes), source, labels, seed)
@@ -48,10 +48,14 @@ def auto_layers(source: RowSource, labels: Tensor, seed: int) -> tuple[Layer, La
     require(
         n_bytes, CPU, f"init=auto for {n_classes:,} classes", "use readout=gaussian with a rank"
     )
+    matrix = standardized_matrix(searched, standardizer)
     with progress_bar("searching", N_STAGES * len(folds), "fit") as progress:
         search = Search(folds, generator, progress)
-        blend = search.run(searched, budget)
-    hidden, output = joined(refitted(search, blend, source, labels), searched)
+        blend = search.run(matrix, budget)
+    if len(source) > len(searched):
+        blend = search.keep_only(STREAMED_CANDIDATES, blend)
+    source = source.through(standardizer).through(Tensor.float)
+    hidden, output = joined(refitted(search, blend, source, labels), matrix)
     return hidden, Layer(output.weight, output.bias + blend.offsets), standardizer
 
 

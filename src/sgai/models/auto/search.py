@@ -8,12 +8,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sgai.geometry.metric import Metric
-from sgai.geometry.source import RowSource
 from sgai.models.auto.all_columns import AllColumns
 from sgai.models.auto.basis import Basis, Candidate, Kind
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.gates import Gates
 from sgai.models.auto.growth import MIN_ROUND, grow, room
+from sgai.models.auto.matrix import Matrix
 from sgai.readouts.blend import Blend, blend, log_losses
 
 MAX_COLUMNS = 512  # that get units of their own
@@ -43,42 +43,41 @@ class Search:
         self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
         self.entries: list[Entry] = []
 
-    def run(self, source: RowSource, budget: int) -> Blend:
-        """`source` holds the standardised rows, and each fold may make `budget` units."""
+    def run(self, matrix: Matrix, budget: int) -> Blend:
+        """Each fold may make `budget` units."""
+        start: Entry | None
         n_columns = min(MAX_COLUMNS, budget // 3)
-        if source.n_features <= n_columns:
-            columns = torch.arange(source.n_features)
-            bases = [Gates(fold, source, columns, budget) for fold in self.folds]
+        if matrix.shape[1] <= n_columns:
+            columns = torch.arange(matrix.shape[1])
+            bases = [Gates(fold, matrix, columns, budget) for fold in self.folds]
             start = linear = self.linear_stages(bases)
         else:
-            wide = [AllColumns(fold, source) for fold in self.folds]
-            bases = [Gates(w.fold, source, w.best_columns(n_columns), budget) for w in wide]
+            wide = [AllColumns(fold, matrix) for fold in self.folds]
+            bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
             start, linear = None, self.linear_stages(wide)
         additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
         for basis, candidate in zip(bases, additive.candidates, strict=True):
             basis.reweigh_columns(candidate, self.generator)
         additive = self.stage(bases, Kind.ADDITIVE, AROUND * additive.penalty, additive)
-        if self.gate_rounds(bases, additive):
-            self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
+        self.gate_rounds(bases, additive)
+        self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
         return self.blend()
 
     def linear_stages(self, bases: Sequence[Basis]) -> Entry:
         plain = self.stage(bases, Kind.PLAIN, FIRST_PENALTIES)
         return self.stage(bases, Kind.LINEAR, AROUND * plain.penalty, plain)
 
-    def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> int:
-        """Returns the number of rounds that helped."""
+    def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> None:
         metrics, penalty, loss = [Metric() for _ in bases], 1.0, self.blend().loss
-        for done in range(MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             if min(map(room, bases)) < MIN_ROUND:
-                return done
+                return
             for parts in zip(bases, lead.candidates, metrics, strict=True):
                 grow(*parts, self.generator)
             lead = self.stage(bases, Kind.HINGE, AROUND * penalty)
             before, loss, penalty = loss, self.blend().loss, lead.penalty
             if before - loss < max(MIN_GAIN * before, MIN_NATS):
-                return done + ALWAYS
-        return MAX_ROUNDS
+                return
 
     def stage(
         self, bases: Sequence[Basis], kind: Kind, penalties: Tensor, start: Entry | None = None
@@ -100,5 +99,7 @@ class Search:
     def blend(self) -> Blend:
         return blend(torch.stack([e.scores for e in self.entries]), self.labels, self.weights)
 
-
-ALWAYS = 0
+    def keep_only(self, count: int, blended: Blend) -> Blend:
+        """Drops all but the candidates with the greatest gains, and blends those again."""
+        self.entries = [self.entries[i] for i in blended.gains.topk(count).indices.sort().values]
+        return self.blend()

@@ -1,0 +1,60 @@
+"""AutoClassifier's time and memory on large made-up data. Each size has a process of its own."""
+
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+from scipy import sparse
+
+import sgai
+
+TEST_ROWS = 5000
+
+
+def table(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """50 columns, of which 8 decide among 3 classes, by products, thresholds and a curve."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows + TEST_ROWS, 50))
+    first = X[:, 0] * X[:, 1] + 2 * (X[:, 2] > 0.5) * (X[:, 3] < 0)
+    scores = np.stack([first, np.sin(2 * X[:, 4]) + X[:, 5], np.abs(X[:, 6]) - X[:, 7] / 2], 1)
+    return X, (3 * scores + random.gumbel(size=scores.shape)).argmax(1)
+
+
+def embeddings(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """200 round classes in 768 dimensions, on the unit sphere."""
+    random = np.random.default_rng(0)
+    y = np.arange(n_rows + TEST_ROWS) % 200
+    X = 0.2 * random.normal(size=(200, 768))[y] + random.normal(size=(len(y), 768))
+    return (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32), y
+
+
+def words(n_rows: int) -> tuple[sparse.csr_array, np.ndarray]:
+    """60 of 100,000 words in a row, by Zipf's law with another tilt in each of 3 classes."""
+    random = np.random.default_rng(0)
+    y, n_words = np.arange(n_rows + TEST_ROWS) % 3, 100_000
+    drawn = np.empty((len(y), 60), int)
+    for k, usage in enumerate(random.lognormal(0, 0.3, (3, n_words)) / np.arange(10, n_words + 10)):
+        drawn[y == k] = random.choice(n_words, drawn[y == k].shape, p=usage / usage.sum())
+    places = np.arange(len(y)).repeat(60), drawn.ravel()
+    return sparse.csr_array((np.ones(drawn.size, np.float32), places), (len(y), n_words)), y
+
+
+def measure(kind: str, n_rows: int) -> None:
+    X, y = {"table": table, "embeddings": embeddings, "words": words}[kind](n_rows)
+    model, started = sgai.AutoClassifier(), time.perf_counter()
+    model.fit(X[:n_rows], y[:n_rows])
+    seconds, accuracy = time.perf_counter() - started, model.score(X[n_rows:], y[n_rows:])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
+    width = model.network_[0].out_features
+    print(f"| {kind} | {n_rows:,} | {width:,} | {accuracy:.1%} | {seconds:.0f} | {peak:.2f} |")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        measure(sys.argv[1], int(sys.argv[2]))
+    else:
+        print("| Data | Rows | Width | Accuracy | Fit, s | Peak memory, GB |", flush=True)
+        for case in ("table 50000", "table 500000", "embeddings 20000", "words 20000"):
+            subprocess.run([sys.executable, __file__, *case.split()], check=True)
