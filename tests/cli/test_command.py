@@ -57,7 +57,11 @@ def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
         ("tau=0.8,0.9", "tau=0.8,0.9 gives several values: add -m"),
         ("-m tau=0.8,90", "tau must be"),
         ("hydra/launcher=slurm", "hydra/launcher=slurm needs -m"),
-        ("-m hydra/launcher=slurm hydra.launcher.nodes=2", "nodes and tasks follow from"),
+        pytest.param(
+            "-m hydra/launcher=slurm hydra.launcher.nodes=2",
+            "nodes and tasks follow from",
+            marks=pytest.mark.program("sbatch"),
+        ),
         ("-m hydra/launcher=parallel hydra.launcher.n_jobs=0", "hydra.launcher.n_jobs must be"),
     ],
 )

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import torch
@@ -43,7 +44,7 @@ def mixed(n=60):
 
 
 def as_polars(frame):
-    return pytest.importorskip("polars").from_pandas(frame)
+    return pl.from_pandas(frame)
 
 
 def test_the_features_are_the_values_with_gaps_filled():

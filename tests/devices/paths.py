@@ -131,6 +131,7 @@ JOBS = [
     "readout=ridge protocol=zero_epoch components=2 patches=2 refits=2 width=41",
     "readout=ridge protocol=zero_epoch rank=79 refits=1",  # fewer rows than units
     *(f"init={init} optimizer=sgd" for init in ("xavier", "pca", "lsuv", "paths.scaled_means")),
+    "experiment=auto protocol=full",
     "model=mlp standardize=true",
     *(f"class_weight=balanced {model}" for model in ("readout=ridge", "model=mlp")),
     "model=convnet model.widths=[8] augment=flip_crop data=digits epochs=1",

@@ -55,7 +55,10 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
         device = geometry_device(working_or_cpu(parsed_device(self.device)))
         score, source = self._scorer(device), as_source(X, device)
         # In float64, so that a row's scores do not depend on the rows beside it.
-        return torch.cat([score(source.take(rows).double()).cpu() for rows in source.own_chunks()])
+        scores = torch.empty(len(source), len(self.classes_), dtype=torch.float64)
+        for rows in source.own_chunks():
+            scores[rows] = score(source.take(rows).double()).cpu()
+        return scores
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores for X of shape (n_rows, n_features): higher means more likely.

@@ -62,7 +62,8 @@ SECTIONS: dict[str, dict[str, Option]] = {
             "none",
             checks.text("a name in conf/experiment"),
             "auto: for tables, with no settings to choose. no_gradient, no_gradient_wide or "
-            "no_gradient_conv: our best settings for images without training. paper or ablation: whole sweeps",
+            "no_gradient_conv: our best settings for images without training. paper or ablation: "
+            "whole sweeps",
         ),
     },
     "Training": {

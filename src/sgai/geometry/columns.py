@@ -1,35 +1,12 @@
-"""A table's columns: their centres and scales, and how likely each is to bear on the class."""
+"""How likely each of a table's columns is to bear on the class."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from sgai.geometry.source import RowSource, sample
-from sgai.geometry.standardizer import Standardizer
-
-MEDIAN_VALUES, MIN_MEDIAN_ROWS = 2**22, 25
 EFFECT_SIZES = (2.0, 8.0, 32.0, 128.0)  # a real effect's prior variance, over that of chance
 MAX_LOG_BAYES_FACTOR = 50
-
-
-def column_standardizer(source: RowSource) -> Standardizer:
-    """Takes off the median, and divides by the root mean square of the values that differ from it.
-
-    So a 0/1 column stays one, however rare its ones, and a sparse matrix stays sparse.
-    """
-    rows = torch.arange(len(source))
-    size = max(MEDIAN_VALUES // source.n_features, MIN_MEDIAN_ROWS)
-    median = source.take(sample(rows, size, seed=0)).median(0).values
-    squares = torch.zeros(len(median), dtype=torch.float64)
-    counts = torch.zeros(len(median), dtype=torch.long)
-    for chunk in source.chunks(rows):
-        counts += chunk.sub_(median).count_nonzero(0)
-        squares += chunk.double().square_().sum(0)
-    scale = (squares / counts.clamp_min(1)).sqrt().to(median)
-    # A column that varies only by rounding counts as constant.
-    is_varied = scale > 4 * torch.finfo(median.dtype).eps * median.abs()
-    return Standardizer(median, scale.where(is_varied, median.abs().clamp_min(1)))
 
 
 def chi_squares(activations: Tensor, labels: Tensor) -> Tensor:

@@ -38,11 +38,12 @@ def first_twins(source: RowSource, labels: Tensor) -> Tensor:
 def row_hashes(source: RowSource) -> np.ndarray:
     """(n,) random sums of each row's 32-bit words, modulo 2⁶⁴. Unlike floats, these never round."""
     factors = np.random.default_rng(0).integers(2**64, size=source.row_bytes // 4, dtype=np.uint64)
-    parts = [factors[:0]]
+    # Filled in place: small results between large freed chunks would fragment the heap.
+    hashes, own = np.empty(len(source), np.uint64), source.ranks.share(torch.arange(len(source)))
     for chunk in source.own_chunks():
         rows = source.take(chunk).add_(0.0).cpu().contiguous().numpy()  # -0.0 becomes 0.0
-        parts.append(np.einsum("ij,j->i", rows.view(np.uint32), factors))
-    return np.concatenate(source.ranks.gather(np.concatenate(parts)))
+        hashes[chunk.numpy()] = np.einsum("ij,j->i", rows.view(np.uint32), factors)
+    return np.concatenate(source.ranks.gather(hashes[own.numpy()]))
 
 
 def could_recur(source: RowSource, indices: Tensor) -> Tensor:

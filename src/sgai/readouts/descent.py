@@ -12,6 +12,7 @@ from torch import Tensor
 from sgai.readouts.design import Design
 
 TOLERANCE = 2e-3  # the relative fall of the objective that ends the descent
+MAX_MOMENTUM = 10  # near the minimum, its formula divides rounding errors
 LINE_SEARCH_STEPS, SLOPE_TOLERANCE = 4, 0.3
 
 Preconditioner = Callable[[Tensor], Tensor]  # (L, K, H) to the same, in units of `scales`
@@ -55,7 +56,7 @@ def descend(
             direction = -descent
         else:  # Polak and Ribière's rule
             momentum = (norm - dot(previous[0], descent)) / previous[1].clamp_min(1e-30)
-            direction = momentum.clamp_min(0) * direction - descent
+            direction = momentum.clamp(0, MAX_MOMENTUM) * direction - descent
         previous = gradient, norm
 
         change = design.scores((direction * scales).flatten(0, 1)).view(scores.shape)
@@ -71,7 +72,13 @@ def descend(
             if not is_off.any() or attempt == LINE_SEARCH_STEPS:
                 break
             length = length.where(~is_off, length / (1 - share_left).clamp(1 / 3, 10))  # secant
-        gain = float((1 - value / objective.clamp_min(1e-30)).abs().max())
+        if not (is_lower := value <= objective).all():  # the next step then has no momentum
+            moved, moved_scores = (
+                moved.where(is_lower, weights),
+                moved_scores.where(is_lower, scores),
+            )
+            point, value = loss(moved_scores), value.where(is_lower, objective)
+        gain = float((1 - value / objective.clamp_min(1e-30)).max())
         weights, scores, objective = moved, moved_scores, value
         if gain < TOLERANCE and step > 1:
             break

@@ -56,7 +56,7 @@ def nystrom(
     penalties: Tensor,
     generator: torch.Generator,
 ) -> Preconditioner:
-    """Flattens the Hessian's leading directions, which all classes share (Frangella et al., 2023)."""
+    """Flattens the Hessian's leading directions, as in Frangella, Tropp and Udell (2023)."""
     rank = min(
         RANK, len(scales), len(curvatures), MAX_SKETCH_VALUES // ROWS_PER_RANK // len(scales)
     )

@@ -16,7 +16,7 @@ from sgai.readouts.hinge import SquaredHinge, fit_hinge
 from sgai.readouts.softmax import CrossEntropy, fit_softmax
 
 ALL = slice(None)
-CONSTANT_SCALE, LINEAR_SCALE = 3.0, 8.0  # the weights' prior scales, where a gate's is 1
+CONSTANT_SCALE, LINEAR_SCALE = 3.0, 4.0  # the weights' prior scales, where a gate's is 1
 MIN_RELEVANCE = 0.03  # a column can matter only together with others
 MAX_SCORES = 2**23  # penalties are solved side by side while they have no more scores than this
 
@@ -87,7 +87,7 @@ class Basis(ABC):
         return solve(plan, penalties, design, labels, weights, gram, generator)[0]
 
     def combine(self, terms: list[tuple[float, Candidate]]) -> Layer:
-        """The sum of gains times candidates, as a float64 layer on the activations before centring."""
+        """The sum of gains times candidates, as a float64 layer on uncentred activations."""
         weight = torch.zeros(self.fold.n_classes, len(self.means), dtype=torch.float64)
         bias = torch.zeros(self.fold.n_classes, dtype=torch.float64)
         for gain, candidate in terms:

@@ -26,6 +26,7 @@ from sgai.readouts.design import Dense
 
 LINEAR_SLOPE = 0.5  # nearly linear for two standard deviations, and then blind to outliers
 SATURATED = 30.0  # its sigmoid is 1 in float32
+GS = 1.0
 MAX_STEPS, MAX_SPLITS = 1024, 200
 EFFECT_ROWS, UNITS_AT_ONCE = 500, 256
 
@@ -102,7 +103,7 @@ class Gates(Basis):
             torch.tensor([CONSTANT_SCALE]),
             by_column * LINEAR_SCALE,
             by_column[self.splits.columns],
-            torch.ones(self.width - self.end_of_additive),
+            torch.full((self.width - self.end_of_additive,), GS if kind is Kind.FULL else 1.0),
         ]
         is_hinge, n_classes = kind is Kind.HINGE, self.fold.n_classes
         return planned(units, torch.cat(scales)[units], n_classes, start, is_hinge=is_hinge)

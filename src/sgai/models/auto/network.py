@@ -9,14 +9,13 @@ from sgai._utils.devices import CPU
 from sgai._utils.layers import Layer
 from sgai._utils.memory import require
 from sgai._utils.progress import progress_bar
-from sgai.geometry.columns import column_standardizer
 from sgai.geometry.source import RowSource, stratified_sample
 from sgai.geometry.standardizer import Standardizer
 from sgai.geometry.twins import merge_twins
 from sgai.models.auto.basis import ALL, Basis, Candidate, weights_of
 from sgai.models.auto.folds import draw_folds
 from sgai.models.auto.joining import MAX_LINEAR_UNITS, joined
-from sgai.models.auto.matrix import is_sparse, standardized_matrix
+from sgai.models.auto.matrix import is_sparse, standardized
 from sgai.models.auto.search import N_STAGES, Search
 from sgai.readouts.blend import Blend
 
@@ -36,7 +35,6 @@ def auto_layers(source: RowSource, labels: Tensor, seed: int) -> tuple[Layer, La
     """The float32 hidden layer on standardised rows, and the float64 output layer."""
     source, labels = merge_twins(source, labels, MIN_TWIN_SHARE)
     n_classes, generator = int(labels.max()) + 1, torch.Generator().manual_seed(seed)
-    standardizer = column_standardizer(source)
     size = search_size(source, n_classes)
     searched, searched_labels = at_most(size, source, labels, seed)
     source, labels = at_most(max(size, REFIT_SCORES // n_classes), source, labels, seed)
@@ -48,7 +46,7 @@ def auto_layers(source: RowSource, labels: Tensor, seed: int) -> tuple[Layer, La
     require(
         n_bytes, CPU, f"init=auto for {n_classes:,} classes", "use readout=gaussian with a rank"
     )
-    matrix = standardized_matrix(searched, standardizer)
+    matrix, standardizer = standardized(searched)
     with progress_bar("searching", N_STAGES * len(folds), "fit") as progress:
         search = Search(folds, generator, progress)
         blend = search.run(matrix, budget)

@@ -19,7 +19,7 @@ from sgai.readouts.blend import Blend, blend, log_losses
 MAX_COLUMNS = 512  # that get units of their own
 FIRST_PENALTIES = torch.tensor([0.1, 1, 10, 100, 1000])
 AROUND = torch.tensor([0.2, 1, 5])  # times the best penalty of the stage before
-MAX_ROUNDS = 4
+REWEIGHINGS, MAX_ROUNDS = 1, 4
 MIN_GAIN, MIN_NATS = 0.01, 0.001  # of the log loss: what a round must save for another to follow
 N_STAGES = 5 + MAX_ROUNDS
 
@@ -56,9 +56,10 @@ class Search:
             bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
             start, linear = None, self.linear_stages(wide)
         additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
-        for basis, candidate in zip(bases, additive.candidates, strict=True):
-            basis.reweigh_columns(candidate, self.generator)
-        additive = self.stage(bases, Kind.ADDITIVE, AROUND * additive.penalty, additive)
+        for _ in range(REWEIGHINGS):
+            for basis, candidate in zip(bases, additive.candidates, strict=True):
+                basis.reweigh_columns(candidate, self.generator)
+            additive = self.stage(bases, Kind.ADDITIVE, AROUND * additive.penalty, additive)
         self.gate_rounds(bases, additive)
         self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
         return self.blend()
