@@ -23,7 +23,7 @@ def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
             found = PATHS[name](kind, tmp_path_factory.mktemp(kind))
         # A real GPU rounds in its own way, and draws other random numbers.
         assert list(found) == pytest.approx(list(expected), abs=0.04 if how == "real" else 1e-4)
-        if gpu and kind == "cuda":
+        if gpu and kind == "cuda" and "experiment=auto" not in name:  # its search is on the CPU
             assert gpu.operations.on_device & {"_linalg_eigh", "_linalg_svd", "linalg_cholesky_ex"}
 
 

@@ -82,6 +82,13 @@ def test_units_and_origins_of_columns_do_not_matter(fitted):
     assert abs(model.score((T + shifts) * scales, T_LABELS) - fitted.score(T, T_LABELS)) < 0.01
 
 
+@pytest.mark.parametrize("warp", [np.array, lambda X: np.exp(3 * X)], ids=["normal", "skewed"])
+def test_two_of_40_columns_that_matter_only_together_are_found(warp):
+    X = np.random.default_rng(0).normal(size=(2000, 40))
+    X, y = warp(X), X[:, 5] * X[:, 30] > 0
+    assert AutoClassifier().fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.95
+
+
 def test_a_few_of_very_many_columns_are_found():
     centres = np.zeros((2, 4000))
     centres[1, 100:110] = 1.2
@@ -206,7 +213,7 @@ def test_a_terminal_shows_its_progress(monkeypatch):
     monkeypatch.setattr("sgai._utils.progress.tqdm", partial(tqdm, file=screen, mininterval=0))
     AutoClassifier().fit(*curved(100)[:2])
     assert "searching" in screen.getvalue()
-    assert " 25/45" in screen.getvalue()
+    assert " 25/50" in screen.getvalue()
 
 
 def test_the_slab_classifier_points_here():

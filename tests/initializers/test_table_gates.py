@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from sgai.geometry.columns import chi_squares, relevance
+from sgai.geometry.interactions import interacting_pairs
 from sgai.geometry.metric import Metric
 from sgai.initializers.rivals import SHARPNESS, rival_gates
 from sgai.initializers.rules import Residuals, extremes, rule_gates
@@ -76,3 +77,11 @@ def test_the_metric_ignores_directions_in_which_nothing_changes():
     root = Metric().update(gradients)
     lengths = (torch.tensor([[0.6, 0.8, 0], [0.8, -0.6, 0], [0, 0, 1]]) @ root).norm(dim=1)
     np.testing.assert_allclose(lengths, [1, 0, 0], atol=0.01)
+
+
+def test_only_the_pair_that_interacts_is_found():
+    rows = torch.randn(1500, 40, generator=seeded())
+    signs = (rows[:, 3] * rows[:, 17]).sign()
+    found = interacting_pairs(rows.exp(), torch.stack([signs, -signs]), 4)
+    assert found[0].tolist() == [3, 17]
+    assert not len(interacting_pairs(rows[:, 18:], torch.stack([signs, -signs]), 4))

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from sgai._utils.layers import Layer
+from sgai.geometry.interactions import quantiles
+from sgai.initializers.steps import MIN_GAP
 
 NEIGHBOURS = 10
 SHARPNESS = (1.5, 6.0)  # the range of the pre-activation at the two rows
@@ -27,13 +29,34 @@ def rival_gates(
     """
     n_dense, n_sparse = counts
     own, rival = draw_rivals(rows @ root, labels, errors, n_dense + n_sparse, generator)
-    middles, differences = (rows[own] + rows[rival]) / 2, rows[own] - rows[rival]
-    dense, sparse = differences.split(list(counts))
+    dense, sparse = (rows[own] - rows[rival]).split(list(counts))
     normals = torch.cat([dense @ root @ root.T, on_few_columns(sparse, root, generator)])
+    return midway(rows[own], rows[rival], normals, generator)
+
+
+def pair_gates(
+    rows: Tensor,
+    labels: Tensor,
+    errors: Tensor,
+    pair: Tensor,
+    count: int,
+    generator: torch.Generator,
+) -> Layer:
+    """Gates on one `pair` of columns, between rows that are near in those columns' quantiles."""
+    points = quantiles(rows[:, pair])
+    own, rival = draw_rivals(points, labels, errors, count, generator)
+    differences = (rows[own] - rows[rival])[:, pair]
+    # The normal among quantiles, times the quantiles' slope between the two rows.
+    slopes = (points[own] - points[rival]).square() / differences.abs().clamp_min(MIN_GAP)
+    normals = torch.zeros(count, rows.shape[1]).index_copy_(1, pair, slopes * differences.sign())
+    return midway(rows[own], rows[rival], normals, generator)
+
+
+def midway(own: Tensor, rivals: Tensor, normals: Tensor, generator: torch.Generator) -> Layer:
     sharpness = torch.empty(len(own)).uniform_(*map(math.log, SHARPNESS), generator=generator).exp()
-    distances = (differences * normals).sum(1).clamp_min(MIN_SQUARED_DISTANCE)
+    distances = ((own - rivals) * normals).sum(1).clamp_min(MIN_SQUARED_DISTANCE)
     weight = normals * (2 * sharpness / distances)[:, None]
-    return Layer(weight, -(weight * middles).sum(1))
+    return Layer(weight, -(weight * (own + rivals)).sum(1) / 2)
 
 
 def draw_rivals(

@@ -10,7 +10,7 @@ from torch import Tensor
 from sgai.readouts.descent import Point, descend, dot
 from sgai.readouts.design import Design
 
-MAX_STEPS = 5
+MAX_STEPS = 3  # more fit the training rows too closely
 ROUNDING = 1e-5
 MARGIN = 3  # which makes the scores about as large as logits
 

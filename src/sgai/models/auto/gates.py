@@ -26,7 +26,6 @@ from sgai.readouts.design import Dense
 
 LINEAR_SLOPE = 0.5  # nearly linear for two standard deviations, and then blind to outliers
 SATURATED = 30.0  # its sigmoid is 1 in float32
-GS = 1.0
 MAX_STEPS, MAX_SPLITS = 1024, 200
 EFFECT_ROWS, UNITS_AT_ONCE = 500, 256
 
@@ -50,7 +49,7 @@ class Gates(Basis):
         self.relevance = column_relevance(linear.joined(steps), rows, labels)
         self.column_scales = self.relevance + MIN_RELEVANCE
         spare = budget - d - 1
-        self.steps = steps.likeliest(self.relevance, min(MAX_STEPS, spare // 2))
+        self.steps = steps.likeliest(self.relevance, min(MAX_STEPS, spare // 3))
         self.splits = splits(rows, labels).likeliest(self.relevance, min(MAX_SPLITS, spare // 8))
 
         self.constant = self.add(self.steps.layer(d))
@@ -103,7 +102,7 @@ class Gates(Basis):
             torch.tensor([CONSTANT_SCALE]),
             by_column * LINEAR_SCALE,
             by_column[self.splits.columns],
-            torch.full((self.width - self.end_of_additive,), GS if kind is Kind.FULL else 1.0),
+            torch.ones(self.width - self.end_of_additive),
         ]
         is_hinge, n_classes = kind is Kind.HINGE, self.fold.n_classes
         return planned(units, torch.cat(scales)[units], n_classes, start, is_hinge=is_hinge)

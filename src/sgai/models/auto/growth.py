@@ -1,61 +1,85 @@
-"""A round of new gates for one fold, placed where its best candidate so far errs."""
+"""Rounds of new gates for one fold, placed where its best candidate so far errs."""
 
 import torch
 from torch import Tensor
 
+from sgai.geometry.interactions import interacting_pairs
 from sgai.geometry.metric import Metric
-from sgai.initializers.rivals import rival_gates
+from sgai.initializers.rivals import pair_gates, rival_gates
 from sgai.initializers.rules import Residuals, rule_gates
 from sgai.models.auto.basis import Candidate
 from sgai.models.auto.gates import Gates
 
-DENSE_RIVALS, SPARSE_RIVALS, RULES = 300, 100, 150  # in a full round
+DENSE_RIVALS, SPARSE_RIVALS, PAIR_GATES, RULES = 300, 100, 120, 150  # in a full round
 FULL_ROUND_ROWS, MIN_ROUND = 400, 0.1  # fewer rows get a share of a round
-METRIC_ROWS, RULE_ROWS = 1000, 4000
+METRIC_ROWS, PAIR_ROWS, RULE_ROWS = 1000, 3000, 4000
+MAX_PAIRS = 4
 RULE_EXTREMES, RULE_SPLITS, RULE_STEPS = 256, 64, 64  # the conditions that rules choose from
 
 
-def room(gates: Gates) -> float:
-    """The rounds that its budget still holds."""
-    return (gates.budget - gates.width) / (DENSE_RIVALS + SPARSE_RIVALS + RULES)
+class Growth:
+    def __init__(self, gates: Gates, additive: Candidate, generator: torch.Generator) -> None:
+        self.gates, self.generator, self.metric = gates, generator, Metric()
+        fold = self.fold = gates.fold
+        self.rows, self.labels = gates.rows[fold.fitted], fold.labels[fold.fitted]
+        some = fold.some_fitted(PAIR_ROWS, generator)
+        gradients = self.residuals(self.scores(additive)).gradients
+        self.pairs = interacting_pairs(self.rows[some], gradients[:, some], MAX_PAIRS)
 
+    @property
+    def room(self) -> float:
+        """The rounds that the budget still holds."""
+        spare = self.gates.budget - self.gates.width
+        return spare / (DENSE_RIVALS + SPARSE_RIVALS + PAIR_GATES + RULES)
 
-def grow(gates: Gates, lead: Candidate, metric: Metric, generator: torch.Generator) -> None:
-    fold = gates.fold
-    rows, labels, weights = (x[fold.fitted] for x in (gates.rows, fold.labels, fold.weights))
-    scores = lead.scores(gates.design(lead.units, fold.fitted))
-    chances = scores.softmax(0).clamp_min(1e-9)
-    gradients = (torch.zeros_like(chances).scatter_(0, labels[None], 1) - chances) * weights
-    errors = gradients.amax(0).clamp_min(1e-9)
+    def add_round(self, lead: Candidate) -> None:
+        gates, rows, labels, generator = self.gates, self.rows, self.labels, self.generator
+        share = min(max(len(rows) / FULL_ROUND_ROWS, MIN_ROUND), 1, self.room)
+        residuals = self.residuals(scores := self.scores(lead))
+        root = self.metric.update(self.margin_gradients(lead, scores))
+        counts = int(share * DENSE_RIVALS), int(share * SPARSE_RIVALS)
+        gates.add(rival_gates(rows, labels, residuals.errors, root, counts, generator))
+        for pair in self.pairs:
+            count = int(share * PAIR_GATES / len(self.pairs))
+            gates.add(pair_gates(rows, labels, residuals.errors, pair, count, generator))
+        if len(gates.extremes.cuts):
+            self.add_rules(residuals, int(share * RULES))
 
-    some = fold.some_fitted(METRIC_ROWS, generator)
-    root = metric.update(margin_gradients(gates, lead, scores[:, some], some))
-    share = min(max(len(rows) / FULL_ROUND_ROWS, MIN_ROUND), 1, room(gates))
-    counts = int(share * DENSE_RIVALS), int(share * SPARSE_RIVALS)
-    gates.add(rival_gates(rows, labels, errors, root, counts, generator))
-
-    if len(gates.extremes.cuts):
-        some, relevance = fold.some_fitted(RULE_ROWS, generator), gates.relevance
-        curvatures = chances * (1 - chances) * weights
+    def add_rules(self, residuals: Residuals, count: int) -> None:
+        gates, some = self.gates, self.fold.some_fitted(RULE_ROWS, self.generator)
+        splits = gates.splits.likeliest(gates.relevance, RULE_SPLITS)
         rules = rule_gates(
-            rows[some],
-            labels[some],
-            Residuals(gradients[:, some], curvatures[:, some], errors[some]),
-            gates.extremes.likeliest(relevance, RULE_EXTREMES),
-            gates.splits.likeliest(relevance, RULE_SPLITS).joined(
-                gates.steps.likeliest(relevance, RULE_STEPS)
-            ),
-            int(share * RULES),
-            generator,
+            self.rows[some],
+            self.labels[some],
+            Residuals(*(values[..., some] for values in residuals)),
+            gates.extremes.likeliest(gates.relevance, RULE_EXTREMES),
+            splits.joined(gates.steps.likeliest(gates.relevance, RULE_STEPS)),
+            count,
+            self.generator,
         )
         gates.add(rules, is_smooth=False)
 
+    def scores(self, candidate: Candidate) -> Tensor:
+        return candidate.scores(self.gates.design(candidate.units, self.fold.fitted))
 
-def margin_gradients(gates: Gates, lead: Candidate, scores: Tensor, rows: slice) -> Tensor:
-    """(rows, d) gradients of the true class's score less the best other one's."""
-    labels, units = gates.fold.labels[rows], lead.units
-    rivals = scores.scatter(0, labels[None], -torch.inf).argmax(0)
-    values = gates.values[units, rows] + gates.means[units, None]
-    slopes = values.mul_(1 - values).clamp_min_(1e-9)
-    slopes *= lead.weight.T[:, labels].sub_(lead.weight.T[:, rivals])
-    return slopes.T @ (gates.layer.weight[units] * gates.is_smooth[units, None])
+    def residuals(self, scores: Tensor) -> Residuals:
+        chances, weights = scores.softmax(0).clamp_min(1e-9), self.fold.weights[self.fold.fitted]
+        gradients = (
+            torch.zeros_like(chances).scatter_(0, self.labels[None], 1) - chances
+        ) * weights
+        curvatures = chances * (1 - chances) * weights
+        return Residuals(gradients, curvatures, gradients.amax(0).clamp_min(1e-9))
+
+    def margin_gradients(self, lead: Candidate, scores: Tensor) -> Tensor:
+        """(rows, d) gradients of the true class's score less the best other one's, on a sample."""
+        gates, units, some = (
+            self.gates,
+            lead.units,
+            self.fold.some_fitted(METRIC_ROWS, self.generator),
+        )
+        labels = self.labels[some]
+        rivals = scores[:, some].scatter(0, labels[None], -torch.inf).argmax(0)
+        values = gates.values[units, some] + gates.means[units, None]
+        slopes = values.mul_(1 - values).clamp_min_(1e-9)
+        slopes *= lead.weight.T[:, labels].sub_(lead.weight.T[:, rivals])
+        return slopes.T @ (gates.layer.weight[units] * gates.is_smooth[units, None])

@@ -19,7 +19,7 @@ from sgai.models.auto.matrix import is_sparse, standardized
 from sgai.models.auto.search import N_STAGES, Search
 from sgai.readouts.blend import Blend
 
-MAX_WIDTH, MAX_FOLD_WIDTH = 8192, 3000
+MAX_WIDTH, MAX_FOLD_WIDTH = 12_000, 3000
 MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
 # The search takes a sample within these limits: rows, rows × classes, and rows × dense features.
 SEARCH_ROWS, SEARCH_SCORES, SEARCH_VALUES = 30_000, 2**22, 2**26

@@ -7,21 +7,20 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from sgai.geometry.metric import Metric
 from sgai.models.auto.all_columns import AllColumns
 from sgai.models.auto.basis import Basis, Candidate, Kind
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.gates import Gates
-from sgai.models.auto.growth import MIN_ROUND, grow, room
+from sgai.models.auto.growth import MIN_ROUND, Growth
 from sgai.models.auto.matrix import Matrix
 from sgai.readouts.blend import Blend, blend, log_losses
 
 MAX_COLUMNS = 512  # that get units of their own
 FIRST_PENALTIES = torch.tensor([0.1, 1, 10, 100, 1000])
 AROUND = torch.tensor([0.2, 1, 5])  # times the best penalty of the stage before
-REWEIGHINGS, MAX_ROUNDS = 1, 4
+REWEIGHINGS, MAX_ROUNDS = 2, 4
 MIN_GAIN, MIN_NATS = 0.01, 0.001  # of the log loss: what a round must save for another to follow
-N_STAGES = 5 + MAX_ROUNDS
+N_STAGES = 4 + REWEIGHINGS + MAX_ROUNDS
 
 
 class Entry(NamedTuple):
@@ -69,12 +68,15 @@ class Search:
         return self.stage(bases, Kind.LINEAR, AROUND * plain.penalty, plain)
 
     def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> None:
-        metrics, penalty, loss = [Metric() for _ in bases], 1.0, self.blend().loss
+        growths = [
+            Growth(*pair, self.generator) for pair in zip(bases, lead.candidates, strict=True)
+        ]
+        penalty, loss = 1.0, self.blend().loss
         for _ in range(MAX_ROUNDS):
-            if min(map(room, bases)) < MIN_ROUND:
+            if min(growth.room for growth in growths) < MIN_ROUND:
                 return
-            for parts in zip(bases, lead.candidates, metrics, strict=True):
-                grow(*parts, self.generator)
+            for growth, candidate in zip(growths, lead.candidates, strict=True):
+                growth.add_round(candidate)
             lead = self.stage(bases, Kind.HINGE, AROUND * penalty)
             before, loss, penalty = loss, self.blend().loss, lead.penalty
             if before - loss < max(MIN_GAIN * before, MIN_NATS):
