@@ -18,6 +18,13 @@ def code_of(page, language):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_the_tables_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_of("tables.md", "python"), {})
+    assert (tmp_path / "wine.safetensors").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code_of("python.md", "python"), {})

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, config_of, job
@@ -75,3 +77,13 @@ def test_the_same_command_still_names_the_same_job():
     config = config_of(*keys.split())
     config["data"]["path"] = stored["data"]["path"]
     assert config_hash(config) == config_hash(stored)
+
+
+def test_a_stored_auto_classifier_predicts_as_it_did(tmp_path):
+    folder = JOB.parent / "auto"
+    expected = np.load(folder / "probabilities.npy")
+    estimator = pickle.loads((folder / "estimator.pickle").read_bytes())
+    found = estimator.predict_proba(pd.read_csv(folder / "orders.csv"))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    predict_file(folder, folder / "orders.csv", tmp_path / "out.csv")
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").iloc[:, 1:], expected, atol=1e-3)

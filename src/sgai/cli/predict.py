@@ -9,9 +9,7 @@ from sgai.cli.usage_errors import exit_on_usage_error
 from sgai.experiments.data_keys import NAMES, SKIPPING, TABLE_LAYOUT
 
 KEYS = {
-    "model": Option(
-        REQUIRED, FILE, "A job's folder, its model.safetensors, or a folder with one job"
-    ),
+    "model": Option(REQUIRED, FILE, "A job's folder, a model file, or a folder with one job"),
     "input": Option(
         REQUIRED, FILE, "A table, an npy or npz file, an image, or a folder or archive of images"
     ),

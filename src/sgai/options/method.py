@@ -84,7 +84,7 @@ class NetworkOptions(SpectrumOptions):
     beta: float | None = option(
         None, or_null(POSITIVE), "Sharpness of a gate. By default the readout chooses"
     )
-    init: NameOrFunction = option("sgai", INIT, "Sets the hidden layers")
+    init: NameOrFunction = option("sgai", INIT, "Sets the hidden layers. auto needs readout=blend")
     readout: NameOrFunction = option(
         "mean", READOUT, "Sets the output layer. none leaves it to init"
     )

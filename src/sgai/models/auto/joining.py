@@ -18,7 +18,7 @@ def joined(readouts: Mapping[Basis, Layer], matrix: Matrix) -> tuple[Layer, Laye
     d = matrix.shape[1]
     networks = [used_gates(b, r, d) for b, r in readouts.items() if isinstance(b, Gates)]
     if linear := [r for basis, r in readouts.items() if not isinstance(basis, Gates)]:
-        weight, bias = (sum(parts) for parts in zip(*linear, strict=True))
+        weight, bias = (torch.stack(parts).sum(0) for parts in zip(*linear, strict=True))
         networks.append(as_sigmoid_units(Layer(weight[:, :-1], weight[:, -1] + bias), matrix))
     units = torch.cat([torch.cat([h.weight, h.bias[:, None]], 1).float() for h, _ in networks])
     units, places = units.unique(dim=0, return_inverse=True)  # the folds have the same steps
