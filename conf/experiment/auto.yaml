@@ -3,3 +3,4 @@
 protocol: zero_epoch
 init: auto
 readout: blend
+val_fraction: 0.0  # it holds out rows by itself, and then fits them too

@@ -11,6 +11,7 @@ import pytest
 import torch
 from helpers import same_weights, spheres
 from scipy import sparse, special
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, recall_score
 from sklearn.model_selection import cross_val_score
@@ -204,6 +205,53 @@ def test_gaps_in_an_array_get_their_columns_median():
     assert np.isnan(X[0, 0])
     with pytest.raises(ValueError, match="infinity"):
         model.predict(np.full((1, 6), np.inf))
+
+
+def test_far_values_that_mark_a_class_are_learnt():
+    random = np.random.default_rng(0)
+    X, y = random.uniform(5, 100, (2000, 2)), np.arange(2000) < 60
+    X[:20, 0] = random.uniform(1e4, 2e4, 20)
+    assert AutoClassifier().fit(X, y).predict([[1.5e4, 50], [50, 50]]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("placeholder", "share"), [(-99999, 0.15), (9999, 0.002), (1e25, 0.03)])
+def test_a_placeholder_does_not_spoil_its_column(placeholder, share):
+    X, y, _ = curved(2000)
+    X[np.random.default_rng(1).random(2000) < share, :1] = placeholder
+    assert AutoClassifier().fit(X, y).score(T, T_LABELS) > BEST - 0.03
+
+
+def test_a_row_of_placeholders_does_not_spoil_wide_data():
+    random = np.random.default_rng(0)
+    X, y, test, labels = split(random, 0.13 * random.normal(size=(2, 600)), [150, 150])
+    clean = AutoClassifier().fit(X, y).score(test, labels)
+    X[0] = 9999
+    assert AutoClassifier().fit(X, y).score(test, labels) > clean - 0.02 > 0.9
+
+
+@pytest.mark.parametrize("dtype", ["boolean", "Int64", "string", "category"])
+def test_labels_keep_their_type(dtype):
+    X, y, _ = curved(40)
+    labels = pd.Series(y).astype(dtype)
+    assert repr(AutoClassifier().fit(X, labels).classes_.tolist()) == repr(
+        sorted({*labels.tolist()})
+    )
+
+
+def test_a_failed_fit_leaves_no_old_network_behind():
+    X, y, _ = curved(40)
+    for model in (AutoClassifier().fit(X, y), SlabClassifier().fit(X, y)):
+        with pytest.raises(InputError, match="negative"):
+            model.fit(X, y + 5, -np.ones(40))
+        with pytest.raises(NotFittedError):
+            model.predict(X)
+
+
+def test_values_beyond_float32_are_refused(fitted):
+    with pytest.raises(InputError, match="beyond ±1e30"):
+        AutoClassifier().fit([[1e39], [np.nan]], [0, 1])
+    with pytest.raises(InputError, match="beyond ±1e30"):
+        fitted.predict(sparse.csr_array(np.full((1, 6), -1e308)))
 
 
 def test_a_terminal_shows_its_progress(monkeypatch):

@@ -43,6 +43,13 @@ def test_a_frame_with_categories_text_dates_and_gaps_is_taken_as_it_is():
     assert cross_val_score(sgai.AutoClassifier(), X, Y, cv=3, error_score="raise").mean() >= 0.8
 
 
+def test_a_gap_is_told_from_the_median_that_fills_it():
+    frame = pd.DataFrame({"visits": np.where(Y == "high", np.nan, np.arange(600) % 5)})
+    model = sgai.AutoClassifier().fit(frame, Y)
+    assert model.score(frame, Y) == 1
+    assert model.encode(pd.DataFrame({"visits": [4, None]})).tolist() == [[4, 0], [2, 1]]
+
+
 def test_columns_are_matched_by_name_and_an_array_by_position(fitted):
     assert (list(fitted.feature_names_in_), fitted.n_features_in_) == (list(X), X.shape[1])
     expected = fitted.predict_proba(X)
@@ -66,7 +73,7 @@ def test_polars_and_arrow_give_the_network_of_pandas(fitted):
 def test_a_job_on_the_same_rows_builds_the_same_network(fitted, tmp_path):
     FRAME[:450].to_parquet(tmp_path / "train.parquet")
     FRAME[450:].to_parquet(tmp_path / "test.parquet")
-    keys = "data=table", f"data.path={tmp_path}", "data.label=grade", "val_fraction=0"
+    keys = "data=table", f"data.path={tmp_path}", "data.label=grade"
     result = job(tmp_path / "job", "experiment=auto", *keys)
     assert same_weights(sgai.load(tmp_path / "job"), fitted.network_)
     assert result["test_accuracy"] == pytest.approx(fitted.score(X[450:], Y[450:]))

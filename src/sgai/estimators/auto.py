@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from sgai._utils.errors import InputError
+from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.files.tables.frames import encode_frame, is_frame, plan_frame
 from sgai.estimators.base import FLOATS
 from sgai.estimators.network import NetworkClassifier
@@ -67,8 +68,8 @@ class AutoClassifier(NetworkClassifier):
 
         `sample_weight` (n_rows,) weights each row's loss.
         """
-        method = self._method(init=AUTO_INIT, readout=AUTO_READOUT)
-        self._plan = plan_frame(X) if is_frame(X) else None
+        method = self._begin_fit(init=AUTO_INIT, readout=AUTO_READOUT)
+        self._plan = plan_frame(X, marks_gaps=True) if is_frame(X) else None
         if self._plan is None:
             features = self._numbers(X, reset=True)
             self._medians = None if issparse(features) else column_medians(features)
@@ -76,7 +77,9 @@ class AutoClassifier(NetworkClassifier):
         else:
             validate_data(self, X, skip_check_array=True)
             features = encode_frame(X, self._plan)
-        labels = check_X_y(features, y, accept_sparse=True, estimator=self)[1]
+        # scikit-learn would turn pandas' nullable integers and booleans into floats.
+        labels = y.to_numpy() if hasattr(y, "to_numpy") else y
+        labels = check_X_y(features, labels, accept_sparse=True, estimator=self)[1]
         self._build(*self._labelled_rows(features, labels), method, sample_weight)
         self._label_name = getattr(y, "name", None)
         return self
@@ -93,9 +96,16 @@ class AutoClassifier(NetworkClassifier):
 
     def _numbers(self, X: Any, *, reset: bool) -> Any:
         finite = True if issparse(X) else "allow-nan"
-        return validate_data(
+        X = validate_data(
             self, X, dtype=FLOATS, accept_sparse="csr", ensure_all_finite=finite, reset=reset
         )
+        values = X.data if issparse(X) else X
+        if (
+            np.fmax.reduce(values, None, initial=0) > LARGEST_VALUE
+            or np.fmin.reduce(values, None, initial=0) < -LARGEST_VALUE
+        ):
+            raise InputError(f"X holds a value that is {TOO_LARGE}")
+        return X
 
     def _without_gaps(self, X: Any) -> Any:
         if issparse(X) or not np.isnan(X.min()):

@@ -23,7 +23,10 @@ class NetworkClassifier(ScoringClassifier):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
 
-    def _method(self, **keys: Any) -> Method:
+    def _begin_fit(self, **keys: Any) -> Method:
+        """If the fit then fails, no old network is left to predict the new classes."""
+        for name in ("network_", "ranks_"):
+            vars(self).pop(name, None)
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)

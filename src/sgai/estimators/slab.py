@@ -55,7 +55,7 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
 
         X may be sparse. `sample_weight` (n_rows,) weights each class's spectrum, and the readout.
         """
-        method = self._method()
+        method = self._begin_fit()
         method.warn_about_inaccurate_gates()
         if method.is_auto:
             raise InputError("for init=auto, use sgai.AutoClassifier")

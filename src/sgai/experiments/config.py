@@ -15,6 +15,7 @@ from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
 from sgai.options import Method
 from sgai.options.architectures import MODEL, SLAB_KEYS, checked_model, is_slab
 from sgai.options.layerwise import Layerwise
+from sgai.options.parts import AUTO_INIT
 from sgai.options.training import OPTIMIZER, checked_optimizer
 
 Config = dict[str, Any]
@@ -51,6 +52,8 @@ def checked_config(composed: DictConfig) -> Config:
     }
     if given:
         raise InputError(f"{min(given)} is not a key; --help lists them")
+    if config["init"] == AUTO_INIT and config["data"]["name"] == "table":
+        config["data"].setdefault("mark_gaps", True)
     for group in ("data", "model"):
         require_finite(group, config[group].get("arguments"))
     require_finite("trainer", config["trainer"])

@@ -90,6 +90,12 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         "categorical": Option(
             None, NAMES, "Columns to read as categories although they hold numbers, or many texts"
         ),
+        "mark_gaps": Option(
+            None,
+            checks.BOOLEAN,
+            "Whether a column of numbers with gaps gets a 0/1 feature for them. By default only "
+            "under experiment=auto",
+        ),
         **TABLE_LAYOUT,
         **SKIPPING,
         **READING,

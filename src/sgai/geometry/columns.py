@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+FAR = 30  # a standardised value beyond this is an outlier
 EFFECT_SIZES = (2.0, 8.0, 32.0, 128.0)  # a real effect's prior variance, over that of chance
 MAX_LOG_BAYES_FACTOR = 50
 

@@ -15,7 +15,12 @@ log = logging.getLogger(__name__)
 
 
 def usable_rows(
-    source: RowSource, labels: Tensor, classes: Sequence[Any], weights: Tensor | None = None
+    source: RowSource,
+    labels: Tensor,
+    classes: Sequence[Any],
+    weights: Tensor | None = None,
+    *,
+    keeps_outliers: bool = False,
 ) -> tuple[RowSource, Tensor]:
     """The rows with their `weights`, and their labels on the CPU, less those that cannot serve.
 
@@ -29,6 +34,8 @@ def usable_rows(
             raise InputError(f"class {name!r} needs a training row with a weight above zero")
         source, labels = without(weights == 0, source, labels)
         source = source.weighted(normalised(weights[weights > 0]))
+    if keeps_outliers:
+        return source, labels
     cache = source.cache.at(source.ranks.size)
     is_outlier = cache.remember("outliers", lambda: gross_outliers(source, labels))
     if is_outlier.any() and source.ranks.rank == 0:

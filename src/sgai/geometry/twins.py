@@ -67,10 +67,11 @@ def merge_twins(
 ) -> tuple[RowSource, Tensor]:
     """One row for each set of twins, with their total weight: no fold can then part them.
 
-    A class in which copies are no more than `min_share` of the rows is left as it is.
+    A class in which at most `min_share` of the rows have a twin is left as it is.
     """
     firsts, own, labels = first_twins(source, labels), torch.arange(len(source)), labels.cpu()
-    shares = labels.bincount((firsts != own).double()) / labels.bincount()
+    has_twin = firsts.bincount()[firsts] > 1
+    shares = labels.bincount(has_twin.double()) / labels.bincount()
     firsts = firsts.where(shares[labels] > min_share, own)
     kept = firsts.unique()
     if len(kept) == len(source):

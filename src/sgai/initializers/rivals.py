@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sgai._utils.layers import Layer
+from sgai.geometry.columns import FAR
 from sgai.geometry.interactions import quantiles
 from sgai.initializers.steps import MIN_GAP
 
@@ -28,6 +29,7 @@ def rival_gates(
     The (n, d) rows are drawn by their (n,) `errors`. Distances are those between `rows @ root`.
     """
     n_dense, n_sparse = counts
+    rows = rows.clamp(-FAR, FAR)  # an outlier would set every distance
     own, rival = draw_rivals(rows @ root, labels, errors, n_dense + n_sparse, generator)
     dense, sparse = (rows[own] - rows[rival]).split(list(counts))
     normals = torch.cat([dense @ root @ root.T, on_few_columns(sparse, root, generator)])

@@ -14,7 +14,7 @@ from sgai.initializers.steps import MIN_GAP, Steps
 
 MAX_LEVELS = 10  # distinct values of a column whose extremes serve as conditions
 MAX_CONDITIONS = 4
-SATURATED, MAX_INPUT = 4, 200  # pre-activations
+CLEARANCE, MAX_INPUT = 4, 200  # a rule's distance from 0, and a threshold's, before the sigmoid
 
 
 class Residuals(NamedTuple):
@@ -83,7 +83,7 @@ def conjunctions(choices: Layer, chosen: Tensor, peaks: Tensor) -> Tensor:
     An extreme that does not hold takes away more than the rule's threshold can add.
     """
     peak = (chosen @ peaks).clamp_max(MAX_INPUT)
-    floor = SATURATED * (peak == 0)
-    veto = (peak + floor + SATURATED)[:, None]
+    floor = CLEARANCE * (peak == 0)
+    veto = (peak + floor + CLEARANCE)[:, None]
     factors = chosen * torch.where(peaks > 0, (MAX_INPUT / peaks).clamp_max(1), veto)
     return torch.cat([factors @ choices.weight, (factors @ choices.bias + floor)[:, None]], 1)

@@ -42,7 +42,7 @@ class Steps(NamedTuple):
 
 
 def axis_steps(ordered: Tensor) -> Steps:
-    """From (d, n) columns, each sorted. One of two values needs no step beside its linear unit."""
+    """From (d, n) columns, each sorted. A column of two values gets no step."""
     count = min(max(int(ordered.shape[1] ** 0.5 / 1.5), MIN_STEPS), MAX_STEPS)
     found = []
     for column, values in enumerate(ordered.numpy()):

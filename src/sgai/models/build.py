@@ -52,7 +52,7 @@ def build_network(
         raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]!r}")
     source = replace(source, device=geometry_device(source.device))
     weights = row_weights(labels, classes, method.class_weight, sample_weight)
-    source, labels = usable_rows(source, labels, classes, weights)
+    source, labels = usable_rows(source, labels, classes, weights, keeps_outliers=method.is_auto)
     if not method.is_auto:
         return slab_network(source, labels, classes, method)
     source = replace(source, device=CPU)

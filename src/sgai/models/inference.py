@@ -88,6 +88,6 @@ def warn_about_rounding(hidden: Layer, output: Layer, rows: Tensor, logits: Tens
     if not moved < 0.02:
         warnings.warn(
             f"float32 cannot hold this network: rounding moves {moved:.0%} of its probabilities. "
-            "Centre the features that lie far from 0 for their spread, or raise beta",
+            "Centre the features that lie far from 0 for their spread, or raise any low beta",
             stacklevel=2,
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
+from sgai.options.architectures import is_slab
 from sgai.reporting.study import has_slabs
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
@@ -43,7 +44,8 @@ def job_summary(result: Result, folder: Path) -> str:
 def size_text(result: Result) -> str:
     if result["ranks"] is None:
         size = f", {result['parameters']:,} parameters" if "parameters" in result else ""
-        return f"{result['width']} units or channels in all{size}"
+        units = "hidden units" if is_slab(result["config"]) else "units or channels in all"
+        return f"{result['width']} {units}{size}"
     return f"{result['width']}, ranks {min(result['ranks'])} to {max(result['ranks'])}"
 
 

@@ -6,8 +6,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sgai.geometry.columns import chi_squares_from, relevance
-from sgai.models.auto.basis import CONSTANT_SCALE, MIN_RELEVANCE, Basis, Candidate, Kind, planned
+from sgai.geometry.columns import FAR, chi_squares_from, relevance
+from sgai.models.auto.basis import CONSTANT_SCALE, MIN_RELEVANCE, Basis, Candidate, Kind, unfitted
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.matrix import Matrix
 from sgai.readouts.design import Dense, Design, Sparse
@@ -46,13 +46,13 @@ class AllColumns(Basis):
         return Dense(part.T) if isinstance(part, Tensor) else Sparse(part, self.means)
 
     def activations(self, units: slice, rows: Tensor) -> Tensor:
-        return pad(rows, (0, 1), value=1).sub_(self.means)
+        return pad(rows.clamp(-FAR, FAR), (0, 1), value=1).sub_(self.means)
 
     def plan(self, kind: Kind, start: Candidate | None) -> Candidate:
         scales = (
             torch.ones_like(self.relevance)
-            if kind is Kind.PLAIN
+            if kind is Kind.LINEAR_EQUAL
             else self.relevance + MIN_RELEVANCE
         )
         scales = pad(scales, (0, 1), value=CONSTANT_SCALE)
-        return planned(slice(0, len(scales)), scales, self.fold.n_classes, start)
+        return unfitted(slice(0, len(scales)), scales, self.fold.n_classes, start)

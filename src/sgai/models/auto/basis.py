@@ -24,7 +24,7 @@ MAX_SCORES = 2**23  # penalties are solved side by side while they have no more 
 class Kind(Enum):
     """Which units a candidate reads. All but HINGE are softmax regressions."""
 
-    PLAIN = auto()  # the linear units, all with the same prior
+    LINEAR_EQUAL = auto()  # the linear units, all with the same prior
     LINEAR = auto()  # the linear units, by their columns' relevance
     ADDITIVE = auto()  # also the steps and the splits
     HINGE = auto()  # the linear units, the splits and the gates so far
@@ -75,7 +75,7 @@ class Basis(ABC):
         design = self.design(plan.units, rows)
         return solve(plan, penalties, design, labels, weights, gram, generator)
 
-    def fit_beyond(
+    def fit_streamed(
         self, plan: Candidate, source: RowSource, labels: Tensor, generator: torch.Generator
     ) -> Candidate:
         """`plan` fitted on more rows than the fold has, without keeping their activations."""
@@ -122,7 +122,7 @@ def solve(
     return [replace(plan, penalty=penalty, weight=w, offset=offset) for penalty, w in pairs]
 
 
-def planned(
+def unfitted(
     units: slice, scales: Tensor, n_classes: int, start: Candidate | None, *, is_hinge: bool = False
 ) -> Candidate:
     """A candidate that is yet to be fitted, starting from one on some of the same units."""

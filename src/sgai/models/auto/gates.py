@@ -18,7 +18,7 @@ from sgai.models.auto.basis import (
     Basis,
     Candidate,
     Kind,
-    planned,
+    unfitted,
 )
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.matrix import Matrix, dense_part
@@ -26,7 +26,7 @@ from sgai.readouts.design import Dense
 
 LINEAR_SLOPE = 0.5  # nearly linear for two standard deviations, and then blind to outliers
 SATURATED = 30.0  # its sigmoid is 1 in float32
-MAX_STEPS, MAX_SPLITS = 1024, 200
+MAX_FOLD_STEPS, MAX_FOLD_SPLITS = 1024, 200
 EFFECT_ROWS, UNITS_AT_ONCE = 500, 256
 
 
@@ -49,8 +49,10 @@ class Gates(Basis):
         self.relevance = column_relevance(linear.joined(steps), rows, labels)
         self.column_scales = self.relevance + MIN_RELEVANCE
         spare = budget - d - 1
-        self.steps = steps.likeliest(self.relevance, min(MAX_STEPS, spare // 3))
-        self.splits = splits(rows, labels).likeliest(self.relevance, min(MAX_SPLITS, spare // 8))
+        self.steps = steps.likeliest(self.relevance, min(MAX_FOLD_STEPS, spare // 3))
+        self.splits = splits(rows, labels).likeliest(
+            self.relevance, min(MAX_FOLD_SPLITS, spare // 8)
+        )
 
         self.constant = self.add(self.steps.layer(d))
         self.add(Layer(torch.zeros(1, d), torch.tensor([SATURATED])))
@@ -82,21 +84,25 @@ class Gates(Basis):
     def gram(self, units: slice, rows: slice) -> Tensor:
         """`units` begin at the constant, and `rows` are the fitted ones or all."""
         values, size = self.values[units], units.stop - units.start
-        self.fitted_gram = extended(self.fitted_gram, values, self.fold.weights, self.fold.fitted)
+        self.fitted_gram = extend_gram(
+            self.fitted_gram, values, self.fold.weights, self.fold.fitted
+        )
         if rows == self.fold.fitted:
             return self.fitted_gram[:size, :size]
-        self.held_gram = extended(self.held_gram, values, self.fold.weights, self.fold.held)
+        self.held_gram = extend_gram(self.held_gram, values, self.fold.weights, self.fold.held)
         return self.fitted_gram[:size, :size] + self.held_gram[:size, :size]
 
     def plan(self, kind: Kind, start: Candidate | None) -> Candidate:
         units = {
-            Kind.PLAIN: slice(self.constant, self.end_of_linear),
+            Kind.LINEAR_EQUAL: slice(self.constant, self.end_of_linear),
             Kind.LINEAR: slice(self.constant, self.end_of_linear),
             Kind.ADDITIVE: slice(0, self.end_of_additive),
             Kind.HINGE: slice(self.constant, self.width),
             Kind.FULL: slice(0, self.width),
         }[kind]
-        by_column = torch.ones_like(self.relevance) if kind is Kind.PLAIN else self.column_scales
+        by_column = (
+            torch.ones_like(self.relevance) if kind is Kind.LINEAR_EQUAL else self.column_scales
+        )
         scales = [
             by_column[self.steps.columns],
             torch.tensor([CONSTANT_SCALE]),
@@ -105,7 +111,7 @@ class Gates(Basis):
             torch.ones(self.width - self.end_of_additive),
         ]
         is_hinge, n_classes = kind is Kind.HINGE, self.fold.n_classes
-        return planned(units, torch.cat(scales)[units], n_classes, start, is_hinge=is_hinge)
+        return unfitted(units, torch.cat(scales)[units], n_classes, start, is_hinge=is_hinge)
 
     def reweigh_columns(self, additive: Candidate, generator: torch.Generator) -> None:
         """Scales each column by the root of its effect in that model: a step of the group lasso."""
@@ -135,7 +141,7 @@ def column_relevance(units: Steps, rows: Tensor, labels: Tensor) -> Tensor:
     return relevance(torch.cat(statistics), units.columns, int(labels.max()) + 1)
 
 
-def extended(gram: Tensor, values: Tensor, weights: Tensor, rows: slice) -> Tensor:
+def extend_gram(gram: Tensor, values: Tensor, weights: Tensor, rows: slice) -> Tensor:
     """The weighted A Aᵀ of (H, n) `values` on some rows, given the `gram` of its first units."""
     if len(gram) >= len(values):
         return gram

@@ -8,7 +8,7 @@ from sgai._utils.layers import Layer
 from sgai.initializers.linear_units import LINEAR_RANGE
 from sgai.models.auto.basis import Basis
 from sgai.models.auto.gates import Gates
-from sgai.models.auto.matrix import Matrix
+from sgai.models.auto.matrix import Matrix, without_far_values
 
 MAX_LINEAR_UNITS = 512
 
@@ -43,7 +43,7 @@ def as_sigmoid_units(linear: Layer, matrix: Matrix) -> tuple[Layer, Layer]:
     left, values, right = torch.linalg.svd(linear.weight, full_matrices=False)
     kept = slice(MAX_LINEAR_UNITS)
     left, right = (left * values)[:, kept], right[kept]
-    projections = torch.from_numpy(matrix @ right.T.float().numpy())
+    projections = torch.from_numpy(without_far_values(matrix) @ right.T.float().numpy())
     spreads, centres = torch.std_mean(projections.double(), 0)
     slopes = LINEAR_RANGE / spreads.clamp_min(1e-3)
     weight = 4 * left / slopes  # sigmoid(t) ≈ ½ + t/4

@@ -28,7 +28,7 @@ REFIT_SCORES = 2**24  # rows × classes
 STREAMED_CANDIDATES = 3  # each takes many passes over rows that the search did not hold
 SCORE_BYTES = 100  # for each row and class of the search, over all candidates and solvers
 MIN_REFIT_GAIN = 0.1  # a candidate with less of a say stays as its fold fitted it
-MIN_TWIN_SHARE = 1 / 3  # of a class. Fewer copies are taken to recur in new rows too
+MIN_TWIN_SHARE = 0.5  # of a class's rows. Fewer twins are taken to recur in new rows too
 
 
 def auto_layers(source: RowSource, labels: Tensor, seed: int) -> tuple[Layer, Layer, Standardizer]:
@@ -80,7 +80,7 @@ def refitted(search: Search, blend: Blend, source: RowSource, labels: Tensor) ->
             for basis, candidate in zip(entry.bases, entry.candidates, strict=True):
                 if gain > MIN_REFIT_GAIN:
                     if len(source) > len(basis.fold.order):
-                        candidate = basis.fit_beyond(candidate, source, labels, search.generator)
+                        candidate = basis.fit_streamed(candidate, source, labels, search.generator)
                     else:
                         penalties = torch.tensor([candidate.penalty])
                         (candidate,) = basis.fit(candidate, penalties, search.generator, ALL)

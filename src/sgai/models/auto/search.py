@@ -12,7 +12,7 @@ from sgai.models.auto.basis import Basis, Candidate, Kind
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.gates import Gates
 from sgai.models.auto.growth import MIN_ROUND, Growth
-from sgai.models.auto.matrix import Matrix
+from sgai.models.auto.matrix import Matrix, without_far_values
 from sgai.readouts.blend import Blend, blend, log_losses
 
 MAX_COLUMNS = 512  # that get units of their own
@@ -51,7 +51,7 @@ class Search:
             bases = [Gates(fold, matrix, columns, budget) for fold in self.folds]
             start = linear = self.linear_stages(bases)
         else:
-            wide = [AllColumns(fold, matrix) for fold in self.folds]
+            wide = [AllColumns(fold, without_far_values(matrix)) for fold in self.folds]
             bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
             start, linear = None, self.linear_stages(wide)
         additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
@@ -64,7 +64,7 @@ class Search:
         return self.blend()
 
     def linear_stages(self, bases: Sequence[Basis]) -> Entry:
-        plain = self.stage(bases, Kind.PLAIN, FIRST_PENALTIES)
+        plain = self.stage(bases, Kind.LINEAR_EQUAL, FIRST_PENALTIES)
         return self.stage(bases, Kind.LINEAR, AROUND * plain.penalty, plain)
 
     def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> None:

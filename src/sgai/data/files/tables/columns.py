@@ -29,6 +29,7 @@ EXPECTED = {
     "dates": "a date or a time{in_order}",
     "duration": "a duration",
     "flag": "a number",
+    "marked": "a number with a decimal {decimal}",
     "list": "a list of {length} numbers",
 }
 
@@ -56,6 +57,9 @@ def values_of(column: Column, cells: pa.Array, decimal: str) -> quantities.Parse
             seconds = dates.seconds(column["order"], column["zone"])
             values = date_features(seconds, column["parts"], column["first_day"])
             return values, dates.is_filled & np.isnan(seconds)
+        case "marked":  # a gap is NaN in both parts, and so gets both fills
+            values, is_bad = parse_numbers(cells, decimal)
+            return np.stack([values, np.where(np.isnan(values), np.nan, 0)], 1), is_bad
         case "duration":
             values, is_bad = quantities.parse_durations(cells)
         case "amount":

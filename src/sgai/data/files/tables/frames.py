@@ -30,17 +30,19 @@ def is_of(library: str, X: Any) -> bool:
     return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
-def plan_frame(X: Any) -> dict[str, Any]:
+def plan_frame(X: Any, *, marks_gaps: bool = False) -> dict[str, Any]:
     """The `preprocessing` for a model file, fitted on all rows. Its "label" is ""."""
     table = FrameTable(X)
     block = table.whole(table.names)
-    planner = Planner(
-        table, block, np.ones(len(block), bool), find_decimal_mark([block], None, "point")
-    )
+    mark = find_decimal_mark([block], None, "point")
+    planner = Planner(table, block, np.ones(len(block), bool), mark, marks_gaps=marks_gaps)
     # As the frame would be saved in a CSV, where 1,234 then needs no further evidence.
     preprocessing = planner.preprocessing(label="") | {"separator": ","}
     if reasons := planner.reasons():  # once, since a cross-validation plans every fold
         warn_once(f"these columns of the data frame are left out: {reasons}")
+    for note in planner.notes:
+        if note.startswith("warning"):
+            warn_once(note.replace("leave it out with data.ignore", "drop it"))
     return preprocessing
 
 

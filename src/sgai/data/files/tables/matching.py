@@ -43,7 +43,11 @@ class MatchedTable:
         self.label = names.get(preprocessing["label"])
         self.kept = list(dict.fromkeys(map(self.table.require_to_keep, keep)))
         self.needed = list(dict.fromkeys([*names.values(), *self.kept]))
-        numeric = [names[column["name"]] for column in columns if "fill" in column]
+        numeric = [
+            names[column["name"]]
+            for column in columns
+            if "fill" in column or column.get("kind") == "marked"
+        ]
         separator = self.table.separator
         # A file with the same separator probably comes from the same program.
         is_same = separator == preprocessing.get("separator")

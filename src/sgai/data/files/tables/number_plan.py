@@ -56,6 +56,14 @@ def plan_numbers(column: Candidate, values: np.ndarray, is_old_reading: bool) ->
     return {"name": name, "fill": float(np.median(known))}
 
 
+def with_marked_gaps(plan: Plan, values: np.ndarray) -> Plan:
+    """That a test was not ordered can say more than its result would."""
+    if isinstance(plan, str) or "fill" not in plan or np.isnan(values).sum() < MIN_FREQUENT_ROWS:
+        return plan
+    parts = {"parts": ["value", "missing"], "fills": [plan["fill"], 1.0]}
+    return {"name": plan["name"], "kind": "marked", **parts}
+
+
 def plan_constant(column: Candidate, n_filled: int) -> Plan:
     """Spreadsheets mark rows with a 1 and leave the others empty, which a median would erase."""
     if min(n_filled, column.is_training.sum() - n_filled) < MIN_FREQUENT_ROWS:

@@ -14,7 +14,7 @@ from sgai.data.files.tables.block import Block, is_list
 from sgai.data.files.tables.candidate import EMPTY, INDEX, OTHER, Candidate, Plan
 from sgai.data.files.tables.category_plan import plan_categories
 from sgai.data.files.tables.columns import feature_names
-from sgai.data.files.tables.number_plan import holds_numbers, plan_numbers
+from sgai.data.files.tables.number_plan import holds_numbers, plan_numbers, with_marked_gaps
 from sgai.data.files.tables.numbers import parse_numbers
 from sgai.data.files.tables.table import Table, listed, unnamed
 from sgai.data.files.tables.text_plan import plan_list, plan_text
@@ -30,6 +30,7 @@ class Planner:
     included: Collection[str] = ()
     date_order: str | None = None
     reading: int = READING  # 1 knows only numbers and categories, and leaves out only empty columns
+    marks_gaps: bool = False
     notes: list[str] = field(default_factory=list)  # for the caller to show
 
     def preprocessing(self, label: str) -> dict[str, Any]:
@@ -81,5 +82,6 @@ class Planner:
             return column.with_fills("duration")
         values, is_text = parse_numbers(column.cells, self.decimal)
         if holds_numbers(column, values, is_text):
-            return plan_numbers(column, values, is_old)
+            plan = plan_numbers(column, values, is_old)
+            return with_marked_gaps(plan, values[self.is_training]) if self.marks_gaps else plan
         return plan_categories(column) if is_old else plan_text(column)

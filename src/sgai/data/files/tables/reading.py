@@ -40,6 +40,7 @@ def read_table(
     categorical: Sequence[Name] = (),
     decimal: str | None = None,
     date_order: str | None = None,
+    mark_gaps: bool = False,
     reading: int = READING,
     **layout: Any,
 ) -> Dataset:
@@ -64,7 +65,7 @@ def read_table(
     mark = decimal or find_decimal_mark([block.without({label, *as_categories})], table.separator)
 
     def planner(block: Block, is_training: np.ndarray) -> Planner:
-        choices = as_categories, included, date_order, reading
+        choices = as_categories, included, date_order, reading, mark_gaps
         return Planner(table, block.without({label}), is_training, mark, *choices)
 
     if table.skipped.is_allowed and len(block):
