@@ -20,17 +20,21 @@ OURS = "AutoClassifier"
 NUMBERS = make_column_selector(dtype_include="number")
 
 
+def one_hot() -> OneHotEncoder:
+    return OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+
+
 def encoded(model: Any) -> Any:
     columns = make_column_transformer(
         (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), NUMBERS),
-        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        remainder=one_hot(),
     )
     return make_pipeline(columns, model)
 
 
-def catboost(X: pd.DataFrame, seed: int) -> Any:
+def catboost(seed: int, categories: list[str]) -> Any:
     return CatBoostClassifier(
-        cat_features=list(X.select_dtypes("category")),
+        cat_features=categories,
         random_seed=seed,
         thread_count=torch.get_num_threads(),
         verbose=False,
@@ -51,7 +55,10 @@ def real_mlp(X: pd.DataFrame, seed: int) -> Any:
 
 MODELS: dict[str, Callable[[pd.DataFrame, int], Any]] = {
     OURS: lambda X, seed: sgai.AutoClassifier(random_state=seed),
-    "CatBoost": catboost,
+    "CatBoost": lambda X, seed: catboost(seed, list(X.select_dtypes("category"))),
+    "CatBoost, one-hot": lambda X, seed: make_pipeline(
+        make_column_transformer(("passthrough", NUMBERS), remainder=one_hot()), catboost(seed, [])
+    ),
     "HistGradientBoosting": lambda X, seed: HistGradientBoostingClassifier(random_state=seed),
     "LightGBM": lambda X, seed: LGBMClassifier(
         random_state=seed, n_jobs=torch.get_num_threads(), verbose=-1

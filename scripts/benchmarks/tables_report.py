@@ -50,7 +50,7 @@ def plot(runs: Runs) -> Figure:
     measures = {"accuracy": "Mean test accuracy, %", "log_loss": "Mean test log loss"}
     for panel, (measure, title) in zip(figure.subplots(1, 2), measures.items(), strict=True):
         for i, (method, row) in enumerate(means(runs).iterrows()):
-            style = {"marker": "*", "s": 220} if method == OURS else {"marker": "osD^vP"[i % 6]}
+            style = {"marker": "*", "s": 220} if method == OURS else {"marker": "osD^vPX<"[i % 8]}
             panel.scatter(row["fit"], row[measure], label=method, **style)
         panel.set(xscale="log", xlabel="Mean seconds to fit", ylabel=title)
         panel.xaxis.set_major_formatter("{x:g}")

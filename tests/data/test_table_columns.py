@@ -124,7 +124,7 @@ FAULTS = {
     "If row 1 is the header, set data.header=1": "2019,2020,type\n" + "1,2,a\n3,4,b\n" * 9,
     "names but no rows": as_csv([HEADER]),
     "holds no rows": "\n",
-    "not a text file": "PK\3\4\0\0\0" * 9,
+    "not a text file": "\x7fELF\2\1\1\0\0\0" * 9,
     "no column of features": "kind\n" + "a\nb\n" * 9,
     "cannot tell whether": "a,u,p\n" + "a,v,q\nb,w,r\n" * 9,
 }

@@ -261,7 +261,7 @@ def test_a_terminal_shows_its_progress(monkeypatch):
     monkeypatch.setattr("sgai._utils.progress.tqdm", partial(tqdm, file=screen, mininterval=0))
     AutoClassifier().fit(*curved(100)[:2])
     assert "searching" in screen.getvalue()
-    assert " 25/50" in screen.getvalue()
+    assert " 25/100" in screen.getvalue()
 
 
 def test_the_slab_classifier_points_here():

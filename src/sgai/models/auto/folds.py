@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-MAX_FOLDS = 5
+MAX_FOLDS, MAX_DEALS = 5, 2
 ENOUGH_HELD_ROWS = 1500  # further folds are not built
 
 
@@ -29,6 +29,12 @@ class Fold:
 
 
 def draw_folds(labels: Tensor, weights: Tensor, generator: torch.Generator) -> list[Fold]:
+    """A small table is dealt out twice, so that the blend depends less on one deal."""
+    n_deals = min(max(ENOUGH_HELD_ROWS // len(labels), 1), MAX_DEALS)
+    return [fold for _ in range(n_deals) for fold in deal(labels, weights, generator)]
+
+
+def deal(labels: Tensor, weights: Tensor, generator: torch.Generator) -> list[Fold]:
     """Each holds out another fifth of every class. The only row of a class is always fitted."""
     sizes = labels.bincount()
     order = torch.randperm(len(labels), generator=generator)
