@@ -6,7 +6,9 @@ from torch import Tensor
 from sgai.readouts.descent import Point, Preconditioner, descend, dot
 from sgai.readouts.design import Design, Streamed
 
-MAX_STEPS, MAX_STREAMED_STEPS = 25, 8
+MAX_STEPS = 25
+# A streamed fit starts from that of a sample. Its steps are dear, and fewer for more rows.
+STREAMED_STEPS, STREAMED_ROW_STEPS = (4, 10), 2_000_000
 RANK, ROWS_PER_RANK, MAX_SKETCH_VALUES = 64, 8, 2**23  # of the preconditioner
 MIN_LOG_CHANCE = -30  # smaller probabilities would be denormal numbers, which are slow
 
@@ -45,7 +47,9 @@ def fit_softmax(
     precondition = nystrom(
         design, curvatures + curvatures.mean() / 10, scales, penalties, generator
     )
-    max_steps = MAX_STREAMED_STEPS if isinstance(design, Streamed) else MAX_STEPS
+    max_steps, (least, most) = MAX_STEPS, STREAMED_STEPS
+    if isinstance(design, Streamed):
+        max_steps = min(max(STREAMED_ROW_STEPS // len(curvatures), least), most)
     return descend(design, loss, scales, penalties, start, precondition, max_steps)
 
 
