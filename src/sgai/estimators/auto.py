@@ -17,7 +17,7 @@ from sgai.estimators.network import NetworkClassifier
 from sgai.options.docstrings import document_options
 from sgai.options.parts import AUTO_INIT, AUTO_READOUT
 
-MEDIAN_ROWS = 20_000
+MEDIAN_VALUES, MIN_MEDIAN_ROWS = 2**20, 100
 
 
 @document_options
@@ -96,8 +96,9 @@ class AutoClassifier(NetworkClassifier):
 
     def _numbers(self, X: Any, *, reset: bool) -> Any:
         finite = True if issparse(X) else "allow-nan"
+        dtype = np.float32 if getattr(X, "dtype", None) == np.dtype(np.float16) else FLOATS
         X = validate_data(
-            self, X, dtype=FLOATS, accept_sparse="csr", ensure_all_finite=finite, reset=reset
+            self, X, dtype=dtype, accept_sparse="csr", ensure_all_finite=finite, reset=reset
         )
         values = X.data if issparse(X) else X
         if (
@@ -125,5 +126,7 @@ class AutoClassifier(NetworkClassifier):
 
 def column_medians(X: np.ndarray) -> np.ndarray:
     """Of each column's known values in a sample of rows, or 0 if there are none."""
-    rows = np.random.default_rng(0).permutation(len(X))[:MEDIAN_ROWS]
+    rows = np.random.default_rng(0).permutation(len(X))[
+        : max(MEDIAN_VALUES // X.shape[1], MIN_MEDIAN_ROWS)
+    ]
     return np.ma.median(np.ma.masked_invalid(X[rows]), axis=0).filled(0).astype(X.dtype)

@@ -19,9 +19,9 @@ class Blend(NamedTuple):
 
 
 def blend(scores: Tensor, labels: Tensor, weights: Tensor) -> Blend:
-    """From (candidates, K, n) scores, and the rows' (n,) labels and weights."""
+    """From (candidates, K, n) scores, which it centres in place, and (n,) labels and weights."""
     n_candidates, n_classes, n_rows = scores.shape
-    flat = (scores - scores.mean(1, keepdim=True)).flatten(1)
+    flat = scores.sub_(scores.mean(1, keepdim=True)).flatten(1)
     shares = weights / weights.sum()
     # As in Platt scaling: without smoothing, the gains are infinite if every row is right.
     smoothing = 1 / (n_rows + 2)

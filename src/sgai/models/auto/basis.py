@@ -18,7 +18,7 @@ from sgai.readouts.softmax import CrossEntropy, fit_softmax
 ALL = slice(None)
 CONSTANT_SCALE, LINEAR_SCALE = 3.0, 3.0  # the weights' prior scales, where a gate's is 1
 MIN_RELEVANCE = 0.03  # a column can matter only together with others
-MAX_SCORES = 2**23  # penalties are solved side by side while they have no more scores than this
+MAX_SCORES = 2**22  # penalties are solved side by side while they have no more scores than this
 
 
 class Kind(Enum):
