@@ -26,7 +26,7 @@ class NetworkClassifier(ScoringClassifier):
     def _begin_fit(self, **keys: Any) -> Method:
         """If the fit then fails, no old network is left to predict the new classes."""
         for name in ("network_", "ranks_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)

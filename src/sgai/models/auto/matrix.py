@@ -41,6 +41,7 @@ def standardized(source: RowSource) -> tuple[Matrix, Standardizer]:
     usual = (some - median).abs_().where(some != median, torch.nan).nanmedian(0).values
     reach = (REACH * usual).nan_to_num(torch.inf).float().numpy()
     matrix = shifted(source, median)
+    squares: Any
     if sparse.issparse(matrix):
         clipped = np.minimum(abs(matrix.data), reach[matrix.indices], dtype=np.float64)
         squares = np.bincount(matrix.indices, clipped**2, len(reach))
