@@ -190,3 +190,12 @@ class Job(ABC):
                 "total": time.perf_counter() - self.started,
             },
         }
+
+
+def fields_without_geometry(network: nn.Module, width: int) -> dict[str, Any]:
+    """`own_fields` in format 2, where the ranks and the subspace scores are null."""
+    return dict.fromkeys(results.SLAB_FIELDS) | {
+        "format_version": 2,
+        "width": width,
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+    }

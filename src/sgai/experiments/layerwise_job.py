@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError
-from sgai.experiments import results
-from sgai.experiments.job import Job
+from sgai.experiments.job import Job, fields_without_geometry
 from sgai.experiments.targets import instantiate_target
 from sgai.geometry.preparation import usable_rows
 from sgai.geometry.receptive_fields import Weighted
@@ -74,8 +73,4 @@ class LayerwiseJob(Job):
             for name, layer in network.named_modules()
             if isinstance(layer, Weighted) and name != self.summary.head
         ]
-        return dict.fromkeys(results.SLAB_FIELDS) | {
-            "format_version": 2,
-            "width": sum(len(layer.weight) for layer in hidden),
-            "parameters": sum(parameter.numel() for parameter in network.parameters()),
-        }
+        return fields_without_geometry(network, sum(len(layer.weight) for layer in hidden))

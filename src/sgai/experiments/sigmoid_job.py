@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from sgai.experiments import results
-from sgai.experiments.job import Job
+from sgai.experiments.job import Job, fields_without_geometry
 from sgai.experiments.keys import TRAINER_KEYS
 from sgai.models.build import build_network
 from sgai.options import Method
@@ -36,8 +35,4 @@ class SigmoidJob(Job):
 
     def own_fields(self) -> dict[str, Any]:
         network = self.model.network
-        return dict.fromkeys(results.SLAB_FIELDS) | {
-            "format_version": 2,
-            "width": network.hidden.out_features,
-            "parameters": sum(parameter.numel() for parameter in network.parameters()),
-        }
+        return fields_without_geometry(network, network.hidden.out_features)

@@ -58,7 +58,7 @@ def rule_gates(
     holds = (inputs > torch.where(is_threshold, 0, -0.5)[:, None]).float()
     peaks = inputs.amax(1).clamp_min(1) * is_threshold
 
-    n_rules = count // (MAX_CONDITIONS - 1)
+    layer, n_rules = choices.layer(rows.shape[1]), count // (MAX_CONDITIONS - 1)
     seeds = torch.multinomial(residuals.errors, n_rules, replacement=True, generator=generator)
     terms = torch.stack([residuals.gradients[labels[seeds]], residuals.curvatures[labels[seeds]]])
     is_open, chosen, gates = holds[:, seeds].T.bool(), torch.zeros(n_rules, len(holds)), []
@@ -72,7 +72,7 @@ def rule_gates(
         is_open &= choices.columns != choices.columns[best, None]
         is_open &= ~(is_threshold & is_threshold[best, None])
         if depth:
-            gates.append(conjunctions(choices.layer(rows.shape[1]), chosen, peaks))
+            gates.append(conjunctions(layer, chosen, peaks))
     distinct = torch.cat(gates).unique(dim=0)
     return Layer(distinct[:, :-1], distinct[:, -1])
 

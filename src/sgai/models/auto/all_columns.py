@@ -1,5 +1,7 @@
 """A linear model on every column, for data too wide to give each column units of its own."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -9,7 +11,7 @@ from torch.nn.functional import pad
 from sgai.geometry.columns import FAR, chi_squares_from, relevance
 from sgai.models.auto.basis import CONSTANT_SCALE, MIN_RELEVANCE, Basis, Candidate, Kind, unfitted
 from sgai.models.auto.folds import Fold
-from sgai.models.auto.matrix import Matrix
+from sgai.models.auto.matrix import Matrix, without_far_values
 from sgai.readouts.design import Dense, Design, Sparse
 
 
@@ -56,3 +58,8 @@ class AllColumns(Basis):
         )
         scales = pad(scales, (0, 1), value=CONSTANT_SCALE)
         return unfitted(slice(0, len(scales)), scales, self.fold.n_classes, start)
+
+
+def all_columns(folds: Sequence[Fold], matrix: Matrix) -> list[AllColumns]:
+    clipped = without_far_values(matrix)
+    return [AllColumns(fold, clipped) for fold in folds]

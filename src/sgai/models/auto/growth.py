@@ -72,11 +72,8 @@ class Growth:
 
     def margin_gradients(self, lead: Candidate, scores: Tensor) -> Tensor:
         """(rows, d) gradients of the true class's score less the best other one's, on a sample."""
-        gates, units, some = (
-            self.gates,
-            lead.units,
-            self.fold.some_fitted(METRIC_ROWS, self.generator),
-        )
+        gates, units = self.gates, lead.units
+        some = self.fold.some_fitted(METRIC_ROWS, self.generator)
         labels = self.labels[some]
         rivals = scores[:, some].scatter(0, labels[None], -torch.inf).argmax(0)
         values = gates.values[units, some] + gates.means[units, None]

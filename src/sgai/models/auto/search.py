@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from sgai.models.auto.all_columns import AllColumns
+from sgai.models.auto.all_columns import all_columns
 from sgai.models.auto.basis import Basis, Candidate, Kind
 from sgai.models.auto.folds import Fold
 from sgai.models.auto.gates import Gates
 from sgai.models.auto.growth import MIN_ROUND, Growth
-from sgai.models.auto.matrix import Matrix, without_far_values
+from sgai.models.auto.matrix import Matrix
 from sgai.readouts.blend import Blend, blend, log_losses
 
 MAX_COLUMNS = 512  # that get units of their own
@@ -51,7 +51,7 @@ class Search:
             bases = [Gates(fold, matrix, columns, budget) for fold in self.folds]
             start = linear = self.linear_stages(bases)
         else:
-            wide = [AllColumns(fold, without_far_values(matrix)) for fold in self.folds]
+            wide = all_columns(self.folds, matrix)
             bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
             start, linear = None, self.linear_stages(wide)
         additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
