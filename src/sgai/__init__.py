@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sgai.estimators import SlabClassifier, SubspaceClassifier
     from sgai.estimators.auto import AutoClassifier
+    from sgai.estimators.embedding import EmbeddingClassifier
     from sgai.estimators.saving import save
     from sgai.geometry.fit import fit_geometry
     from sgai.models.layerwise.initialize import initialize
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AutoClassifier",
+    "EmbeddingClassifier",
     "GeometricInit",
     "SlabClassifier",
     "SlabMLP",
@@ -31,6 +33,7 @@ __all__ = [
 
 _MODULE_OF = {
     "AutoClassifier": "sgai.estimators.auto",
+    "EmbeddingClassifier": "sgai.estimators.embedding",
     "GeometricInit": "sgai.training.geometric_init",
     "SlabClassifier": "sgai.estimators",
     "SlabMLP": "sgai.training.module",

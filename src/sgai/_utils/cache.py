@@ -90,6 +90,11 @@ class Cache:
 NO_CACHE = Cache()
 
 
+def cache_in(folder: str | Path, gigabytes: float) -> Cache:
+    max_bytes = int(gigabytes * 1e9)
+    return Cache(Path(folder), max_bytes) if max_bytes else NO_CACHE
+
+
 def read_entry(path: Path) -> Entry | None:
     try:
         with path.open("rb") as file:

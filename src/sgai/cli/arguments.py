@@ -6,9 +6,11 @@ Hydra's grammar would refuse a file name with an é or a bracket in it.
 import sys
 import textwrap
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 from yaml import YAMLError
 
@@ -19,6 +21,7 @@ from sgai._utils.errors import InputError
 REQUIRED: Any = object()
 TEXT = checks.text("a name or a path")
 FILE = checks.text("a path").then(lambda text: Path(text).expanduser())
+TEXTS = checks.one_or_more("a name or a list such as [cat,dog]", TEXT)
 KEY_COLUMN = 31  # characters
 
 
@@ -45,8 +48,11 @@ def read_keys(description: str | None, keys: Mapping[str, Option]) -> dict[str, 
 
 
 def parse(text: str, rule: Rule) -> Any:
+    if rule is TEXTS and text.startswith("["):
+        with suppress(YAMLError):
+            return yaml.load(text, yaml.BaseLoader)  # to other loaders, no and 007 are not names
     is_symbol = len(text) == 1 and not text.isdigit()  # to YAML, | and # mean something else
-    if rule in (TEXT, FILE) or is_symbol:
+    if rule in (TEXT, TEXTS, FILE) or is_symbol:
         is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""  # as for Hydra
         return text[1:-1] if is_quoted else text
     try:

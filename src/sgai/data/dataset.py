@@ -1,9 +1,9 @@
 """What every reader returns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -80,6 +80,17 @@ def decode_pixels(images: Tensor, places: Tensor) -> Tensor:
     return rows if rows.is_floating_point() else rows.float().div_(255)
 
 
+# For some rows of a split: each one's `place` in the user's files, and its `text` or `thumbnail`.
+Examples = Callable[[Sequence[int]], list[dict[str, str]]]
+
+
+class Embedded(NamedTuple):
+    """What a backbone's rows were made from."""
+
+    digests: Sequence[str]  # of the photographs or texts
+    examples: Mapping[str, Examples]  # for "train" and "test"
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     train: Rows
@@ -95,10 +106,22 @@ class Dataset:
     # For training rows that are augmented: from a seed to another pass over them.
     reread: Callable[[int], Rows] | None = None
     has_integers: bool = False  # whether the user's loader gave int64, as for token numbers
+    embedded: Embedded | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the content, wherever it was read from. It takes a pass over all rows."""
+        if self.embedded:
+            return self.fingerprint_of_sources(self.embedded)
         content = self.class_names, self.input_shape, self.train.digest, self.test.digest
         table = [self.preprocessing] if self.feature_names else []
         return digest(*content, *table, *([self.val.digest] if self.val else []))
+
+    def fingerprint_of_sources(self, embedded: Embedded) -> str:
+        """An embedding's last digits differ between devices, so what it came from stands for it."""
+        backbone = (plan := dict(self.preprocessing)).pop("backbone")
+        parts: list[object] = [self.class_names, plan, backbone["sha256"], *embedded.digests]
+        for rows in (self.train, self.test):
+            others = (chunk[:, backbone["length"] :].flatten() for chunk in rows.chunks())
+            parts += [Pieces((len(rows),), torch.float32, others), rows.labels]
+        return digest(*parts)

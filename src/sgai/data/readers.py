@@ -8,6 +8,7 @@ from typing import Any
 from torchvision.datasets import MNIST, FashionMNIST
 
 from sgai._utils.cache import NO_CACHE, Cache
+from sgai.data.backbones.embedder import Embedder
 from sgai.data.builtin.cifar10 import fetch_cifar10, read_cifar10
 from sgai.data.builtin.digits import read_digits
 from sgai.data.builtin.mnist import fetch_idx_set, read_fashion_mnist, read_mnist
@@ -39,8 +40,14 @@ DOWNLOADS: dict[str, Callable[[Path], object]] = {
 }
 
 
-def read_dataset(keys: Mapping[str, Any], data_dir: str, cache: Cache = NO_CACHE) -> Dataset:
+def read_dataset(
+    keys: Mapping[str, Any],
+    data_dir: str,
+    cache: Cache = NO_CACHE,
+    embedder: Embedder | None = None,
+) -> Dataset:
     """`keys` are the checked ones under `data`."""
     options = {key: Path(value) if key.endswith("path") else value for key, value in keys.items()}
+    options |= {"embedder": embedder} if embedder else {}
     read = READERS[str(options.pop("name"))]
     return read(options.pop("path", Path(data_dir)), cache, **options)

@@ -14,6 +14,9 @@ from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.files.tables.frames import encode_frame, is_frame, plan_frame
 from sgai.estimators.base import FLOATS
 from sgai.estimators.network import NetworkClassifier
+from sgai.geometry.preparation import usable_rows
+from sgai.geometry.weights import row_weights
+from sgai.models.embedding.unknown import table_detector
 from sgai.options.docstrings import document_options
 from sgai.options.parts import AUTO_INIT, AUTO_READOUT
 
@@ -80,7 +83,11 @@ class AutoClassifier(NetworkClassifier):
         # scikit-learn would turn pandas' nullable integers and booleans into floats.
         labels = y.to_numpy() if hasattr(y, "to_numpy") else y
         labels = check_X_y(features, labels, accept_sparse=True, estimator=self)[1]
-        self._build(*self._labelled_rows(features, labels), method, sample_weight)
+        source, labels = self._labelled_rows(features, labels)
+        self._build(source, labels, method, sample_weight)
+        weights = row_weights(labels, self.classes_.tolist(), None, sample_weight)
+        counted = usable_rows(source, labels, self.classes_.tolist(), weights, keeps_outliers=True)
+        self._detector = table_detector(*counted, method.seed)  # for sgai.predict's `reject`
         self._label_name = getattr(y, "name", None)
         return self
 

@@ -1,22 +1,30 @@
 """What the estimators share: checked inputs, and predictions from class scores."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
+from sgai._utils.checks import SEED, checked
 from sgai._utils.devices import chosen_device, geometry_device, parsed_device, working_or_cpu
 from sgai._utils.errors import InputError
 from sgai.geometry.rows import as_source
 from sgai.geometry.source import RowSource
 
 FLOATS = [np.float64, np.float32]
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return checked("seed", random_state, SEED)
+    return check_random_state(random_state).randint(2**31 - 1)
 
 
 class ScoringClassifier(ClassifierMixin, BaseEstimator):

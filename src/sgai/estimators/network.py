@@ -1,15 +1,13 @@
 """What the estimators that end as a Linear, Sigmoid, Linear network share."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils import check_random_state
 from torch import Tensor, nn
 
 from sgai._utils.layers import Layer
-from sgai.estimators.base import ScoringClassifier
+from sgai.estimators.base import ScoringClassifier, seed_of
 from sgai.geometry.source import RowSource
 from sgai.models.build import Built, build_network
 from sgai.models.inference import FixedNetwork
@@ -27,10 +25,7 @@ class NetworkClassifier(ScoringClassifier):
         """If the fit then fails, no old network is left to predict the new classes."""
         for name in ("network_", "ranks_"):
             self.__dict__.pop(name, None)
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
-        return Method.from_keys(self.get_params() | keys | {"seed": seed})
+        return Method.from_keys(self.get_params() | keys | {"seed": seed_of(self.random_state)})
 
     def _build(self, source: RowSource, labels: Tensor, method: Method, weights: Any) -> Built:
         built = build_network(source, labels, self.classes_.tolist(), method, weights)

@@ -9,17 +9,18 @@ from sklearn.utils.validation import check_is_fitted
 from sgai._utils.errors import InputError
 from sgai.data.files.tables.block import number_text
 from sgai.data.files.tables.columns import feature_names
+from sgai.estimators.embedding import EmbeddingClassifier
 from sgai.estimators.network import NetworkClassifier
 from sgai.models import storage
-from sgai.models.integrity import FILE_NAME
+from sgai.options.architectures import EMBEDDING, SLAB
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
-    """Writes a model file for `sgai.predict`, `sgai.export` and `sgai.load`. It holds no pickle.
+    """Writes a model file for `sgai.predict`, `sgai.load` and the like. It holds no pickle.
 
     Parameters
     ----------
-    estimator : AutoClassifier or SlabClassifier
+    estimator : AutoClassifier, EmbeddingClassifier or SlabClassifier
         A fitted one. If it was fitted on a frame, the file says how to read each column.
     path : str or path
         The file, such as "churn.safetensors". A folder, or a name with no suffix, gets a
@@ -30,31 +31,31 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
     pathlib.Path
         The file that was written.
     """
-    if not isinstance(estimator, NetworkClassifier):
+    if not isinstance(estimator, NetworkClassifier | EmbeddingClassifier):
         is_search = hasattr(estimator, "best_estimator_")
         raise InputError(
-            f"sgai.save takes a fitted AutoClassifier or SlabClassifier; got "
-            f"{type(estimator).__name__}{': give its best_estimator_' if is_search else ''}"
+            f"sgai.save takes a fitted AutoClassifier, EmbeddingClassifier or SlabClassifier; "
+            f"got {type(estimator).__name__}{': give its best_estimator_' if is_search else ''}"
         )
     check_is_fitted(estimator)
-    file = Path(path).expanduser()
-    if file.is_dir() or not file.suffix:
-        file /= FILE_NAME
-    if file.name == FILE_NAME and file.with_name("result.json").exists():
-        raise InputError(f"{file.parent} is the folder of a finished job: give another path")
-    if file.exists() and file.suffix != ".safetensors":
-        raise InputError(f"{file} exists: give a new name, or one that ends in .safetensors")
-    classes = estimator.classes_.tolist()
+    file = storage.free_model_file(path)
+    if isinstance(estimator, EmbeddingClassifier):
+        classes, width = estimator._seen.tolist(), estimator.n_features_in_
+        architecture, extras = EMBEDDING, estimator._learnt.extras()
+    else:
+        classes, width = estimator.classes_.tolist(), estimator.network_[0].in_features
+        architecture, extras = SLAB, getattr(estimator, "_detector", {})
     names = [number_text(name) if isinstance(name, float) else str(name) for name in classes]
     preprocessing = preprocessing_of(estimator)
     features = feature_names(preprocessing["columns"]) if "columns" in preprocessing else None
-    shape = estimator.network_.state_dict()["0.weight"].shape[1:]
     file.parent.mkdir(parents=True, exist_ok=True)
-    storage.save(estimator.network_, file, names, shape, preprocessing, features)
+    storage.save(
+        estimator.network_, file, names, [width], preprocessing, features, architecture, extras
+    )
     return file
 
 
-def preprocessing_of(estimator: NetworkClassifier) -> dict[str, Any]:
+def preprocessing_of(estimator: Any) -> dict[str, Any]:
     plan = getattr(estimator, "_plan", None)
     if plan is None and hasattr(estimator, "feature_names_in_"):  # a frame of numbers with no gaps
         names = estimator.feature_names_in_.tolist()

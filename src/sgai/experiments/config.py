@@ -10,10 +10,11 @@ from platformdirs import user_cache_path
 from sgai._utils.checks import checked
 from sgai._utils.errors import InputError
 from sgai._utils.imports import import_callable
+from sgai.experiments.backbone_config import check_backbone, for_embedding_head
 from sgai.experiments.data_keys import checked_data
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
 from sgai.options import Method
-from sgai.options.architectures import MODEL, SLAB_KEYS, checked_model, is_slab
+from sgai.options.architectures import EMBEDDING, MODEL, SLAB_KEYS, checked_model, is_slab
 from sgai.options.layerwise import Layerwise
 from sgai.options.parts import AUTO_INIT
 from sgai.options.training import OPTIMIZER, checked_optimizer
@@ -57,6 +58,11 @@ def checked_config(composed: DictConfig) -> Config:
     for group in ("data", "model"):
         require_finite(group, config[group].get("arguments"))
     require_finite("trainer", config["trainer"])
+    check_backbone(config)
+    if config["init"] == AUTO_INIT and config["backbone"] and is_slab(config):
+        config["model"] = dict(EMBEDDING)
+    if config["model"] == EMBEDDING:
+        return for_embedding_head(config)
     name, unused = config["model"]["name"], ["max_rows"] if is_slab(config) else SLAB_KEYS
     for key in unused:
         if config[key] != PLAIN_KEYS[key].default:

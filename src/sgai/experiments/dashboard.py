@@ -86,6 +86,7 @@ class Dashboard:
             "standardize": str(config["standardize"]).lower(),
             "model": model_label(config),
             "model.widths": str(config["model"].get("widths", "")),
+            "backbone": config["backbone"] or "",
             "augment": config["augment"],
             "rho": result["rho"] or 0,
             "beta": result["beta"] or 0,

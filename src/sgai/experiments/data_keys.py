@@ -15,6 +15,14 @@ def absolute(path: str | int) -> str:
     return str(Path(to_absolute_path(str(Path(str(path)).expanduser()))).resolve())
 
 
+def backbone_name(name: str) -> str:
+    """A local folder's absolute path. Any other name is a hub's."""
+    is_local = (
+        name.startswith((".", "~")) or Path(name).is_absolute() or Path(absolute(name)).is_dir()
+    )
+    return absolute(name) if is_local else name
+
+
 # Hydra reads a name such as 2024 as a number.
 NAME = any_of("a name, or a number from 1", checks.text(""), checks.integer())
 PATH = any_of("a path", NAME).then(absolute)
@@ -83,6 +91,7 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
             "The column of labels, which are kept as written. By default label, labels, class or "
             "target, else the last column",
         ),
+        "text": Option(None, NAME, "The column of texts that the backbone embeds"),
         "ignore": Option(None, NAMES, "Columns to leave out"),
         "include": Option(
             None, NAMES, "Columns to use although they look like ids or are constant"

@@ -33,8 +33,10 @@ def column_importance(
     network: nn.Sequential, dataset: Dataset, test: Rows, seed: int
 ) -> dict[str, Any] | str:
     """The columns, the most important first; or else the reason why there are none."""
-    if dataset.preprocessing["kind"] == "pixels":
+    if dataset.preprocessing["kind"] in ("pixels", "folder"):
         return "the samples are images"
+    if "text" in dataset.preprocessing and not dataset.preprocessing["columns"]:
+        return "the text is the only column"
     if len(dataset.input_shape) > 1:
         return "a sample has several axes, and so no columns"
     if len(test) < 2:
@@ -57,6 +59,11 @@ def columns_of(dataset: Dataset) -> tuple[list[str], list[int]]:
     """Each column's name, and the number of features that it became."""
     if dataset.preprocessing["kind"] == "table":
         columns = dataset.preprocessing["columns"]
+        if text := dataset.preprocessing.get("text"):
+            columns = [
+                {"name": text, "length": dataset.preprocessing["backbone"]["length"]},
+                *columns,
+            ]
         return [c["name"] for c in columns], [len(feature_names([c])) for c in columns]
     count = dataset.test.own_source.n_features
     return [f"X[:, {j}]" for j in range(count)], [1] * count

@@ -24,6 +24,10 @@ def record(**fields: CoreSchema) -> CoreSchema:
     return schema.typed_dict_schema({k: schema.typed_dict_field(v) for k, v in fields.items()})
 
 
+def optional(field: CoreSchema) -> CoreSchema:
+    return schema.with_default_schema(field, default=None)
+
+
 COUNT, NAME = schema.int_schema(ge=0), schema.is_instance_schema(str)
 NUMBER = schema.float_schema(allow_inf_nan=False)
 REPEATED = schema.list_schema(NUMBER, min_length=2)
@@ -31,6 +35,15 @@ CELL = schema.tuple_schema([COUNT, COUNT, schema.int_schema(ge=1)])
 COLUMN = record(name=NAME, loss_rises=REPEATED, accuracy_falls=REPEATED)
 IMPORTANCE = record(rows=COUNT, n_columns=COUNT, columns=schema.list_schema(COLUMN, min_length=1))
 BIN = record(rows=schema.int_schema(ge=1), events=COUNT, probability=NUMBER)
+SAMPLE = record(
+    place=NAME,
+    text=optional(NAME),
+    thumbnail=optional(schema.str_schema(pattern="^[A-Za-z0-9+/=]+$")),
+    label=COUNT,
+    predicted=COUNT,
+    label_probability=NUMBER,
+    predicted_probability=NUMBER,
+)
 CONTENT = SchemaValidator(
     record(
         class_names=schema.list_schema(NAME, min_length=1),
@@ -38,6 +51,8 @@ CONTENT = SchemaValidator(
         reliability=schema.list_schema(BIN, min_length=1),
         importance=schema.nullable_schema(IMPORTANCE),
         why_no_importance=schema.nullable_schema(NAME),
+        confident_mistakes=optional(schema.list_schema(SAMPLE)),
+        suspect_labels=optional(schema.list_schema(SAMPLE)),
     )
 )
 
@@ -69,7 +84,9 @@ def read_diagnostics(folder: Path) -> Diagnostics:
 
 def checked(content: Any) -> Diagnostics:
     found = CONTENT.validate_python(content)
-    if max(max(cell[:2]) for cell in found["confusion"]) >= len(found["class_names"]):
+    samples = (found["confident_mistakes"] or []) + (found["suspect_labels"] or [])
+    pairs = [*found["confusion"], *((sample["label"], sample["predicted"]) for sample in samples)]
+    if max(max(pair[:2]) for pair in pairs) >= len(found["class_names"]):
         raise ValueError("a class has no name")
     if any(part["events"] > part["rows"] for part in found["reliability"]):
         raise ValueError("a bin has more events than rows")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from torch import nn
+from torch import Tensor, nn
 
 from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
@@ -25,6 +25,7 @@ from sgai.experiments.diagnostics_file import write_diagnostics
 from sgai.experiments.history import History
 from sgai.experiments.job_data import load_data, remembered_dataset
 from sgai.experiments.job_name import config_hash
+from sgai.experiments.review import Review, review
 from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
 from sgai.models import storage
@@ -37,7 +38,12 @@ log = logging.getLogger(__name__)
 
 REPORTED_PACKAGES = ("sgai", "torch", "lightning", "hydra-core", "numpy")
 # What `standardize=auto` means where the kind of data is known.
-STANDARDIZE: dict[str, bool | str] = {"table": True, "pixels": False, "numbers": "auto"}
+STANDARDIZE: dict[str, bool | str] = {
+    "table": True,
+    "pixels": False,
+    "numbers": "auto",
+    "folder": "auto",
+}
 
 
 class Job(ABC):
@@ -80,6 +86,14 @@ class Job(ABC):
         """Draws what the start was built from, where there is a picture of that."""
         return
 
+    def extras(self) -> dict[str, Tensor]:
+        """What the model file holds besides the network."""
+        return {}
+
+    def review(self, network: nn.Sequential) -> Review | None:
+        seed = self.config["seed"]
+        return review(network, self.dataset, seed, None) if self.dataset.embedded else None
+
     def run(self) -> results.Result | None:
         """All ranks take part in each step. The first writes the files, and returns the result."""
         history = self.history
@@ -101,7 +115,8 @@ class Job(ABC):
                 val_accuracy = evaluate(network, self.data.splits["val"], self.ranks).accuracy
         if self.is_first:
             test, seed = self.data.splits["test"], self.config["seed"]
-            write_diagnostics(self.folder, diagnose(network, self.dataset, test, final, seed))
+            diagnostics = diagnose(network, self.dataset, test, final, seed)
+            write_diagnostics(self.folder, diagnostics | (self.review(network) or {}))
         result = self.describe(initial, final, val_accuracy)
         if not self.is_first:
             return None
@@ -146,6 +161,7 @@ class Job(ABC):
             dataset.preprocessing,
             dataset.feature_names,
             self.config["model"],
+            self.extras(),
         )
         if dataset.held_out:
             rows = chain([list(dataset.held_out)], zip(*dataset.held_out.values(), strict=True))

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.cache import Cache, cache_in
 from sgai._utils.memo import Memo
 from sgai._utils.ranks import ALONE, Ranks
+from sgai.data.backbones.embedder import Embedder
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
 from sgai.data.dataset import Dataset
@@ -30,13 +31,20 @@ def remembered_dataset(config: Mapping[str, Any], memo: Memo) -> Dataset:
     if keys["name"] == "custom":
         read = partial(read_datamodule, partial(make_datamodule, keys), Path(data_dir))
     else:
-        read = partial(read_dataset, keys, data_dir, cache_of(config))
-    return memo.get("data set", repr((keys, data_dir)), read)
+        read = partial(read_dataset, keys, data_dir, cache_of(config), embedder_of(config))
+    return memo.get("data set", repr((keys, data_dir, config["backbone"])), read)
 
 
 def cache_of(config: Mapping[str, Any]) -> Cache:
-    max_bytes = int(config["cache_gb"] * 1e9)
-    return Cache(Path(config["cache_dir"]), max_bytes) if max_bytes else NO_CACHE
+    return cache_in(config["cache_dir"], config["cache_gb"])
+
+
+def embedder_of(config: Mapping[str, Any]) -> Embedder | None:
+    if not config["backbone"]:
+        return None
+    device, devices = (config["trainer"].get(key) for key in ("accelerator", "devices"))
+    index = devices[0] if isinstance(devices, list) else None
+    return Embedder(config["data"]["name"], config["backbone"], cache_of(config), device, index)
 
 
 def download_data(config: Mapping[str, Any]) -> None:
@@ -44,6 +52,8 @@ def download_data(config: Mapping[str, Any]) -> None:
     keys, data_dir = config["data"], Path(config["data_dir"])
     if keys["name"] == "custom":
         prepared(partial(make_datamodule, keys), data_dir)
+    elif config["backbone"]:  # a cluster's nodes may not reach the hub
+        _ = Embedder(keys["name"], config["backbone"], device="cpu").backbone
     elif keys["name"] in DOWNLOADS:
         DOWNLOADS[keys["name"]](data_dir)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sgai.experiments.keys import KEYS
-from sgai.options.architectures import SLAB, is_slab
+from sgai.options.architectures import EMBEDDING, SLAB, is_slab
 from sgai.options.parts import AUTO_INIT
 
 KEYS_WITHOUT_EFFECT = ("data_dir", "cache_dir", "cache_gb", "trainer.enable_progress_bar")
@@ -25,17 +25,25 @@ MAX_PART_LENGTH = 40
 def job_name(config: Mapping[str, Any]) -> str:
     size = next(key for key in ("width", "rank", "tau") if config.get(key) is not None)
     cut = f"tau{config['tau']:g}" if size == "tau" else f"{size}{config[size]}"
-    parts = [
-        re.sub(r"[^\w.-]+", "_", data_label(config))[:MAX_PART_LENGTH].lstrip(".-") or "data",
-        *([] if is_slab(config) else [model_label(config)[:MAX_PART_LENGTH]]),
+    method = [
         config["init"][-MAX_PART_LENGTH:],
         *([] if config["readout"] == "mean" else [config["readout"][-MAX_PART_LENGTH:]]),
         config["protocol"],
+    ]
+    parts = [
+        plain(data_label(config)) or "data",
+        *([plain(Path(config["backbone"]).name)] if config.get("backbone") else []),
+        *([] if is_slab(config) else [model_label(config)[:MAX_PART_LENGTH]]),
+        *([] if config.get("model") == EMBEDDING else method),
         *([cut] if is_slab(config) and config["init"] != AUTO_INIT else []),
         f"seed{config['seed']}",
         config_hash(config),
     ]
     return "-".join(parts)
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)[:MAX_PART_LENGTH].lstrip(".-")
 
 
 def config_hash(config: Mapping[str, Any]) -> str:

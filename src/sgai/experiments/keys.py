@@ -4,7 +4,7 @@ from hydra.core.config_store import ConfigStore
 
 from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE_COUNT, Option, one_of, or_null
-from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH
+from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH, backbone_name
 from sgai.options.architectures import MODEL, MODEL_KEYS
 from sgai.options.layerwise import LAYERWISE_OPTIONS
 from sgai.options.method import BALANCED, METHOD_OPTIONS
@@ -47,6 +47,12 @@ SECTIONS: dict[str, dict[str, Option]] = {
             or_null(PATH),
             "CIFAR-10 as image folders, which data=cifar10 then reads",
         ),
+        "backbone": Option(
+            None,
+            or_null(checks.text("a hub name or a folder").then(backbone_name)),
+            "A pretrained model whose embeddings are the features: timm's for data=folder, or "
+            "sentence-transformers' for data.text",
+        ),
         "val_fraction": Option(
             0.1,
             checks.BELOW_ONE,
@@ -61,9 +67,9 @@ SECTIONS: dict[str, dict[str, Option]] = {
         "experiment": Option(
             "none",
             checks.text("a name in conf/experiment"),
-            "auto: for tables, with no settings to choose. no_gradient, no_gradient_wide or "
-            "no_gradient_conv: our best settings for images without training. paper or ablation: "
-            "whole sweeps",
+            "auto: for tables or a backbone, with no settings to choose. no_gradient, "
+            "no_gradient_wide or no_gradient_conv: our best settings for pixels without training. "
+            "paper or ablation: whole sweeps",
         ),
     },
     "Training": {
@@ -81,8 +87,8 @@ SECTIONS: dict[str, dict[str, Option]] = {
         "cache_dir": Option(
             "${oc.env:SGAI_CACHE_DIR,null}",
             or_null(PATH),
-            "Where spectra and decoded images are kept. By default $SGAI_CACHE_DIR, else your "
-            "cache folder",
+            "Where spectra, decoded images and embeddings are kept. By default $SGAI_CACHE_DIR, "
+            "else your cache folder",
         ),
         "cache_gb": Option(2, checks.NOT_NEGATIVE, "The cache's size limit. 0 switches it off"),
     },
@@ -107,5 +113,5 @@ def register_defaults() -> None:
     for name, keys in MODEL_KEYS.items():
         named = {} if name == "custom" else {"name": name}
         model = {"model": named | {key: option.default for key, option in keys.items()}}
-        defaults = {} if name == "slab" else layerwise
+        defaults = {"slab": {}, "embedding": {"protocol": "zero_epoch"}}.get(name, layerwise)
         store.store(name, model | defaults, group="model", package="_global_")

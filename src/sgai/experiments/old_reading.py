@@ -22,7 +22,7 @@ Config = Mapping[str, Any]
 
 def config_that_gives(fingerprint: str, config: Config, memo: Memo) -> Config | None:
     """`config`, with the old reading if only that gives the fingerprint. None if neither does."""
-    if not may_be_old(config["data"]):
+    if config["backbone"] or not may_be_old(config["data"]):
         return config if remembered_dataset(config, memo).fingerprint == fingerprint else None
 
     def changes() -> str | None:

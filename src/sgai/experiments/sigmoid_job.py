@@ -3,9 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
+from sgai._utils.devices import CPU
 from sgai.experiments.job import Job, fields_without_geometry
 from sgai.experiments.keys import TRAINER_KEYS
 from sgai.models.build import build_network
+from sgai.models.embedding.unknown import table_detector
 from sgai.options import Method
 from sgai.options.training import TRAINING_OPTIONS
 from sgai.training.module import SlabMLP
@@ -32,6 +36,12 @@ class SigmoidJob(Job):
         built = build_network(source, rows.labels, self.dataset.class_names, method)
         self.model._start_from(built)
         self.model._weight_classes(rows.labels, method.class_weight)
+
+    def extras(self) -> dict[str, Tensor]:
+        if not self.method.is_auto:
+            return {}
+        rows = self.data.splits["train"]
+        return table_detector(rows.source(CPU), rows.labels.cpu(), self.method.seed)
 
     def own_fields(self) -> dict[str, Any]:
         network = self.model.network

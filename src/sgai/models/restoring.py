@@ -11,9 +11,10 @@ from sgai._utils.errors import InputError
 from sgai._utils.layers import Layer
 from sgai.geometry.standardizer import Standardizer
 from sgai.models.architectures.network import make_network, with_channels_last
+from sgai.models.embedding.layers import restore_head
 from sgai.models.integrity import SLAB_TENSORS
 from sgai.models.trainable import sigmoid_network
-from sgai.options.architectures import checked_model
+from sgai.options.architectures import EMBEDDING, checked_model
 
 
 def restore_slab(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> nn.Sequential:
@@ -30,6 +31,8 @@ def restore_built_in(
 ) -> nn.Sequential:
     architecture, standardizer = checked_model(description["model"]), standardizer_in(tensors)
     shape, n_classes = description["input_shape"], len(description["class_names"])
+    if architecture == EMBEDDING:
+        return restore_head(tensors, math.prod(shape))
     with torch.device("meta"):  # no memory, and no draw from the caller's generator
         network = make_network(architecture, shape, n_classes, standardizer)
     network.load_state_dict(tensors, assign=True)

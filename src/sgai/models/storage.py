@@ -18,7 +18,8 @@ from sgai.models.integrity import FILE_NAME, checksum_of_bytes
 from sgai.models.restoring import restore_built_in, restore_into, restore_slab
 from sgai.options.architectures import SLAB, Architecture
 
-FORMAT_VERSION = 2  # the paper's network is still saved in format 1
+FORMAT_VERSION = 3  # a file gets the lowest format that can hold it
+EXTRA = "extra."  # begins the names of tensors that are no part of the network
 PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
 
@@ -30,6 +31,7 @@ class SavedNetwork(nn.Sequential):
     input_shape: tuple[int, ...]  # of one sample before flattening
     feature_names: list[str] | None  # a table's
     preprocessing: dict[str, Any]  # from a file to the features
+    _extras: dict[str, Tensor]  # for `reject` and `sgai.update`
 
 
 def save(
@@ -40,12 +42,14 @@ def save(
     preprocessing: Mapping[str, Any] = PIXELS,
     feature_names: Sequence[str] | None = None,
     architecture: Architecture = SLAB,
+    extras: Mapping[str, Tensor] | None = None,
 ) -> None:
     """`path` is the file, or an existing folder."""
+    named = network.state_dict() | {EXTRA + name: tensor for name, tensor in (extras or {}).items()}
     # Copies, as safetensors takes neither tied weights nor the channels-last layout.
     tensors = {
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in network.state_dict().items()
+        for name, tensor in named.items()
     }
     description = {
         "format_version": 1,
@@ -56,6 +60,8 @@ def save(
     }
     if architecture != SLAB:
         description |= {"format_version": 2, "model": architecture}
+    if extras or "backbone" in preprocessing:
+        description |= {"format_version": 3, "model": architecture}
     description["sha256"] = checksum(tensors, description)
     # One entry: safetensors orders several at random, and equal models should be equal files.
     content = safetensors.torch.save(tensors, {"sgai": json.dumps(description)})
@@ -78,6 +84,20 @@ def model_file(job_dir: str | os.PathLike[str]) -> Path:
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist: give the folder of one finished job")
     return path
+
+
+def free_model_file(path: str | os.PathLike[str]) -> Path:
+    """Where to write a model that is no job's. A name with no suffix is a folder."""
+    file = Path(path).expanduser()
+    if file.is_dir() or not file.suffix:
+        file /= FILE_NAME
+    if file.name == FILE_NAME and file.with_name("result.json").exists():
+        raise InputError(f"{file.parent} is the folder of a finished job: give another path")
+    if file.name == FILE_NAME and any(file.parent.glob("*/result.json")):
+        raise InputError(f"{file.parent} holds a finished job: give another path")
+    if file.exists() and file.suffix != ".safetensors":
+        raise InputError(f"{file} exists: give a new name, or one that ends in .safetensors")
+    return file
 
 
 def load(job_dir: str | os.PathLike[str], model: nn.Module | None = None) -> Any:
@@ -121,6 +141,8 @@ def assemble(
     if "sha256" in description and description.pop("sha256") != checksum(tensors, description):
         raise ValueError("its content does not match its checksum")
     architecture = description.get("model", SLAB)
+    extras = {k.removeprefix(EXTRA): v for k, v in tensors.items() if k.startswith(EXTRA)}
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(EXTRA)}
     network: Any
     if architecture["name"] == "custom":
         if not isinstance(model, nn.Module):
@@ -137,6 +159,7 @@ def assemble(
     else:
         restore = restore_slab if architecture == SLAB else restore_built_in
         network = SavedNetwork(OrderedDict(restore(tensors, description).named_children()))
+        network._extras = extras
     attributes = {
         "architecture": architecture,
         "class_names": description["class_names"],

@@ -39,14 +39,19 @@ MODEL_KEYS: dict[str, dict[str, Option]] = {
         "kernel": Option(5, POSITIVE_COUNT, "The side of a filter"),
         "grid": Option(4, POSITIVE_COUNT, "Each channel is averaged in this many cells to a side"),
     },
+    "embedding": {},
     "custom": {
         "_target_": Option(
             None, checks.IMPORT_PATH, "Makes your nn.Module. Add its arguments as +model.KEY="
         )
     },
 }
-MODEL = Option("slab", one_of(*MODEL_KEYS), "The architecture. slab is the paper's network")
-SLAB = {"name": MODEL.default}
+MODEL = Option(
+    "slab",
+    one_of(*MODEL_KEYS),
+    "The architecture. slab is the paper's network, and embedding the head for a backbone",
+)
+SLAB, EMBEDDING = {"name": MODEL.default}, {"name": "embedding"}
 # The keys that only the paper's network has a use for.
 SLAB_KEYS = ("tau", "rank", "solver", "width", "rho", "beta", "components", "patches", "lam")
 

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from sgai._utils.errors import InputError
+from sgai.data.backbones.embedder import Embedder
 from sgai.data.files import arrays, image_tree, images
 from sgai.data.files.labels import loose_spelling
 from sgai.data.files.packed import files_in, is_folder, require_existing, unpacked
+from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.finding import tables_in
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
@@ -30,16 +32,27 @@ class Chunk(NamedTuple):
     kept: Mapping[str, list[str]] = {}  # a table's columns to copy
 
 
-def read_chunks(path: Path, model: SavedNetwork, keys: Mapping[str, Any]) -> Iterator[Chunk]:
-    """The samples in the input's order. `keys` are those of `MatchedTable` that the user set."""
+class Reading(NamedTuple):
+    model: SavedNetwork
+    keys: Mapping[str, Any]  # those of `MatchedTable` that the user set
+    embedder: Embedder | None = None
+    is_training: bool = False  # then every sample needs a label, which may be a new class
+
+
+def read_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
+    """The samples in the input's order."""
     is_array = path.suffix.lower() in (".npy", ".npz") or any(path.glob("*.npy"))
-    if not is_array and not holds_images(path, model):
-        return table_chunks(path, model, keys)
-    if "keep" in keys:
+    if not is_array and not holds_images(path, reading.model):
+        return table_chunks(path, reading)
+    if "keep" in reading.keys:
         raise InputError(f"keep copies columns of a table, and {path} is none")
     if is_array:
-        return array_chunks(path, model)
-    return unpacked_image_chunks(path, model, keys.get("skip_unreadable", False))
+        return array_chunks(path, reading.model, reading.is_training)
+    return unpacked_image_chunks(path, reading)
+
+
+def takes_images(model: SavedNetwork) -> bool:
+    return model.preprocessing["kind"] in ("pixels", "folder")
 
 
 def holds_images(path: Path, model: SavedNetwork) -> bool:
@@ -48,44 +61,68 @@ def holds_images(path: Path, model: SavedNetwork) -> bool:
         if is_image := image_tree.is_image(path):
             require_existing(path)
         return is_image
-    if model.preprocessing["kind"] == "pixels" and any(map(image_tree.is_image, files_in(path))):
+    if takes_images(model) and any(map(image_tree.is_image, files_in(path))):
         return True
     return not tables_in(path)
 
 
-def unpacked_image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk]:
-    if model.preprocessing["kind"] != "pixels":
+def unpacked_image_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
+    if not takes_images(reading.model):
         raise InputError(
             f"this model was not built on images: give a table or an array, not {path}"
         )
     with unpacked(path) as root:
-        yield from image_chunks(root, model, skips)
+        yield from image_chunks(root, reading)
 
 
-def image_chunks(path: Path, model: SavedNetwork, skips: bool) -> Iterator[Chunk]:
-    root, files = (path, image_tree.list_images(path)) if path.is_dir() else (path.parent, [path])
-    if not files:
+def image_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
+    root = path if path.is_dir() else path.parent
+    classes = new_classes(path) if reading.is_training else known_classes(path, reading.model)
+    files, start = list(classes), 0
+    files = images.readable_images(files) if reading.keys.get("skip_unreadable") else files
+    for features in image_features(files, reading):
+        batch, start = files[start : start + len(features)], start + len(features)
+        labels = [classes[file] for file in batch]
+        yield Chunk(features, labels, [str(file.relative_to(root)) for file in batch])
+
+
+def known_classes(path: Path, model: SavedNetwork) -> dict[Path, str]:
+    """Each image's class. All are "" unless some folder is named after a class of the model."""
+    if not path.is_dir():
+        return {path: ""}
+    if not (files := image_tree.list_images(path)):
         raise InputError(f"{path} holds no images ({', '.join(image_tree.IMAGE_SUFFIXES)})")
-    files = images.readable_images(files) if skips else files
-    top = image_tree.unwrapped(root, model.class_names) if path.is_dir() else root
-    found = {loose_spelling(image_tree.class_of(file, top)) for file in files}
+    top = image_tree.unwrapped(path, model.class_names)
+    classes = {file: image_tree.class_of(file, top) for file in files}
+    found = set(map(loose_spelling, set(classes.values())))
     is_labelled = not found.isdisjoint(map(loose_spelling, model.class_names))
-    channels, height, width = model.input_shape
+    return classes if is_labelled else dict.fromkeys(files, "")
+
+
+def new_classes(path: Path) -> dict[Path, str]:
+    """As a job reads its training images."""
+    if not path.is_dir():
+        raise InputError(f"{path} has no class: give a folder that holds CLASS/*")
+    return image_tree.list_classes(image_tree.find_splits(image_tree.unwrapped(path), None)[0])
+
+
+def image_features(files: list[Path], reading: Reading) -> Iterator[Tensor]:
+    if embedder := reading.embedder:
+        with embedder.progress(len(files)) as bar:
+            yield from map(torch.from_numpy, embedder.blocks(files, bar))
+        return
+    channels, height, width = reading.model.input_shape
     for start in range(0, len(files), BLOCK_ROWS):
         batch = files[start : start + BLOCK_ROWS]
         read = [images.read_image(file, (height, width), grey=channels == 1)[0] for file in batch]
         pixels = images.stack(read, channels).flatten(1)
-        yield Chunk(
-            pixels if pixels.is_floating_point() else pixels.float().div_(255),
-            [image_tree.class_of(file, top) for file in batch] if is_labelled else None,
-            [str(file.relative_to(root)) for file in batch],
-        )
+        yield pixels if pixels.is_floating_point() else pixels.float().div_(255)
 
 
-def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
+def array_chunks(path: Path, model: SavedNetwork, is_training: bool) -> Iterator[Chunk]:
     is_table = model.preprocessing["kind"] == "table"
     label = None if is_table else model.preprocessing.get("label")
-    stored, labels = arrays.rows_to_score(path, label)
+    stored, labels = arrays.rows_to_score(path, label, is_training)
     arrays.require_samples(stored)
     is_pixels, sample = model.preprocessing["kind"] == "pixels", stored.shape[1:]
     accepted = [(math.prod(model.input_shape),), model.input_shape]
@@ -113,19 +150,37 @@ def array_chunks(path: Path, model: SavedNetwork) -> Iterator[Chunk]:
         )
 
 
-def table_chunks(path: Path, model: SavedNetwork, keys: Mapping[str, Any]) -> Iterator[Chunk]:
-    preprocessing = model.preprocessing
+def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
+    model, preprocessing = reading.model, reading.model.preprocessing
+    if preprocessing["kind"] == "folder":
+        require_existing(path)
+        raise InputError(f"this model takes photographs, and {path} is neither one nor a folder")
     if preprocessing["kind"] != "table":  # the model has no column names: match by position
-        names = [unnamed(i) for i in range(math.prod(model.input_shape))]
-        columns = [{"name": name, "fill": None} for name in names]
-        preprocessing = {"label": "", "file_columns": names, "columns": columns}
-    table = MatchedTable(path, preprocessing, **keys)
-    for block, features in table.encoded():
+        names = [unnamed(i) for i in range(math.prod(model.input_shape) + reading.is_training)]
+        label = names[-1] if reading.is_training else ""
+        columns = [{"name": name, "fill": None} for name in names if name != label]
+        preprocessing = {"label": label, "file_columns": names, "columns": columns}
+    split = "train" if reading.is_training else "test"
+    table = MatchedTable(path, preprocessing, split=split, **reading.keys)
+    if reading.is_training and preprocessing["label"] and not table.label:
+        raise InputError(f"{path} has no column {preprocessing['label']!r} with the labels")
+    for block, features in table_features(table, reading):
         rows = torch.from_numpy(features)
         if model.preprocessing["kind"] == "pixels":
             checked_pixels(rows, path, model.preprocessing["white"])
         kept = {name: block.as_written(name) for name in table.kept}
         yield Chunk(rows, block.text(table.label) if table.label else None, kept=kept)
+
+
+def table_features(table: MatchedTable, reading: Reading) -> Iterator[tuple[Block, np.ndarray]]:
+    encoded = table.encoded(needs_labels=reading.is_training)
+    if not (embedder := reading.embedder):
+        yield from encoded
+        return
+    with embedder.progress(sum(len(block) for block in table.table.blocks([table.text]))) as bar:
+        for block, others in encoded:
+            embeddings = np.concatenate([*embedder.blocks(block.text(table.text), bar)])
+            yield block, np.hstack([embeddings, others])
 
 
 def checked_pixels(rows: Tensor, path: Path, white: int) -> Tensor:

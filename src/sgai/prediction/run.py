@@ -1,17 +1,21 @@
 """Runs a saved model on an input file and writes the predictions."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from torch import Tensor
+
 from sgai._utils.errors import InputError
 from sgai.data.files.labels import as_classes
+from sgai.models.embedding.unknown import unknown_test
 from sgai.models.inference import fixed_form
 from sgai.models.storage import SavedNetwork, load
-from sgai.prediction.inputs import Chunk, read_chunks
+from sgai.prediction.embedded import BackboneSource
+from sgai.prediction.inputs import Chunk, Reading, read_chunks
 from sgai.prediction.outputs import write_rows
 
 
@@ -21,6 +25,7 @@ class Tally:
 
     class_names: list[str]
     n_rows: int = 0
+    n_unknown: int | None = None
     pairs: Counter[tuple[str, str]] = field(default_factory=Counter)  # (label, prediction)
     labelled: Counter[str] = field(default_factory=Counter)
     correct: Counter[str] = field(default_factory=Counter)
@@ -41,10 +46,13 @@ class Tally:
         return self.correct.total() / self.labelled.total()
 
     def scores(self) -> list[str]:
+        lines = []
+        if self.n_unknown is not None:
+            lines.append(f"{self.n_unknown:,} are unknown ({self.n_unknown / self.n_rows:.1%})")
         if not self.labelled:
-            return []
+            return lines
         balanced = mean(self.correct[name] / count for name, count in self.labelled.items())
-        lines = [
+        lines += [
             f"accuracy {self.accuracy:.2%} ({self.correct.total():,} of {self.labelled.total():,} "
             f"labelled rows), balanced {balanced:.2%}"
         ]
@@ -53,26 +61,44 @@ class Tally:
         return lines
 
 
-def predict_file(model_path: Path, source: Path, output: Path, **keys: Any) -> Tally:
+def predict_file(
+    model_path: Path,
+    source: Path,
+    output: Path,
+    reject: float | None = None,
+    backbone: BackboneSource | None = None,
+    **keys: Any,
+) -> Tally:
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"output={output} would overwrite the input")
     model = load(model_path)
     tally = Tally(model.class_names)
     given = {key: value for key, value in keys.items() if value is not None}
-    write_rows(output, predicted_rows(model, read_chunks(source, model, given), tally))
+    is_unknown = None if reject is None else unknown_test(model, reject)
+    chunks = read_chunks(
+        source, Reading(model, given, (backbone or BackboneSource()).embedder(model))
+    )
+    write_rows(output, predicted_rows(model, chunks, tally, is_unknown))
     tally.finish(source)
     return tally
 
 
 def predicted_rows(
-    model: SavedNetwork, chunks: Iterable[Chunk], tally: Tally
+    model: SavedNetwork,
+    chunks: Iterable[Chunk],
+    tally: Tally,
+    is_unknown: Callable[[Tensor], Tensor] | None = None,
 ) -> Iterator[list[Any]]:
     """The header, then a row for each sample. Computed exactly as for a job's test score."""
     network = fixed_form(model)
     for chunk in chunks:
         files = [[file] for file in chunk.files] if chunk.files else [[]] * len(chunk.features)
         if tally.n_rows == 0:
-            header = ["prediction", *(f"p_{name}" for name in model.class_names)]
+            header = [
+                "prediction",
+                *(["unknown"] if is_unknown else []),
+                *(f"p_{name}" for name in model.class_names),
+            ]
             if taken := chunk.kept.keys() & header:
                 raise InputError(f"keep: the output has its own column {min(taken)!r}")
             yield [*header, "file"] if chunk.files else [*chunk.kept, *header]
@@ -83,6 +109,10 @@ def predicted_rows(
         predicted = [model.class_names[k] for k in logits.argmax(1).tolist()]
         tally.add(predicted, chunk.labels)
         probabilities = logits.softmax(1).numpy().round(7).tolist()
+        if is_unknown:
+            flags = is_unknown(chunk.features).tolist()
+            tally.n_unknown = (tally.n_unknown or 0) + sum(flags)
+            probabilities = [[flag, *row] for flag, row in zip(flags, probabilities, strict=True)]
         for name, row, file, *kept in zip(
             predicted, probabilities, files, *chunk.kept.values(), strict=True
         ):

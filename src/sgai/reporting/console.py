@@ -42,6 +42,8 @@ def job_summary(result: Result, folder: Path) -> str:
 
 
 def size_text(result: Result) -> str:
+    if head := result.get("head"):
+        return f"{result['width']} directions, at a shrinkage of {head['shrinkage']:g}"
     if result["ranks"] is None:
         size = f", {result['parameters']:,} parameters" if "parameters" in result else ""
         units = "hidden units" if is_slab(result["config"]) else "units or channels in all"

@@ -83,10 +83,11 @@ def stored_rows(stored: StoredArray, labels: Tensor, is_pixels: bool) -> Rows:
     return Rows(as_stored(spooled(chunks, len(labels))), labels)
 
 
-def rows_to_score(path: Path, label: str | None = None) -> Pair:
-    """The file's test set if it has one, otherwise its only set."""
+def rows_to_score(path: Path, label: str | None = None, is_training: bool = False) -> Pair:
+    """The file's test set, or its training set for training, or else its only set."""
     pairs = find_pairs(path, label)
-    pair = pairs.get("test") or pairs.get("") or pairs["train"]
+    order = ("train", "", "test") if is_training else ("test", "", "train")
+    pair = next(pairs[split] for split in order if split in pairs)
     if len(pairs) > 1:
         log.warning("using %s", pair.features)
     return pair

@@ -1,15 +1,18 @@
 """Reads a tree of images as a data set: CLASS/*, or train/CLASS/* and test/CLASS/*."""
 
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.errors import InputError
 from sgai._utils.spool import as_stored
-from sgai.data.dataset import READING, Dataset, Rows, decode_pixels
+from sgai.data.backbones.embedder import Embedder
+from sgai.data.dataset import READING, Dataset, Embedded, Rows, decode_pixels
+from sgai.data.examples import image_examples
 from sgai.data.files.image_tree import find_splits, list_classes, unwrapped
 from sgai.data.files.images import read_images, readable_images
 from sgai.data.files.labels import class_indices, class_names_of
@@ -26,6 +29,7 @@ def read_folder(
     size: tuple[int, int] | None = None,
     skip_unreadable: bool = False,
     reading: int = READING,
+    embedder: Embedder | None = None,
 ) -> Dataset:
     """Classes are named after their folders."""
     with ExitStack() as stack:
@@ -48,16 +52,28 @@ def read_folder(
         if (root, test_root) != (path, test_path):  # unpacked files never come again
             cache = NO_CACHE
         # Read together, so that both splits get the same size and channels.
-        pixels = read_images([*train, *test], cache, size and (size[0], size[1]), reading)
-    held_out = None
-    parts: list[slice | Tensor]
-    if test:
-        parts = [slice(len(train)), slice(len(train), None)]
-    else:
+        if embedder:
+            stored = embedder.embed_all([*train, *test])
+        else:
+            stored = read_images([*train, *test], cache, size and (size[0], size[1]), reading)
+    held_out, is_test = None, torch.arange(len(labels)) >= len(train)
+    if not test:
         is_test = choose_test_rows(labels, test_fraction)
-        parts = [~is_test, is_test]
-        held = [path for path, is_held in zip(train, is_test.tolist(), strict=True) if is_held]
-        held_out = {"file": [str(path.relative_to(root)) for path in held]}
-    rows = Rows(as_stored(pixels), labels, decode=decode_pixels)
-    train_rows, test_rows = map(rows.take, parts)
-    return Dataset(train_rows, test_rows, class_names, tuple(pixels.shape[1:]), held_out=held_out)
+    rows = Rows(as_stored(stored), labels, decode=None if embedder else decode_pixels)
+    train_files, test_files = (
+        list(compress([*train, *test], flags.tolist())) for flags in (~is_test, is_test)
+    )
+    if not test:
+        held_out = {"file": [str(file.relative_to(root)) for file in test_files]}
+    splits = rows.take(~is_test), rows.take(is_test)
+    dataset = Dataset(*splits, class_names, tuple(stored.shape[1:]), held_out=held_out)
+    if not embedder:
+        return dataset
+    examples = {
+        "train": image_examples(path, root, train_files),
+        "test": image_examples(test_path or path, test_root or root, test_files),
+    }
+    preprocessing = {"kind": "folder", "backbone": embedder.backbone.record}
+    return replace(
+        dataset, preprocessing=preprocessing, embedded=Embedded(embedder.digests, examples)
+    )

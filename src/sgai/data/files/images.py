@@ -158,15 +158,30 @@ def read_image(
     """
     with opened(path) as file:
         is_resized = upright_size(file) != size
-        file.draft(None, (4 * max(size),) * 2)  # a large JPEG decodes faster at a reduced size
-        file.load()
-        image = ImageOps.exif_transpose(file)
-        assert image is not None
+        image = upright(file, max(size))
         grey = grey or (reading > 1 and has_grey_palette(image))
         image = to_float_grey(image, path) if image.mode[0] in "IF" else to_eight_bits(image, grey)
     if is_resized:
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), is_resized
+
+
+def read_photograph(path: Path, side: int) -> Image.Image:
+    """Upright, in 8 bits, and large enough to be scaled down to `side`."""
+    with opened(path) as file:
+        image = upright(file, side)
+        if image.mode[0] not in "IF":
+            return to_eight_bits(image, grey=False)
+        grey = np.asarray(to_float_grey(image, path))
+    return Image.fromarray((255 * grey).round().astype(np.uint8))
+
+
+def upright(file: Image.Image, side: int) -> Image.Image:
+    file.draft(None, (4 * side,) * 2)  # a large JPEG decodes faster at a reduced size
+    file.load()
+    image = ImageOps.exif_transpose(file)
+    assert image is not None
+    return image
 
 
 def has_grey_palette(image: Image.Image) -> bool:

@@ -97,7 +97,7 @@ class Encoder:
         self.table, self.columns = table, columns
         self.matched_names, self.decimal = matched_names, decimal
         self.ends = np.cumsum([len(names_of(column)) for column in columns]).tolist()
-        self.width = self.ends[-1]
+        self.width = self.ends[-1] if columns else 0  # a text may be the only input
         self.filled: dict[str, int] = {}
         self.unknown: dict[str, tuple[str, int]] = {}
 

@@ -18,6 +18,7 @@ from sgai.data.files.tables.finding import find_table
 from sgai.data.files.tables.label_column import labelled
 from sgai.data.files.tables.opening import open_table
 from sgai.data.files.tables.table import Table, unnamed
+from sgai.data.files.tables.text_list import open_text_list
 
 log = logging.getLogger(__name__)
 
@@ -31,15 +32,21 @@ class MatchedTable:
         keep: Sequence[str | int] = (),
         decimal: str | None = None,
         date_order: str | None = None,
+        split: str = "test",
         **layout: Any,
     ) -> None:
         """`layout` holds keys of `open_table`. Blocks also hold the columns in `keep`."""
-        self.path, columns = find_table(path, "test"), preprocessing["columns"]
+        self.path, columns = find_table(path, split), preprocessing["columns"]
         trained_on = preprocessing["file_columns"]
         categories = {name for column in columns for name in column.get("categories", ())}
         reading = 1 if may_be_misread(preprocessing) else READING
-        self.table = open_table(self.path, trained_on, categories, reading=reading, **layout)
+        text = preprocessing.get("text")
+        listing = open_text_list(self.path, text, **layout) if text and not columns else None
+        self.table = listing or open_table(
+            self.path, trained_on, categories, reading=reading, **layout
+        )
         names = matched_names(self.table, preprocessing)
+        self.text = names[text] if text else ""
         self.label = names.get(preprocessing["label"])
         self.kept = list(dict.fromkeys(map(self.table.require_to_keep, keep)))
         self.needed = list(dict.fromkeys([*names.values(), *self.kept]))
@@ -116,6 +123,7 @@ def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, s
     """Maps training columns to those of `table`: by name, or by position without a header."""
     trained_on, label = preprocessing["file_columns"], preprocessing["label"]
     features = [column["name"] for column in preprocessing["columns"]]
+    features += [preprocessing["text"]] if "text" in preprocessing else []
     if has_names(trained_on) and table.has_header:
         names = {name: table.find(name) for name in [*features, label]}
         # A column that matches one name exactly cannot also match another loosely.

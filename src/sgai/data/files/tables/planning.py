@@ -31,6 +31,7 @@ class Planner:
     date_order: str | None = None
     reading: int = READING  # 1 knows only numbers and categories, and leaves out only empty columns
     marks_gaps: bool = False
+    text: str | None = None  # the column for a backbone, which `block` does not hold
     notes: list[str] = field(default_factory=list)  # for the caller to show
 
     def preprocessing(self, label: str) -> dict[str, Any]:
@@ -38,7 +39,7 @@ class Planner:
         plans = {name: self.plan(name) for name in self.block.columns}
         columns = [plan for plan in plans.values() if not isinstance(plan, str)]
         self.left_out = {name: plan for name, plan in plans.items() if isinstance(plan, str)}
-        if not columns:
+        if not (columns or self.text):
             reasons = f"; left out are {self.reasons()}" if self.reasons() else ""
             raise InputError(
                 f"{self.table.path} has no column of features{reasons}; "
@@ -53,6 +54,7 @@ class Planner:
             "columns": columns,
             "separator": self.table.separator,
             "decimal": self.decimal,
+            **({"text": self.text} if self.text else {}),
             **({"left_out": unused} if unused else {}),
         }
 

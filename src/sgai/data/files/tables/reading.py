@@ -11,7 +11,9 @@ import torch
 
 from sgai._utils.errors import InputError
 from sgai._utils.spool import as_stored, spooled
-from sgai.data.dataset import READING, Dataset, Rows
+from sgai.data.backbones.embedder import Embedder
+from sgai.data.dataset import READING, Dataset, Embedded, Rows
+from sgai.data.examples import text_examples
 from sgai.data.files.labels import class_indices
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Encoder, feature_names
@@ -22,6 +24,7 @@ from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.opening import open_table
 from sgai.data.files.tables.planning import Planner
 from sgai.data.files.tables.table import Table
+from sgai.data.files.tables.text_column import Texts
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
@@ -42,11 +45,14 @@ def read_table(
     date_order: str | None = None,
     mark_gaps: bool = False,
     reading: int = READING,
+    text: Name | None = None,
+    embedder: Embedder | None = None,
     **layout: Any,
 ) -> Dataset:
     """`layout` holds keys of `open_table`, which apply to both tables."""
     file = find_table(path, "train")
-    known_names = [label] if isinstance(label, str) else DEFAULT_LABELS
+    known_names = [label] if isinstance(label, str) else [*DEFAULT_LABELS]
+    known_names += [text] if isinstance(text, str) else []
     table = open_table(file, known_names, reading=reading, **layout)
     if len(table.names) == 1:
         raise InputError(f"{file} has no column of features; its only column is {table.listing()}")
@@ -56,17 +62,28 @@ def read_table(
     included = {table.require(name, "data.include") for name in include}
     as_categories = {table.require(name, "data.categorical") for name in categorical}
     block = table.whole([name for name in table.names if name not in ignored])
-    label = default_label(table, block) if label is None else table.require(label, "data.label")
+    text = None if text is None else table.require(text, "data.text")
+    texts = {text} if text else set()
+    label = (
+        default_label(table, block.without(texts))
+        if label is None
+        else table.require(label, "data.label")
+    )
+    if text in (label, *ignored):
+        key = "data.label" if text == label else "in data.ignore"
+        raise InputError(f"column {text!r} is both data.text and {key}")
     if both := ignored & {label, *included}:
         key = "data.label" if label in both else "in data.include"
         raise InputError(f"column {min(both)!r} is both {key} and in data.ignore")
 
     block = labelled(table, block, label)
-    mark = decimal or find_decimal_mark([block.without({label, *as_categories})], table.separator)
+    mark = decimal or find_decimal_mark(
+        [block.without({label, *texts, *as_categories})], table.separator
+    )
 
     def planner(block: Block, is_training: np.ndarray) -> Planner:
-        choices = as_categories, included, date_order, reading, mark_gaps
-        return Planner(table, block.without({label}), is_training, mark, *choices)
+        choices = as_categories, included, date_order, reading, mark_gaps, text
+        return Planner(table, block.without({label, *texts}), is_training, mark, *choices)
 
     if table.skipped.is_allowed and len(block):
         block = readable_rows(block, planner(block, np.ones(len(block), bool)))
@@ -93,20 +110,31 @@ def read_table(
     rows = Rows(as_stored(spooled(chunks, len(block))), indices)
     encoder.report()
 
+    names = feature_names(preprocessing["columns"])
+    own = Texts(file, block.row_numbers.tolist(), block.text(text)) if text else Texts(file, [], [])
     if test_path:
         test = MatchedTable(
             test_path, preprocessing, decimal=decimal, date_order=date_order, **layout
         )
+        test_rows, test_texts = labelled_rows(test, label, class_names)
+    if embedder:
+        preprocessing["backbone"] = (record := embedder.backbone.record)
+        names = [f"{text}[{i}]" for i in range(record["length"])] + names
+        rows = own.embedded_before(rows, embedder)
+    if test_path:
         train, held_out = rows, None
-        test_rows = labelled_rows(test, label, class_names)
+        test_rows = test_texts.embedded_before(test_rows, embedder) if embedder else test_rows
     else:
         train, test_rows = rows.take(~is_test), rows.take(is_test)
+        own, test_texts = own.take(~is_test), own.take(is_test)
         held_out = {
             "position": (is_test.nonzero()[:, 0] + 1).tolist(),
             "row": block.row_numbers[is_test.numpy()].tolist(),
         }
-    names = feature_names(preprocessing["columns"])
-    return Dataset(train, test_rows, class_names, (len(names),), preprocessing, names, held_out)
+    examples = {"train": text_examples(*own), "test": text_examples(*test_texts)}
+    embedded = Embedded(embedder.digests, examples) if embedder else None
+    described = class_names, (len(names),), preprocessing, names, held_out
+    return Dataset(train, test_rows, *described, embedded=embedded)
 
 
 def encoding(plan: Planner, preprocessing: dict[str, Any]) -> tuple[Encoder, Iterator[Block]]:
@@ -142,17 +170,23 @@ def labelled_test_table(
     return None
 
 
-def labelled_rows(table: MatchedTable, label: str, class_names: Sequence[str]) -> Rows:
+def labelled_rows(
+    table: MatchedTable, label: str, class_names: Sequence[str]
+) -> tuple[Rows, Texts]:
     if (name := table.label) is None:
         raise InputError(
             f"{table.path} has no column {label!r}: a test set needs its labels. Without "
             "data.test_path, the training table is split, and sgai.predict can read this one"
         )
-    labels = []
+    labels, texts = [], Texts(table.path, [], [])
 
     def chunks() -> Iterator[np.ndarray]:
         for block, features in table.encoded(needs_labels=True):
             labels.extend(block.text(name))
+            if table.text:
+                texts.row_numbers.extend(block.row_numbers.tolist())
+                texts.texts.extend(block.text(table.text))
             yield features
 
-    return Rows(as_stored(spooled(chunks())), class_indices(labels, class_names, table.path))
+    features = as_stored(spooled(chunks()))
+    return Rows(features, class_indices(labels, class_names, table.path)), texts

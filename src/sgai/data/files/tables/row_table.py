@@ -66,7 +66,9 @@ class RowTable(StreamedTable):
         header: int | None,
         skipped: Skipped,
         reading: int,
+        names: Sequence[str] = (),
     ) -> None:
+        """`names` are those of the columns, where there is no header to give them."""
         self.rows, self.path, self.skipped = rows, rows.path, skipped
         if isinstance(rows, TextRows):
             self.separator, self.separator_advice = rows.separator, rows.separator_advice
@@ -99,6 +101,9 @@ class RowTable(StreamedTable):
             log.warning("%s: the table starts in row %d, below a title", rows.path.name, number)
         if self.has_header:
             self.name_columns(cells)
+        elif names:
+            self.has_header = True  # so that the columns are matched by these names
+            self.name_columns(names)
         else:
             log.warning("%s has no header, so its columns are numbered", rows.path.name)
             widths = [len(cells) for _, cells in top[start.position :]]

@@ -1,0 +1,152 @@
+"""The estimator for embeddings, which takes new rows and classes at any time."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor, nn
+
+from sgai._utils.checks import checked
+from sgai._utils.devices import CPU
+from sgai._utils.errors import InputError
+from sgai.data.files.limits import require_within_limit
+from sgai.estimators.base import FLOATS, ScoringClassifier, seed_of
+from sgai.geometry.rows import as_source
+from sgai.models.embedding.layers import Prepare, apply_head
+from sgai.models.embedding.learnt import Learnt
+from sgai.options.docstrings import document_options
+from sgai.options.method import CLASS_WEIGHT
+
+
+@document_options
+@dataclass(kw_only=True, eq=False, repr=False)
+class EmbeddingClassifier(ScoringClassifier):
+    """Class subspaces for a pretrained network's embeddings, with calibrated probabilities.
+
+    Each row is scaled to unit length, so only its direction counts. The shrinkage and the ranks are
+    chosen on held-out rows.
+
+    Parameters
+    ----------
+    {options}
+    random_state : int, RandomState or None; default=0
+        Sets the rows that are held out.
+
+    Attributes
+    ----------
+    network_ : torch.nn.Sequential
+        In float32, from (n_rows, n_features) embeddings to the logits of the classes with rows.
+    shrinkage_ : float
+        Of the pooled covariance towards its mean eigenvalue, in 0..1.
+    ranks_ : ndarray of shape (n_classes,)
+        The number of directions that each class keeps.
+    classes_ : ndarray of shape (n_classes,)
+        The distinct labels so far, sorted.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = EmbeddingClassifier().fit(X[y < 9], y[y < 9])
+    >>> model.partial_fit(X[y == 9], y[y == 9]).predict(X[7:10]).tolist()
+    [7, 8, 9]
+    """
+
+    class_weight: Any = None
+    random_state: Any = 0
+    device = "cpu"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_learnt")
+
+    def fit(self, X: Any, y: Any) -> "EmbeddingClassifier":
+        """Starts anew from X (n_rows, n_features) and the labels y (n_rows,)."""
+        self.__dict__.pop("_learnt", None)
+        self.partial_fit(X, y)
+        if len(self.classes_) < 2:
+            del self._learnt
+            raise InputError(f"fit needs 2 or more classes; got one class, {self.classes_[0]}")
+        _ = self._learnt.head
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> "EmbeddingClassifier":
+        """Adds rows of old or new classes. Give each row once. A call that fails changes nothing.
+
+        `classes` is never needed. A class that only it names has a probability of 0.
+        """
+        is_first = not hasattr(self, "_learnt")
+        class_weight = checked("class_weight", self.class_weight, CLASS_WEIGHT)
+        name, y = getattr(y, "name", None), y.to_numpy() if hasattr(y, "to_numpy") else y
+        X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr", reset=is_first)
+        check_classification_targets(y)
+        if is_first:
+            prepare = Prepare(X.shape[1], torch.zeros(0), torch.zeros(0))
+            learnt, old = Learnt.empty(prepare, seed_of(self.random_state)), []
+            seen = named = np.unique(y)
+        else:
+            learnt, old = self._learnt, self._seen.tolist()
+            seen, named = merged(self._seen, y), merged(self.classes_, y)
+        named = named if classes is None else merged(named, np.asarray(classes))
+        require_within_limit("classes", len(named), "y")
+        learnt = learnt.for_classes(old, seen.tolist()).weighted(seen.tolist(), class_weight)
+        learnt = learnt.with_rows(as_source(X, CPU), torch.from_numpy(np.searchsorted(seen, y)))
+        self._learnt: Learnt = learnt
+        self._seen: np.ndarray = seen  # the classes that have rows
+        self.classes_, self._label_name = named, name or getattr(self, "_label_name", None)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
+        return self._all_scores(X).softmax(1).numpy()
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """(n_rows,) minus each row's distance from the nearest class: higher is more familiar."""
+        source = as_source(self._features(X), CPU)
+        score = partial(apply_head, deepcopy(self.network_).double(), familiarity=True)
+        return torch.cat([score(source.take(rows)) for rows in source.own_chunks()]).numpy()
+
+    @property
+    def network_(self) -> nn.Sequential:
+        check_is_fitted(self)
+        return self._learnt.head.network
+
+    @property
+    def shrinkage_(self) -> float:
+        check_is_fitted(self)
+        return self._learnt.head.settings.shrinkage
+
+    @property
+    def ranks_(self) -> np.ndarray:
+        check_is_fitted(self)
+        ranks = np.zeros(len(self.classes_), int)
+        ranks[self._columns()] = self._learnt.head.ranks(self._learnt.statistics.counts).numpy()
+        return ranks
+
+    def _columns(self) -> np.ndarray:
+        return np.searchsorted(self.classes_, self._seen)
+
+    def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        network = deepcopy(self.network_).double()
+
+        def score(rows: Tensor) -> Tensor:
+            scores = rows.new_full((len(rows), len(self.classes_)), -torch.inf)
+            scores[:, self._columns()] = apply_head(network, rows)
+            return scores
+
+        return score
+
+
+def merged(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Unlike NumPy, scikit-learn refuses to mix numbers with text."""
+    unique_labels(classes[:1], labels[:1])
+    return np.union1d(classes, labels)

@@ -1,0 +1,110 @@
+"""The head as a network: prepare the rows, whiten them, and score each class."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize, pad
+
+from sgai._utils.layers import Layer
+from sgai._utils.spool import rows_per_chunk
+
+FAR = 4  # standardised values beyond this grow only logarithmically
+
+
+class Prepare(nn.Module):
+    """Scales the embedding to unit length, and standardises any other columns that follow it."""
+
+    shift: Tensor  # (other columns,)
+    scale: Tensor
+
+    def __init__(self, n_features: int, shift: Tensor, scale: Tensor, width: int | None = None):
+        """With a smaller `width`, feature j is added to output j modulo `width`."""
+        super().__init__()
+        self.n_features, self.n_embedded = n_features, n_features - len(shift)
+        self.width = width or n_features
+        self.register_buffer("shift", shift)
+        self.register_buffer("scale", scale)
+
+    def forward(self, features: Tensor) -> Tensor:
+        embedding, columns = features[:, : self.n_embedded], features[:, self.n_embedded :]
+        parts = []
+        if self.n_embedded:
+            largest = embedding.abs().amax(1, keepdim=True).clamp_min(1e-30)
+            parts.append(normalize(embedding / largest))  # whose squares cannot overflow
+        if len(self.shift):
+            standardized = FAR * ((columns - self.shift) / (FAR * self.scale)).asinh()
+            parts.append(standardized / max(self.n_embedded, 1) ** 0.5)  # like one of its features
+        rows = torch.cat(parts, 1)
+        if self.width == self.n_features:
+            return rows
+        return pad(rows, (0, -self.n_features % self.width)).unflatten(1, (-1, self.width)).sum(1)
+
+
+class ClassScores(nn.Module):
+    """From (n, d) whitened rows to (n, K) logits: a linear term less gain · d_k."""
+
+    discounts: Tensor  # (K,) n_k / (n_k + 1)
+    gain: Tensor
+
+    def __init__(
+        self,
+        means: Tensor,
+        directions: Tensor,
+        discounts: Tensor,
+        gain: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+    ) -> None:
+        """`directions` is (K, rank, d), and holds v_ki √(e_ki / (e_ki + 1))."""
+        super().__init__()
+        self.means, self.directions = nn.Parameter(means), nn.Parameter(directions)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.register_buffer("discounts", discounts)
+        self.register_buffer("gain", gain)
+
+    def distances(self, rows: Tensor) -> Tensor:
+        inside = squared_coordinates(rows, self.means, self.directions).sum(2)
+        return (squared_distances(rows, self.means) - inside) * self.discounts
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias) - self.gain * self.distances(rows)
+
+
+def squared_distances(rows: Tensor, means: Tensor) -> Tensor:
+    """(n, K) ‖x − μ_k‖²."""
+    return linear(-2 * rows, means, means.square().sum(1)) + rows.square().sum(1, keepdim=True)
+
+
+def squared_coordinates(rows: Tensor, means: Tensor, directions: Tensor) -> Tensor:
+    """(n, K, rank) (v_kiᵀ(x − μ_k))²."""
+    offsets = -(means[:, None] @ directions.mT).flatten()
+    coordinates = linear(rows, directions.flatten(0, 1), offsets)
+    return coordinates.square().unflatten(1, directions.shape[:2])
+
+
+def head_network(prepare: Prepare, whitening: Layer, scores: ClassScores) -> nn.Sequential:
+    steps = OrderedDict(prepare=prepare, whiten=whitening.to_linear(), scores=scores)
+    return nn.Sequential(steps).eval()
+
+
+def restore_head(tensors: Mapping[str, Tensor], n_features: int) -> nn.Sequential:
+    """From the `state_dict` of a `head_network`."""
+    whitening = Layer(tensors["whiten.weight"], tensors["whiten.bias"])
+    scaling = tensors["prepare.shift"], tensors["prepare.scale"]
+    names = "means", "directions", "discounts", "gain", "weight", "bias"
+    scores = ClassScores(*(tensors[f"scores.{name}"] for name in names))
+    return head_network(Prepare(n_features, *scaling, len(whitening.bias)), whitening, scores)
+
+
+@torch.no_grad()
+def apply_head(network: nn.Sequential, features: Tensor, *, familiarity: bool = False) -> Tensor:
+    """The (n, K) logits, or the (n,) familiarity −min_k d_k, a few rows at a time."""
+    prepare, whiten, scores = network
+    assert isinstance(scores, ClassScores)
+    parts = []
+    for chunk in features.split(rows_per_chunk(scores.directions.shape[:2])):
+        rows = whiten(prepare(chunk.to(scores.means)))
+        parts.append(-scores.distances(rows).amin(1) if familiarity else scores(rows))
+    return torch.cat(parts)

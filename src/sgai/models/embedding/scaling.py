@@ -1,0 +1,26 @@
+"""Fits the head's first step: the scales of the columns that are no part of an embedding."""
+
+import torch
+
+from sgai._utils.spool import rows_per_chunk
+from sgai.geometry.source import RowSource, sample
+from sgai.models.auto.matrix import standardized
+from sgai.models.embedding.layers import Prepare
+
+SAMPLED_VALUES, MIN_ROWS = 2**24, 200
+
+
+def fit_prepare(source: RowSource, n_embedded: int, max_width: int | None = None) -> Prepare:
+    """The first `n_embedded` features are an embedding."""
+    n_features = source.n_features
+    if n_embedded == n_features:
+        return Prepare(n_features, torch.zeros(0), torch.zeros(0))
+    size = max(rows_per_chunk([n_features], SAMPLED_VALUES), MIN_ROWS)
+    _, standardizer = standardized(source.subset(sample(torch.arange(len(source)), size, 0)))
+    shift, scale = (
+        t[n_embedded:].float().clone() for t in (standardizer.shift, standardizer.scale)
+    )
+    width = min(n_features, max_width or n_features)
+    if width < n_features:  # random signs, so that a sum of features keeps distances (CountSketch)
+        scale *= torch.randint(2, scale.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    return Prepare(n_features, shift, scale, width)

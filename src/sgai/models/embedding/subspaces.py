@@ -1,0 +1,83 @@
+"""Each class's mean and directions, in coordinates where the pooled covariance is about white."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sgai._utils.layers import Layer
+from sgai.geometry.moments import Moments, leading_factors
+
+FLOOR = 1e-4  # of the mean total variance, for features that are constant in every class
+MIN_WHITENED_VARIANCE = 1e-3
+
+
+class Settings(NamedTuple):
+    shrinkage: float  # α: of the pooled covariance, towards its mean eigenvalue
+    gamma: float  # how much of a class's own variance counts. 0 is linear discriminant analysis
+    rank: int
+    column_weight: float = 1.0  # of the other columns beside an embedding
+
+
+class Subspaces(NamedTuple):
+    """In whitened coordinates, where δ is 1."""
+
+    whitening: Layer  # from prepared rows
+    means: Tensor  # (K, d)
+    axes: Tensor  # (K, R, d) σ_ki v_ki, the longest first
+    counts: Tensor  # (K,)
+
+    @property
+    def discounts(self) -> Tensor:
+        """A new row varies about the mean of n rows by (n + 1) / n times the class's variance."""
+        return self.counts / (self.counts + 1)
+
+    def shares(self, settings: Settings) -> Tensor:
+        """(K, R) e / (e + 1) for e = γ σ², over the σ² that `axes` bring. 0 beyond the rank."""
+        shares = settings.gamma / (settings.gamma * self.axes.square().sum(2) + 1)
+        return shares * (torch.arange(self.axes.shape[1]) < settings.rank)
+
+    def directions(self, settings: Settings) -> Tensor:
+        return (self.axes * self.shares(settings).sqrt()[..., None])[:, : settings.rank].clone()
+
+
+class Whitener:
+    """Gives the subspaces for any settings, from one eigendecomposition.
+
+    The embedding and the other columns are whitened apart, as their scales have nothing in common.
+    """
+
+    def __init__(self, moments: Moments, n_embedded: int) -> None:
+        self.moments, self.n_embedded = moments, n_embedded
+        self.centre = moments.means.mean(0)
+
+    @cached_property
+    def blocks(self) -> list[tuple[Tensor, Tensor]]:
+        """Eigenvalues and eigenvectors of the pooled within-class covariance."""
+        counts, means, _, scatter = self.moments
+        pooled = scatter / max(int(counts.sum()) - len(counts), 1)
+        totals = pooled.diagonal() + (means - self.centre).square().mean(0)
+        blocks = []
+        for part in slice(self.n_embedded), slice(self.n_embedded, None):
+            if len(totals[part]):
+                values, vectors = torch.linalg.eigh(pooled[part, part])
+                floor = FLOOR * float(totals[part].mean()) + 1e-12
+                blocks.append((values.clamp_min(0) + floor, vectors.float()))
+        return blocks
+
+    def subspaces(self, settings: Settings) -> Subspaces:
+        matrices, alpha = [], settings.shrinkage
+        for (values, vectors), weight in zip(
+            self.blocks, (1, settings.column_weight), strict=False
+        ):
+            shrunk = (1 - alpha) * values + alpha * values.mean()
+            delta = (values / shrunk).mean().clamp_min(MIN_WHITENED_VARIANCE)
+            matrices.append((vectors * (weight / (delta * shrunk).sqrt()).float()) @ vectors.T)
+        matrix = torch.block_diag(*matrices)  # symmetric
+        counts, means, factors, _ = self.moments
+        rank = max(self.moments.rank, 1)
+        scaled = factors[:, :rank] / (counts - 1).clamp_min(1).sqrt()[:, None, None]  # equation 7
+        whitening = Layer(matrix, -(self.centre @ matrix.double()).float())
+        means = (means - self.centre).float() @ matrix
+        return Subspaces(whitening, means, leading_factors(scaled @ matrix, rank), counts)

@@ -1,0 +1,103 @@
+"""Gives a saved head more rows or classes, or takes classes away, with none of its old data."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgai._utils.devices import CPU
+from sgai._utils.errors import InputError
+from sgai._utils.spool import as_stored, spooled
+from sgai.data.files.labels import as_classes, match_spelling, similar_names
+from sgai.data.files.limits import require_within_limit
+from sgai.data.files.tables.table import listed
+from sgai.geometry.source import RowSource
+from sgai.models import storage
+from sgai.models.embedding.learnt import Learnt
+from sgai.options.architectures import EMBEDDING
+from sgai.prediction.embedded import BackboneSource
+from sgai.prediction.inputs import Chunk, Reading, read_chunks
+
+log = logging.getLogger(__name__)
+
+
+def update_file(
+    model_path: Path,
+    source: Path | None,
+    output: Path,
+    remove: Sequence[str] | None = None,
+    backbone: BackboneSource | None = None,
+    **keys: Any,
+) -> list[str]:
+    """Writes the new model, and returns a summary for the console."""
+    model = storage.load(model_path)
+    if model.architecture != EMBEDDING:
+        raise InputError(
+            "this kind of model cannot be updated: only those from model=embedding, from "
+            "experiment=auto with a backbone, or from EmbeddingClassifier can"
+        )
+    if source is None and not remove:
+        raise InputError("give input= with new rows, or remove= with classes")
+    file = storage.free_model_file(output)
+    if file.exists() and file.samefile(storage.model_file(model_path)):
+        raise InputError(f"output={output} would overwrite the old model: give a new name")
+
+    old, preprocessing = model.class_names, model.preprocessing
+    names = kept = without(old, remove or [])
+    learnt = Learnt.from_extras(model, model._extras).for_classes(old, kept)
+    labels: list[str] = []
+    embedder = (backbone or BackboneSource()).embedder(model)
+    if source is not None:
+        given = {key: value for key, value in keys.items() if value is not None}
+        chunks = read_chunks(source, Reading(model, given, embedder, is_training=True))
+        features, labels = labelled_rows(chunks, source)
+        labels = as_classes(labels, kept, source)
+        names = [*kept, *sorted(set(labels).difference(kept))]
+        require_classes(names)
+        numbers = {name: k for k, name in enumerate(names)}
+        indices = torch.tensor([numbers[label] for label in labels])
+        learnt = learnt.for_classes(kept, names).with_rows(RowSource(features, CPU), indices)
+        if embedder and "backbone" in vars(embedder):  # it is loaded, and has been checked
+            preprocessing = preprocessing | {"backbone": embedder.backbone.record}
+    if len(names) < 2:
+        raise InputError(f"a classifier needs 2 or more classes, and {len(names)} would be left")
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    described = model.input_shape, preprocessing, model.feature_names, EMBEDDING
+    storage.save(learnt.head.network, file, names, *described, learnt.extras())
+    changes = {"removed": [n for n in old if n not in kept], "new": names[len(kept) :]}
+    return [
+        *(f"{what} classes: {listed(changed)}" for what, changed in changes.items() if changed),
+        *([f"added {len(labels):,} rows"] if labels else []),
+        f"the model in {file} has {len(names):,} classes",
+    ]
+
+
+def without(classes: Sequence[str], removed: Sequence[str]) -> list[str]:
+    removed = match_spelling(removed, classes)
+    if unknown := [name for name in removed if name not in classes]:
+        raise InputError(f"remove: the model has no class {unknown[0]!r}; it has {listed(classes)}")
+    return [name for name in classes if name not in removed]
+
+
+def labelled_rows(chunks: Iterable[Chunk], source: Path) -> tuple[Tensor, list[str]]:
+    labels: list[str] = []
+
+    def features() -> Iterator[np.ndarray]:
+        for chunk in chunks:
+            if chunk.labels is None:
+                raise InputError(f"{source} has no labels, and an update needs them")
+            labels.extend(chunk.labels)
+            yield chunk.features.numpy()
+
+    return as_stored(spooled(features())), labels
+
+
+def require_classes(names: Sequence[str]) -> None:
+    require_within_limit("classes", len(names), "the new model")
+    for note in similar_names(names, "the classes"):
+        log.warning(note)
