@@ -18,8 +18,7 @@ LOSS_PER_ROW, MAX_ROWS = 30, 100  # a class's loss against ½‖W‖², for poin
 
 def fit_contrasts(subspaces: Subspaces, seed: int) -> Layer:
     """From whitened rows to logits. Its points are μ ± √r σ_i v_i for r axes of each class."""
-    _, means, axes, counts = subspaces
-    axes = axes[:, :MAX_AXES]
+    means, axes, counts = subspaces.means, subspaces.axes[:, :MAX_AXES], subspaces.counts
     n_classes, n_axes, _ = axes.shape
     ranks = (counts - 1).clamp(1, n_axes)
     labels, numbers = (torch.arange(n_axes) < ranks[:, None]).nonzero().T

@@ -2,24 +2,22 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from sgai._utils.devices import CPU
 from sgai._utils.layers import Layer
-from sgai._utils.spool import rows_per_chunk
 from sgai.geometry.products import full_precision
 from sgai.models.embedding import contrasts
 from sgai.models.embedding.held_out import Fold, best_gains, draw_folds, row_shares
 from sgai.models.embedding.layers import ClassScores, head_network
 from sgai.models.embedding.selection import choose_settings
 from sgai.models.embedding.statistics import Statistics
-from sgai.models.embedding.subspaces import Settings, Subspaces, Whitener
+from sgai.models.embedding.subspaces import Settings, Whitener
+from sgai.models.embedding.thresholds import fit_thresholds
 
 CONTRAST_SHARES = torch.tensor([0, 0.25, 0.5, 0.75])  # of the logits
-N_THRESHOLDS = 1001
 
 
 class Gains(NamedTuple):
@@ -31,8 +29,7 @@ class Head(NamedTuple):
     network: nn.Sequential  # from unprepared features to logits
     settings: Settings
     gains: Gains
-    # For shares evenly spaced in 0..1, the familiarity that this share of held-out rows is below.
-    thresholds: Tensor | None  # None if no class has two rows
+    thresholds: Tensor | None  # see `fit_thresholds`; None if no class has two rows
 
     def ranks(self, counts: Tensor) -> Tensor:
         return (counts - 1).clamp_max(self.network.get_parameter("scores.directions").shape[1])
@@ -52,11 +49,13 @@ def fit_head(statistics: Statistics, totals: Tensor, settings: Settings | None =
         terms = torch.cat(
             [held_terms(f, settings, may_contrast, statistics.seed) for f in folds], 1
         )
+        thresholds = None
+        if is_held_out:
+            thresholds = fit_thresholds(statistics, folds, settings, terms[0].amax(1))
         del folds
         gains = choose_gains(terms, log_prior, labels, shares)
         network = final_network(statistics, settings, gains, log_prior)
-        known = quantiles(terms[0].amax(1), row_shares(labels, statistics.prior_counts))
-        return Head(network, settings, gains, known if is_held_out else None)
+        return Head(network, settings, gains, thresholds)
 
 
 def log_shares(totals: Tensor) -> Tensor:
@@ -67,10 +66,8 @@ def log_shares(totals: Tensor) -> Tensor:
 def held_terms(fold: Fold, settings: Settings, with_contrasts: bool, seed: int) -> Tensor:
     """(1 or 2, n, K) for the held-out rows: −d_k, and the linear term."""
     subspaces = fold.whitener.subspaces(settings)
-    scores = class_scores(subspaces, settings, Gains(1, 0), torch.zeros(()), seed)
     rows = linear(fold.rows, *subspaces.whitening)
-    chunks = rows.split(rows_per_chunk(scores.directions.shape[:2]))
-    terms = [torch.cat([-scores.distances(chunk) for chunk in chunks])]
+    terms = [-subspaces.distances(rows, settings)]
     if with_contrasts:
         terms.append(linear(rows, *contrasts.fit_contrasts(subspaces, seed)))
     return torch.stack(terms)
@@ -92,25 +89,11 @@ def final_network(
 ) -> nn.Sequential:
     whitener = Whitener(statistics.all_moments(), statistics.prepare.n_embedded)
     subspaces = whitener.subspaces(settings)
-    scores = class_scores(subspaces, settings, gains, log_prior, statistics.seed)
-    return head_network(statistics.prepare, subspaces.whitening, scores)
-
-
-def class_scores(
-    subspaces: Subspaces, settings: Settings, gains: Gains, log_prior: Tensor, seed: int
-) -> ClassScores:
     means, gain = subspaces.means, torch.tensor(float(gains.distances))
     term = Layer(torch.zeros_like(means), torch.zeros(len(means)))
     if gains.contrasts:
-        term = contrasts.fit_contrasts(subspaces, seed)
+        term = contrasts.fit_contrasts(subspaces, statistics.seed)
     weight, bias = gains.contrasts * term.weight, gains.contrasts * term.bias + log_prior
     directions = subspaces.directions(settings)
-    return ClassScores(means, directions, subspaces.discounts, gain, weight, bias)
-
-
-def quantiles(values: Tensor, shares: Tensor) -> Tensor:
-    """A new value falls below the i-th least of n with probability i / (n + 1)."""
-    values, order = values.sort()
-    below = shares[order].cumsum(0) * len(values) / (len(values) + 1)
-    levels = np.linspace(0, 1, N_THRESHOLDS)
-    return torch.from_numpy(np.interp(levels, below.numpy(), values.numpy())).float()
+    scores = ClassScores(means, directions, subspaces.discounts, gain, weight, bias)
+    return head_network(statistics.prepare, subspaces.whitening, scores)

@@ -65,11 +65,16 @@ class ClassScores(nn.Module):
         self.register_buffer("gain", gain)
 
     def distances(self, rows: Tensor) -> Tensor:
-        inside = squared_coordinates(rows, self.means, self.directions).sum(2)
-        return (squared_distances(rows, self.means) - inside) * self.discounts
+        return class_distances(rows, self.means, self.directions, self.discounts)
 
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias) - self.gain * self.distances(rows)
+
+
+def class_distances(rows: Tensor, means: Tensor, directions: Tensor, discounts: Tensor) -> Tensor:
+    """(n, K) d_k: equation 9, with one floor for all classes."""
+    inside = squared_coordinates(rows, means, directions).sum(2)
+    return (squared_distances(rows, means) - inside) * discounts
 
 
 def squared_distances(rows: Tensor, means: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def near_distances(
     fold: Fold, subspaces: Subspaces, grid: Sequence[Settings]
 ) -> tuple[Tensor, Tensor]:
     """(n, k, settings) d_k for each held-out row's own class and its rivals, and (n, k) those."""
-    _, means, axes, _ = subspaces
+    means, axes = subspaces.means, subspaces.axes
     shares = torch.stack([subspaces.shares(settings) for settings in grid], 2)  # (K, R, settings)
     size, distances, classes = rows_per_chunk(axes.shape[:2]), [], []
     for chunk, labels in zip(fold.rows.split(size), fold.labels.split(size), strict=True):

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from sgai._utils.layers import Layer
+from sgai._utils.spool import rows_per_chunk
 from sgai.geometry.moments import Moments, leading_factors
+from sgai.models.embedding.layers import class_distances
 
 FLOOR = 1e-4  # of the mean total variance, for features that are constant in every class
 MIN_WHITENED_VARIANCE = 1e-3
@@ -27,6 +29,7 @@ class Subspaces(NamedTuple):
     means: Tensor  # (K, d)
     axes: Tensor  # (K, R, d) σ_ki v_ki, the longest first
     counts: Tensor  # (K,)
+    variances: Tensor  # (K, R) σ_ki²
 
     @property
     def discounts(self) -> Tensor:
@@ -35,11 +38,18 @@ class Subspaces(NamedTuple):
 
     def shares(self, settings: Settings) -> Tensor:
         """(K, R) e / (e + 1) for e = γ σ², over the σ² that `axes` bring. 0 beyond the rank."""
-        shares = settings.gamma / (settings.gamma * self.axes.square().sum(2) + 1)
+        shares = settings.gamma / (settings.gamma * self.variances + 1)
         return shares * (torch.arange(self.axes.shape[1]) < settings.rank)
 
     def directions(self, settings: Settings) -> Tensor:
-        return (self.axes * self.shares(settings).sqrt()[..., None])[:, : settings.rank].clone()
+        kept = slice(None), slice(settings.rank)
+        return self.axes[kept] * self.shares(settings)[kept].sqrt()[..., None]
+
+    def distances(self, rows: Tensor, settings: Settings) -> Tensor:
+        """(n, K) d_k, for whitened rows."""
+        parts = self.means, self.directions(settings), self.discounts
+        chunks = rows.split(rows_per_chunk(self.axes.shape[:2]))
+        return torch.cat([class_distances(chunk, *parts) for chunk in chunks])
 
 
 class Whitener:
@@ -77,7 +87,10 @@ class Whitener:
         matrix = torch.block_diag(*matrices)  # symmetric
         counts, means, factors, _ = self.moments
         rank = max(self.moments.rank, 1)
-        scaled = factors[:, :rank] / (counts - 1).clamp_min(1).sqrt()[:, None, None]  # equation 7
+        axes = factors.new_empty(len(counts), rank, len(matrix))
+        for part in torch.arange(len(counts)).split(rows_per_chunk(axes.shape[1:], 2**20)):
+            axes[part] = leading_factors(factors[part, :rank] @ matrix, rank)
+        axes /= (counts - 1).clamp_min(1).sqrt()[:, None, None]  # equation 7
         whitening = Layer(matrix, -(self.centre @ matrix.double()).float())
         means = (means - self.centre).float() @ matrix
-        return Subspaces(whitening, means, leading_factors(scaled @ matrix, rank), counts)
+        return Subspaces(whitening, means, axes, counts, axes.norm(dim=2).square())
