@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sgai._utils.checks import Option
 from sgai._utils.files import write_atomically
-from sgai.cli import predict
+from sgai.cli import predict, update
 from sgai.cli.arguments import spelled_default
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import KEYS
@@ -17,7 +17,12 @@ from sgai.options.architectures import MODEL_KEYS
 from sgai.options.layerwise import LAYERWISE_OPTIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
-TABLES = {"train": KEYS, "predict": predict.KEYS, "initialize": LAYERWISE_OPTIONS} | {
+TABLES = {
+    "train": KEYS,
+    "predict": predict.KEYS,
+    "update": update.KEYS,
+    "initialize": LAYERWISE_OPTIONS,
+} | {
     f"{group}={name}": {f"{group}.{key}": option for key, option in keys.items()}
     for group, kinds in (("data", DATA_KEYS), ("model", MODEL_KEYS))
     for name, keys in kinds.items()

@@ -6,7 +6,7 @@ import pytest
 from matplotlib.font_manager import findSystemFonts
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-REAL_DATA = ("MNIST/raw", "FashionMNIST/raw", "cifar10-jpeg/train", "tables")
+REAL_DATA = ("MNIST/raw", "FashionMNIST/raw", "cifar10-jpeg/train", "tables", "text", "photos")
 
 
 def pytest_addoption(parser):

@@ -2,13 +2,17 @@ import csv
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import ROOT, code_blocks
+
+import sgai
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -64,6 +68,49 @@ def test_the_walk_from_files_to_predictions_runs(tmp_path, monkeypatch):
     scans = rows("scan-predictions.csv")
     assert sum(row["prediction"] == row["file"][0] for row in scans) >= 0.9 * 297
     assert (tmp_path / "scans.onnx").exists()
+
+
+def run_walk_through(folder, number):
+    """The page's commands, with the real backbones."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    commands, env = code_blocks("embeddings.md", "sh")[number], os.environ | {"PATH": path}
+    subprocess.run(["sh", "-ec", commands], check=True, timeout=900, cwd=folder, env=env)
+    return pd.read_csv(folder / "predictions.csv")
+
+
+@pytest.mark.real_data
+def test_the_walk_through_for_photographs_runs(tmp_path):
+    grocery = Path(os.environ["SGAI_DATA_DIR"], "photos/grocery")
+    folders = {"photos": ["Banana", "Leek", "Arla-Standard-Milk"], "more-photos": ["Lemon"]}
+    for folder, names in [*folders.items(), ("new-photos", folders["photos"])]:
+        for name in names:
+            (tmp_path / folder / name).mkdir(parents=True)
+            split, count = ("test", 4) if folder == "new-photos" else ("train", 10)
+            for file in sorted((grocery / split / name).iterdir())[:count]:
+                shutil.copy(file, tmp_path / folder / name)
+    found = run_walk_through(tmp_path, 0)
+    assert (found.prediction == found.file.str.split("/").str[0]).sum() >= 10
+    assert "Lemon" in sgai.load(tmp_path / "photo-model-2").class_names
+
+
+@pytest.mark.real_data
+def test_the_walk_through_for_texts_runs(tmp_path):
+    table = pd.read_csv(Path(os.environ["SGAI_DATA_DIR"], "text/clinc150/train.csv"))
+    table = table.set_axis(["query", "intent"], axis=1).groupby("intent").sample(25, random_state=0)
+    table[table.intent.isin(["translate", "timer", "weather"])].to_csv(tmp_path / "queries.csv")
+    table[table.intent == "recipe"][:5].to_csv(tmp_path / "more-queries.csv")
+    (tmp_path / "new.txt").write_text(
+        "How do I say cat, or dog, in French?\nWho won the World Cup?"
+    )
+    found = run_walk_through(tmp_path, 1)
+    assert (found.prediction[0], found.unknown[1]) == ("translate", True)
+    assert sgai.load(tmp_path / "query-model-2").class_names == ["translate", "weather", "recipe"]
+
+
+def test_the_embeddings_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_of("embeddings.md", "python"), {})
+    assert len(sgai.load(tmp_path / "head.safetensors").class_names) == 10
 
 
 def anchors(page):

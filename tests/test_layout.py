@@ -15,13 +15,13 @@ SOURCE = ROOT / "src/sgai"
     ("code", "unwanted"),
     [
         ("import sgai", "torch lightning hydra"),
-        ("import sgai.train, sgai.predict, sgai.export", "torch lightning"),
+        ("import sgai.train, sgai.predict, sgai.update, sgai.export", "torch lightning"),
         (
             "import sgai, torch; y = torch.arange(8) % 2; "
             "sgai.initialize(torch.nn.Linear(3, 2), [(torch.randn(8, 3), y)])",
             "lightning hydra",
         ),
-        ("import sgai.prediction.run", "lightning"),
+        ("import sgai.prediction.run", "lightning timm transformers"),
         ("import sgai.regions, sgai.tropical", "lightning hydra matplotlib"),
         (
             "from sgai import SlabClassifier, SubspaceClassifier, fit_geometry, load",

@@ -11,16 +11,19 @@ import pytest
 import torch
 from helpers import ROOT, config_of, job
 from networks import Functional
+from sklearn.datasets import load_wine
 
 import sgai
 from sgai.data.builtin.digits import read_digits
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.results import read_result
 from sgai.prediction.run import predict_file
+from sgai.prediction.update import update_file
 from sgai.reporting.write import write_report
 
 JOB = ROOT / "tests/stored/format-1"
 DEEP = ROOT / "tests/stored/format-2"
+HEADS = ROOT / "tests/stored/format-3"
 
 
 def rows_of(path):
@@ -87,3 +90,24 @@ def test_a_stored_auto_classifier_predicts_as_it_did(tmp_path):
     np.testing.assert_allclose(found, expected, atol=1e-5)
     predict_file(folder, folder / "orders.csv", tmp_path / "out.csv")
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").iloc[:, 1:], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["embedding", "auto"])
+def test_a_model_of_format_3_predicts_and_rejects_as_it_did(tmp_path, name):
+    np.save(tmp_path / "wine.npy", load_wine().data)
+    predict_file(HEADS / f"{name}.safetensors", tmp_path / "wine.npy", tmp_path / "o.csv", 0.2)
+    found = pd.read_csv(tmp_path / "o.csv").iloc[:, 1:].astype(float)
+    np.testing.assert_allclose(found, np.load(HEADS / "expected.npz")[name], atol=1e-3)
+
+
+def test_a_stored_head_takes_a_new_class(tmp_path):
+    X, y = load_wine(return_X_y=True)
+    estimator = pickle.loads((HEADS / "estimator.pickle").read_bytes())
+    expected = np.load(HEADS / "expected.npz")["embedding"][:, 1:]
+    np.testing.assert_allclose(estimator.predict_proba(X), expected, atol=1e-3)
+    assert estimator.partial_fit(X[y == 2], y[y == 2]).score(X, y) > 0.9
+    np.savez(tmp_path / "new.npz", X=X[y == 2], y=y[y == 2])
+    update_file(HEADS / "embedding.safetensors", tmp_path / "new.npz", tmp_path / "new")
+    assert (
+        sgai.load(tmp_path / "new")(torch.tensor(X).float()).argmax(1).numpy() == y
+    ).mean() > 0.9

@@ -118,9 +118,7 @@ def updates(train: Split, test: Split) -> None:
     head.partial_fit(*few.take(np.isin(few.y, train.y[groups == 0])))
     is_new = np.isin(test.y, train.y[groups == 0])
     new, old = (head.score(*test.take(rows)) for rows in (is_new, ~is_new))
-    print(
-        f"A tenth of the classes added with {SHOTS} rows: {new:.1%} on those, {old:.1%} on others"
-    )
+    print(f"A tenth of the classes added by {SHOTS} rows: {new:.1%} on those, {old:.1%} on others")
 
 
 if __name__ == "__main__":

@@ -10,13 +10,15 @@ from unittest.mock import patch
 import networks
 import numpy as np
 import torch
-from helpers import blobs, job, loader, quiet_trainer
+from backbones import save_image_backbone, save_text_backbone
+from helpers import blobs, image_tree, job, loader, quiet_trainer
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from scipy.sparse import csr_array
 from stand_in import WrongDevice
 
 import sgai
+from sgai.data.backbones.embedder import Embedder
 from sgai.prediction.run import predict_file
 
 X, Y = blobs(sizes=(300, 200, 40), n_features=80, decay=0.9)
@@ -125,6 +127,17 @@ def callback(device, folder):
     return [networks.score(model.network)]
 
 
+def photographs(device, folder):
+    files = sorted(image_tree(folder / "images"))
+    backbone = str(save_image_backbone(folder / "backbone"))
+    return Embedder("folder", backbone, device=device).embed_all(files).mean(1)
+
+
+def texts(device, folder):
+    backbone = str(save_text_backbone(folder / "backbone"))
+    return Embedder("table", backbone, device=device).embed_all(["my card", "no"])[:, 0]
+
+
 JOBS = [
     *(f"readout={r} protocol={p}" for r in ("mean", "ridge") for p in ("full", "frozen")),
     "readout=gaussian protocol=zero_epoch standardize=true solver=svd",
@@ -133,6 +146,7 @@ JOBS = [
     *(f"init={init} optimizer=sgd" for init in ("xavier", "pca", "lsuv", "paths.scaled_means")),
     "experiment=auto protocol=full",
     "model=mlp standardize=true",
+    "model=embedding",
     *(f"class_weight=balanced {model}" for model in ("readout=ridge", "model=mlp")),
     "model=convnet model.widths=[8] augment=flip_crop data=digits epochs=1",
     "model=resnet model.widths=[8] protocol=frozen data=digits epochs=1",
@@ -170,4 +184,6 @@ PATHS = {
     "resuming": resumed_job,
     "SlabMLP": partial(own_trainer, readout="ridge"),
     "GeometricInit": callback,
+    "a timm backbone": photographs,
+    "a text backbone": texts,
 }

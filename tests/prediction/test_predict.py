@@ -218,7 +218,7 @@ def test_pixels_on_another_scale_are_refused(tmp_path):
         (lambda content: content[:-9], "damaged"),
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
         (lambda content: content.replace(b"007", b"008"), "checksum"),
-        (lambda content: content.replace(b'version\\": 1', b'version\\": 3'), "format 3: upgrade"),
+        (lambda content: content.replace(b'version\\": 1', b'version\\": 9'), "format 9: upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(model, tmp_path, damage, message):

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from sgai._utils.checks import checked
 from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError
-from sgai.data.files.limits import require_within_limit
 from sgai.estimators.base import FLOATS, ScoringClassifier, seed_of
 from sgai.geometry.rows import as_source
 from sgai.models.embedding.layers import Prepare, apply_head
@@ -97,7 +96,6 @@ class EmbeddingClassifier(ScoringClassifier):
             learnt, old = self._learnt, self._seen.tolist()
             seen, named = merged(self._seen, y), merged(self.classes_, y)
         named = named if classes is None else merged(named, np.asarray(classes))
-        require_within_limit("classes", len(named), "y")
         learnt = learnt.for_classes(old, seen.tolist()).weighted(seen.tolist(), class_weight)
         learnt = learnt.with_rows(as_source(X, CPU), torch.from_numpy(np.searchsorted(seen, y)))
         self._learnt: Learnt = learnt

@@ -52,7 +52,7 @@ def download_data(config: Mapping[str, Any]) -> None:
     keys, data_dir = config["data"], Path(config["data_dir"])
     if keys["name"] == "custom":
         prepared(partial(make_datamodule, keys), data_dir)
-    elif config["backbone"]:  # a cluster's nodes may not reach the hub
+    elif config["backbone"]:
         _ = Embedder(keys["name"], config["backbone"], device="cpu").backbone
     elif keys["name"] in DOWNLOADS:
         DOWNLOADS[keys["name"]](data_dir)

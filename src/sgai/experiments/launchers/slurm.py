@@ -91,8 +91,9 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
 
 def fetch_data(configs: list[Config]) -> None:
     """Before submitting, as compute nodes often have no network. If it fails, each job reports."""
-    for config in {repr((c["data"], c["data_dir"])): c for c in configs}.values():
-        if config["data"]["name"] != "digits" and "path" not in config["data"]:
+    for config in {repr((c["data"], c["data_dir"], c["backbone"])): c for c in configs}.values():
+        is_local = config["data"]["name"] == "digits" or "path" in config["data"]
+        if config["backbone"] or not is_local:
             from sgai.experiments.job_data import download_data  # Lightning is slow to import
 
             with suppress(InputError, OSError):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize, pad
 
 from sgai._utils.layers import Layer
-from sgai._utils.spool import rows_per_chunk
 
 FAR = 4  # standardised values beyond this grow only logarithmically
+BLOCK = 256  # rows, or classes, that are scored at once
 
 
 class Prepare(nn.Module):
@@ -73,20 +73,16 @@ class ClassScores(nn.Module):
 
 def class_distances(rows: Tensor, means: Tensor, directions: Tensor, discounts: Tensor) -> Tensor:
     """(n, K) d_k: equation 9, with one floor for all classes."""
-    inside = squared_coordinates(rows, means, directions).sum(2)
-    return (squared_distances(rows, means) - inside) * discounts
+    inside = []
+    for centres, block in zip(means.split(BLOCK), directions.split(BLOCK), strict=True):
+        coordinates = linear(rows, block.flatten(0, 1), -(centres[:, None] @ block.mT).flatten())
+        inside.append(coordinates.square().unflatten(1, block.shape[:2]).sum(2))
+    return (squared_distances(rows, means) - torch.cat(inside, 1)) * discounts
 
 
 def squared_distances(rows: Tensor, means: Tensor) -> Tensor:
     """(n, K) ‖x − μ_k‖²."""
     return linear(-2 * rows, means, means.square().sum(1)) + rows.square().sum(1, keepdim=True)
-
-
-def squared_coordinates(rows: Tensor, means: Tensor, directions: Tensor) -> Tensor:
-    """(n, K, rank) (v_kiᵀ(x − μ_k))²."""
-    offsets = -(means[:, None] @ directions.mT).flatten()
-    coordinates = linear(rows, directions.flatten(0, 1), offsets)
-    return coordinates.square().unflatten(1, directions.shape[:2])
 
 
 def head_network(prepare: Prepare, whitening: Layer, scores: ClassScores) -> nn.Sequential:
@@ -109,7 +105,7 @@ def apply_head(network: nn.Sequential, features: Tensor, *, familiarity: bool = 
     prepare, whiten, scores = network
     assert isinstance(scores, ClassScores)
     parts = []
-    for chunk in features.split(rows_per_chunk(scores.directions.shape[:2])):
+    for chunk in features.split(BLOCK):
         rows = whiten(prepare(chunk.to(scores.means)))
         parts.append(-scores.distances(rows).amin(1) if familiarity else scores(rows))
     return torch.cat(parts)

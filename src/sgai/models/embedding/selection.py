@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from sgai._utils.spool import rows_per_chunk
+from sgai.geometry.source import group_by_class
 from sgai.models.embedding.held_out import Fold, best_gains
-from sgai.models.embedding.layers import squared_coordinates, squared_distances
+from sgai.models.embedding.layers import squared_distances
 from sgai.models.embedding.subspaces import Settings, Subspaces
 
 SHRINKAGES = (0.95, 0.8, 0.55, 0.3, 0.1, 0.02, 0.002)  # tried in turn, while the loss falls
@@ -49,16 +49,14 @@ def near_distances(
     fold: Fold, subspaces: Subspaces, grid: Sequence[Settings]
 ) -> tuple[Tensor, Tensor]:
     """(n, k, settings) d_k for each held-out row's own class and its rivals, and (n, k) those."""
-    means, axes = subspaces.means, subspaces.axes
+    rows, means = linear(fold.rows, *subspaces.whitening), subspaces.means
+    plain = squared_distances(rows, means)
+    nearness = (-plain * subspaces.discounts).scatter_(1, fold.labels[:, None], torch.inf)
+    near = nearness.topk(min(RIVALS + 1, len(means))).indices
     shares = torch.stack([subspaces.shares(settings) for settings in grid], 2)  # (K, R, settings)
-    size, distances, classes = rows_per_chunk(axes.shape[:2]), [], []
-    for chunk, labels in zip(fold.rows.split(size), fold.labels.split(size), strict=True):
-        rows, each = linear(chunk, *subspaces.whitening), torch.arange(len(chunk))[:, None]
-        plain = squared_distances(rows, means)
-        nearness = (-plain * subspaces.discounts).scatter(1, labels[:, None], torch.inf)
-        near = nearness.topk(min(RIVALS + 1, len(means))).indices
-        inside = squared_coordinates(rows, means, axes)[each, near, None] @ shares[near]
-        discounts = subspaces.discounts[near, None]
-        distances.append((plain[each, near, None] - inside[:, :, 0]) * discounts)
-        classes.append(near)
-    return torch.cat(distances), torch.cat(classes)
+    inside = rows.new_empty(near.numel(), len(grid))
+    for k, pairs in enumerate(group_by_class(near.flatten())):
+        offsets = rows[pairs // near.shape[1]] - means[k]
+        inside[pairs] = (offsets @ subspaces.axes[k].T).square_() @ shares[k]
+    distances = plain.gather(1, near)[..., None] - inside.view(*near.shape, -1)
+    return distances * subspaces.discounts[near, None], near

@@ -9,7 +9,7 @@ from torch import Tensor
 from sgai._utils.layers import Layer
 from sgai._utils.spool import rows_per_chunk
 from sgai.geometry.moments import Moments, leading_factors
-from sgai.models.embedding.layers import class_distances
+from sgai.models.embedding.layers import BLOCK, class_distances
 
 FLOOR = 1e-4  # of the mean total variance, for features that are constant in every class
 MIN_WHITENED_VARIANCE = 1e-3
@@ -48,8 +48,7 @@ class Subspaces(NamedTuple):
     def distances(self, rows: Tensor, settings: Settings) -> Tensor:
         """(n, K) d_k, for whitened rows."""
         parts = self.means, self.directions(settings), self.discounts
-        chunks = rows.split(rows_per_chunk(self.axes.shape[:2]))
-        return torch.cat([class_distances(chunk, *parts) for chunk in chunks])
+        return torch.cat([class_distances(chunk, *parts) for chunk in rows.split(BLOCK)])
 
 
 class Whitener:
