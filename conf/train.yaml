@@ -7,7 +7,10 @@ defaults:
   - model: slab
   - optimizer: adam
   - trainer: default
+  - callbacks: none
+  - logger: none
   - experiment: none
+  - override hydra/sweeper: distinct
   - override hydra/job_logging: quiet
   - override hydra/hydra_logging: plain
 

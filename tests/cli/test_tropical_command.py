@@ -14,12 +14,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from sgai.cli import tropical as tropical_command
-from sgai.cli.tropical_jobs import spanning_rows
 from sgai.data.builtin.digits import read_digits
 from sgai.models.storage import load, save
 from sgai.tropical import activation_regions, growth
 from sgai.tropical.examples import random_network
 from sgai.tropical.weight_files import read_network
+from sgai.tropical.windows import spanning_rows
 
 ADVICE = "model=mlp model.activation=relu"
 

@@ -1,5 +1,6 @@
 """Each main path gives the CPU's numbers on a GPU: on the stand-ins, and on any real one."""
 
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -23,8 +24,11 @@ def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
             found = PATHS[name](kind, tmp_path_factory.mktemp(kind))
         # A real GPU rounds in its own way, and draws other random numbers.
         assert list(found) == pytest.approx(list(expected), abs=0.04 if how == "real" else 1e-4)
-        if gpu and kind == "cuda" and "experiment=auto" not in name:  # its search is on the CPU
-            assert gpu.operations.on_device & {"_linalg_eigh", "_linalg_svd", "linalg_cholesky_ex"}
+        if gpu and kind == "cuda":
+            work = {"_linalg_eigh", "_linalg_svd", "linalg_cholesky_ex"}
+            if re.search("experiment=auto|embedding|backbone", name):  # they decompose on the CPU
+                work = {"addmm", "convolution"}
+            assert gpu.operations.on_device & work
 
 
 @pytest.mark.skipif(any(REAL.values()), reason="needs a machine with no GPU")

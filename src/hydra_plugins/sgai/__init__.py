@@ -1,5 +1,6 @@
-"""sgai's launchers, in the one namespace from which Hydra accepts plugins."""
+"""sgai's launchers and its sweeper, in the one namespace from which Hydra accepts plugins."""
 
+from sgai.cli import sweeper
 from sgai.experiments.launchers import parallel, slurm
 
 
@@ -8,4 +9,8 @@ class ParallelLauncher(parallel.ParallelLauncher):
 
 
 class SlurmLauncher(slurm.SlurmLauncher):
+    pass
+
+
+class DistinctSweeper(sweeper.DistinctSweeper):
     pass

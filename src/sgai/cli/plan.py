@@ -18,10 +18,11 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
 from sgai._utils.errors import InputError
+from sgai.cli.distinct import PlannedJob, distinct_jobs
 from sgai.cli.hydra_errors import exit_on_config_error
 from sgai.experiments import status
 from sgai.experiments.config import check_import_paths, checked_config
-from sgai.experiments.job_name import data_label, job_name
+from sgai.experiments.job_name import data_label
 from sgai.experiments.keys import PLAIN_KEYS
 from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
 from sgai.experiments.launchers.slurm_request import check_slurm_job, check_slurm_settings
@@ -33,6 +34,7 @@ class Plan(Callback):
     def __init__(self) -> None:
         self.sweep: dict[Path, dict[str, str]] = {}  # each job's folder and swept values
         self.sweep_dir = Path()
+        self.launches: list[list[str]] = []  # each job's overrides, for the sweeper
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with exit_on_config_error():
@@ -56,7 +58,7 @@ class Plan(Callback):
             if not is_planned(config.hydra):
                 return
             share_time_of_day(config)
-            jobs, sweep = {}, {}
+            jobs = []
             for overrides, swept in combinations(config):
                 keys = composed(kwargs["config_name"], overrides)
                 job = checked_config(keys)
@@ -65,17 +67,26 @@ class Plan(Callback):
                     check_slurm_job(config.hydra.launcher, job["trainer"])
                 else:
                     check_ranks(job["trainer"])
-                folder = sweep_dir(config, keys) / job_name(job)
                 if "data" in swept and "data.path" not in swept:  # cifar10_folder may rename it
                     swept["data"] = data_label(job)
-                jobs[folder], sweep[folder] = job, swept
+                jobs.append(PlannedJob(overrides, swept, job, str(sweep_dir(config, keys))))
+            if config.hydra.runtime.choices["hydra/sweeper"] == "distinct":
+                n_combinations = len(jobs)
+                jobs = [PlannedJob(*job) for job in first_decides(lambda: distinct_jobs(jobs))]
+                self.launches = [planned.launch for planned in jobs]
+                if len(jobs) < n_combinations and not is_follower():
+                    print(
+                        f"{n_combinations - len(jobs)} of {n_combinations} jobs are left out, as "
+                        "they differ from another only in keys that have no effect on them"
+                    )
             if is_follower():
                 return
             # So that a report can list the jobs that never start. It also clears old errors.
-            for folder, job in jobs.items():
-                if not status.checked_status(folder).result:
-                    status.mark_unfinished(folder, job)
-        self.sweep, self.sweep_dir = sweep, Path(os.path.commonpath([f.parent for f in sweep]))
+            for planned in jobs:
+                if not status.checked_status(planned.folder).result:
+                    status.mark_unfinished(planned.folder, planned.config)
+        self.sweep = {planned.folder: planned.swept for planned in jobs}
+        self.sweep_dir = Path(os.path.commonpath([planned.sweep_dir for planned in jobs]))
 
 
 def share_time_of_day(config: DictConfig) -> None:
@@ -87,7 +98,8 @@ def share_time_of_day(config: DictConfig) -> None:
 
 def is_planned(hydra: Any) -> bool:
     """Whether this is a sweep whose jobs are known at its start, unlike an optimiser's."""
-    return hydra.mode is RunMode.MULTIRUN and hydra.runtime.choices["hydra/sweeper"] == "basic"
+    is_grid = hydra.runtime.choices["hydra/sweeper"] in ("distinct", "basic")
+    return hydra.mode is RunMode.MULTIRUN and is_grid
 
 
 def check_launch(hydra: DictConfig) -> None:

@@ -103,9 +103,11 @@ def given_view(keys: dict[str, Any], data: str | None) -> View:
 
 def job_view(path: Path, n_inputs: int, bounds: Any) -> View:
     """A window around the job's data if that is planar, else a plane through three test samples."""
+    from sgai.tropical.windows import spanning_rows
+
     try:
         data = jobs.read_job_data(path)
-        rows = jobs.spanning_rows(data.test.features, data.test.labels) if n_inputs > 2 else []
+        rows = spanning_rows(data.test.features, data.test.labels) if n_inputs > 2 else []
     except InputError as error:
         if n_inputs > 2:
             raise InputError(f"{error}: give through=, an .npy file of three samples") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors
-from torch import Tensor, nn
+from torch import nn
 
 from sgai._utils.errors import InputError, first_line, unreadable
 from sgai.data.dataset import Dataset
@@ -56,6 +56,8 @@ def read_job_data(path: Path) -> Dataset:
         raise InputError(f"the model has no {results.FILE_NAME} beside it to name its data")
     config = result["config"]
     keys = checked_data(config["data"], None)
+    if config.get("backbone"):
+        raise InputError("the job's rows are a backbone's embeddings")
     if keys["name"] == "custom":
         raise InputError("the job has data=custom, and code that a stored file names is never run")
     data_dir = str(config.get("data_dir"))
@@ -81,19 +83,3 @@ def window_around(example: Example) -> np.ndarray:
     low, high = points.min(0), points.max(0)
     padding = np.where(high > low, PADDING * (high - low), 1)
     return np.c_[low - padding, high + padding]
-
-
-def spanning_rows(features: Tensor, labels: Tensor) -> list[int]:
-    """Three rows that span a plane: the first ones, of as many different classes as possible."""
-    points, classes = features.numpy(), labels.numpy()
-    chosen = [int(classes.argmin())]
-    while len(chosen) < 3:
-        for row in np.lexsort((classes, np.isin(classes, classes[chosen]))):
-            offsets = points[[*chosen[1:], row]].astype(float) - points[chosen[0]]
-            sizes = np.linalg.svd(offsets, compute_uv=False)
-            if sizes[-1] > 1e-6 * sizes[0]:  # tables have equal rows, and rows on one line
-                chosen.append(int(row))
-                break
-        else:
-            raise InputError("the job's test samples lie on one line")
-    return chosen

@@ -16,6 +16,7 @@ from sgai._utils.ranks import ALONE, Ranks
 from sgai.data.augmentation import Augmentation
 from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches, Blocks
 from sgai.data.dataset import Dataset, Rows
+from sgai.data.scarcity import with_label_noise, with_shots
 from sgai.data.split import hold_out
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ class TensorDataModule(LightningDataModule):
         memo: Memo | None = None,
         augment: str = "none",
         ranks: Ranks = ALONE,
+        shots: int | None = None,
+        label_noise: float = 0.0,
     ) -> None:
         super().__init__()
         self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
@@ -51,12 +54,20 @@ class TensorDataModule(LightningDataModule):
         if val is None:
             split = partial(hold_out, dataset.train, val_fraction, seed)
             train, val = self.memo.get("split", (self.fingerprint, val_fraction, seed), split)
+        split_keys: tuple[Any, ...] = () if train is dataset.train else (val_fraction, seed)
+        if shots or label_noise:
+            train = with_label_noise(with_shots(train, shots, seed), label_noise, seed)
+            split_keys = val_fraction, seed, shots, label_noise
         self.splits = {"train": train, "test": dataset.test} | ({"val": val} if val else {})
-        split_keys = () if train is dataset.train else (val_fraction, seed)
         self.training_cache = replace(cache, memo=self.memo).at(self.fingerprint, *split_keys)
         # Another pass over the loader would bring the validation rows back into training.
-        self.reread = dataset.reread if len(train) == len(dataset.train) else None
-        if dataset.reread and not self.reread:
+        is_whole = len(train) == len(dataset.train) and not label_noise
+        self.reread = dataset.reread if is_whole else None
+        if dataset.reread and (shots or label_noise):
+            log.warning(
+                "warning: under shots or label_noise, all epochs use the loader's first pass"
+            )
+        elif dataset.reread and not self.reread:
             log.warning(
                 ONE_PASS_WARNING, "validation", "add val_dataloader(), or set val_fraction=0"
             )

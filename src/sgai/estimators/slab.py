@@ -59,7 +59,7 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
         method.warn_about_inaccurate_gates()
         if method.is_auto:
             raise InputError("for init=auto, use sgai.AutoClassifier")
-        geometry, _ = self._build(*self._training_rows(X, y), method, sample_weight)
+        geometry = self._build(*self._training_rows(X, y), method, sample_weight).geometry
         assert geometry is not None
         self.ranks_ = np.array(geometry.ranks)
         return self

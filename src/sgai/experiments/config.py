@@ -10,6 +10,7 @@ from platformdirs import user_cache_path
 from sgai._utils.checks import checked
 from sgai._utils.errors import InputError
 from sgai._utils.imports import import_callable
+from sgai.experiments.add_ons import ADD_ONS, checked_add_ons
 from sgai.experiments.backbone_config import check_backbone, for_embedding_head
 from sgai.experiments.data_keys import checked_data
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
@@ -25,8 +26,9 @@ DEFAULT_FOLDERS = {"data_dir": "", "cache_dir": "cache"}  # within the user's ca
 TRAINER_KEYS_SET_BY_THE_JOB = {
     "max_epochs": "set epochs",
     "strategy": "trainer.devices or trainer.num_nodes above 1 gives DDP",
+    **{group: f"set +{group}.NAME._target_" for group in ADD_ONS},
     **dict.fromkeys(
-        ("callbacks", "default_root_dir", "enable_checkpointing", "logger", "plugins"),
+        ("default_root_dir", "enable_checkpointing", "plugins"),
         "for that, use sgai.SlabMLP with a Trainer of your own",
     ),
 }
@@ -50,6 +52,7 @@ def checked_config(composed: DictConfig) -> Config:
         **plain,
         "optimizer": checked_optimizer(given.pop("optimizer", OPTIMIZER.default)),
         "trainer": checked_trainer(given.pop("trainer", {})),
+        **{group: checked_add_ons(group, given.pop(group, None)) for group in ADD_ONS},
     }
     if given:
         raise InputError(f"{min(given)} is not a key; --help lists them")
@@ -57,7 +60,12 @@ def checked_config(composed: DictConfig) -> Config:
         config["data"].setdefault("mark_gaps", True)
     for group in ("data", "model"):
         require_finite(group, config[group].get("arguments"))
-    require_finite("trainer", config["trainer"])
+    for group in ("trainer", *ADD_ONS):
+        require_finite(group, config[group])
+    for key in ("early_stopping", "val_every"):
+        is_needed = config[key] and config["protocol"] != "zero_epoch"
+        if is_needed and not config["val_fraction"] and config["data"]["name"] != "custom":
+            raise InputError(f"{key} needs validation rows: set val_fraction above 0")
     check_backbone(config)
     if config["init"] == AUTO_INIT and config["backbone"] and is_slab(config):
         config["model"] = dict(EMBEDDING)
@@ -108,6 +116,9 @@ def check_import_paths(config: Config) -> None:
     for group in ("data", "model"):
         if target := config[group].get("_target_"):
             import_callable(f"{group}._target_", target)
+    for group in ADD_ONS:
+        for name, keys in config[group].items():
+            import_callable(f"{group}.{name}._target_", keys["_target_"])
     if "." in config["init"] + config["readout"]:
         from sgai.initializers.loading import load_parts  # torch takes seconds to import
 

@@ -1,6 +1,7 @@
-"""Writes one job's TensorBoard events. A step is an epoch, and step 0 comes before training."""
+"""Writes one job's TensorBoard events. Step 0 comes before training."""
 
 import io
+import os
 import time
 from collections.abc import Mapping
 from functools import cached_property
@@ -14,16 +15,27 @@ from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard.summary import hparams, scalar
+from torch.utils.tensorboard.summary import hparams, scalar, text
 
 from sgai._utils.errors import naming_path
 from sgai._utils.fonts import add_fallback_fonts
-from sgai.experiments.job_name import model_label
+from sgai.experiments.job_name import RUN_LABEL, model_label
 from sgai.experiments.results import Result
 from sgai.options.method import METHOD_OPTIONS
 
 SUFFIX = ".sgai"  # marks the event files that are ours to replace
-CONFIG_COLUMNS = (*METHOD_OPTIONS, "lam", "protocol", "val_fraction", "epochs", "batch_size")
+CONFIG_COLUMNS = (
+    *METHOD_OPTIONS,
+    "lam",
+    "protocol",
+    "val_fraction",
+    "epochs",
+    "batch_size",
+    "shots",
+    "label_noise",
+    "scheduler",
+    "early_stopping",
+)
 RESULT_COLUMNS = (
     "test_accuracy",
     "initial_test_accuracy",
@@ -54,14 +66,17 @@ class Dashboard:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.is_silent = False  # on all ranks but the first
+        self.loggers: list[Any] = []  # the user's
 
     @cached_property
     def path(self) -> Path:
         """Made on first use, so that the events of a job that is not run again stay."""
         # An unfinished attempt's curves would be drawn over this one's.
-        for stale in self.folder.glob(f"events.out.tfevents.*{SUFFIX}"):
+        for stale in self.folder.rglob(f"events.out.tfevents.*{SUFFIX}"):
             stale.unlink()
-        path = self.folder / f"events.out.tfevents.{time.time():.6f}{SUFFIX}"
+        run = self.folder / os.environ.get(RUN_LABEL, "")  # TensorBoard names a run by its path
+        run.mkdir(exist_ok=True)
+        path = run / f"events.out.tfevents.{time.time():.6f}{SUFFIX}"
         append_event(path, file_version="brain.Event:2")
         return path
 
@@ -72,6 +87,10 @@ class Dashboard:
     def add_scalars(self, scalars: Mapping[str, float], epoch: int) -> None:
         for tag, value in scalars.items():
             self.add(scalar(tag, value), epoch)
+
+    def tell_loggers(self, scalars: Mapping[str, float], step: int) -> None:
+        for logger in self.loggers:
+            logger.log_metrics(dict(scalars), step)
 
     def add_picture(self, tag: str, picture: Summary.Image, epoch: int) -> None:
         self.add(Summary(value=[Summary.Value(tag=tag, image=picture)]), epoch)
@@ -97,12 +116,18 @@ class Dashboard:
             },
             "precision": str(config["trainer"].get("precision")),
         }
-        tags = {f"result/{key}": result[key] for key in RESULT_COLUMNS}
+        # As scalars, the final scores would be charts of one dot.
+        scores = {f"result/{key}": result[key] for key in RESULT_COLUMNS if result[key] is not None}
+        columns = {f"result/{key}": result[key] or 0 for key in RESULT_COLUMNS}
         # SummaryWriter.add_hparams would put these in a second, empty run.
-        for summary in hparams(settings, dict.fromkeys(tags)):
+        for summary in hparams(settings | columns, dict.fromkeys(("val/accuracy", "train/loss"))):
             self.add(summary)
-        measured = {tag: value for tag, value in tags.items() if value is not None}
-        self.add_scalars(measured, result["history"][-1]["epoch"])
+        rows = [f"| {tag.removeprefix('result/')} | {value:.4g} |" for tag, value in scores.items()]
+        self.add(text("result", "\n".join(["| score | value |", "|---|---|", *rows])))
+        self.tell_loggers(scores, result["history"][-1].get("step", 0))
+        for logger in self.loggers:
+            logger.log_hyperparams(settings)
+            logger.finalize("success")
 
 
 def append_event(path: Path, **fields: Any) -> None:

@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
@@ -18,6 +19,7 @@ from sgai._utils.files import write_atomically
 from sgai._utils.memo import Memo
 from sgai._utils.spreadsheet import csv_bytes
 from sgai.experiments import results
+from sgai.experiments.checks import Checks
 from sgai.experiments.class_figures import confusion_figure
 from sgai.experiments.dashboard import Dashboard, render
 from sgai.experiments.diagnostics import diagnose
@@ -30,7 +32,6 @@ from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
 from sgai.models import storage
 from sgai.options.parts import AUTO_INIT
-from sgai.training.checkpoints import resumable_epochs
 from sgai.training.classifier import Classifier
 from sgai.training.scores import Scores, evaluate
 
@@ -53,9 +54,15 @@ class Job(ABC):
         self.started = time.perf_counter()
         self.config, self.folder = config, folder
         self.dashboard = Dashboard(folder)
-        self.history = History(self.dashboard, folder / CHECKPOINT)
+        self.history = History(self.dashboard, folder / CHECKPOINT, config)
+        self.checks = Checks(config, self.history)
+        self.will_train = config["protocol"] != "zero_epoch" and config["epochs"] > 0
+        self.has_checks = bool(config["val_every"] or config["diagnostics"])
         # The Trainer first, so that a mistake in its options shows before any data is read.
-        self.trainer = make_trainer(config, folder, [self.history])
+        self.trainer = make_trainer(
+            config, folder, [*[self.checks] * self.has_checks, self.history]
+        )
+        self.dashboard.loggers = self.trainer.loggers
         reading_started = time.perf_counter()
         # Before the ranks join, as a user's DataModule might then give each only a part.
         remembered_dataset(config, memo)
@@ -69,7 +76,11 @@ class Job(ABC):
         self.standardize = config["standardize"]
         if self.standardize == "auto" and config["init"] != AUTO_INIT:
             self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]
+        for key in ("early_stopping", "val_every"):
+            if config[key] and self.will_train and "val" not in self.data.splits:
+                raise InputError(f"{key} needs validation rows, and this data set has none")
         self.model = self.make_model()
+        self.model._scheduler = config["scheduler"]
 
     @abstractmethod
     def make_model(self) -> Classifier: ...
@@ -97,22 +108,23 @@ class Job(ABC):
     def run(self) -> results.Result | None:
         """All ranks take part in each step. The first writes the files, and returns the result."""
         history = self.history
-        done_epochs = self.ranks.from_first(
-            lambda: resumable_epochs(history.checkpoint, history.owner)
-        )
+        done_epochs = self.ranks.from_first(history.resumable_epochs)
         self.set_up()
         network = self.exported()
         history.record_start(self.trainer, network, self.data.splits, self.ranks)
+        self.checks.start(self.exported, self.data, self.ranks)
         if self.is_first:
             self.show_start()
         final = initial = self.test(network)
         val_accuracy = history.epochs[0]["val_accuracy"]
         if not done_epochs:
-            history.save(self.trainer)
-        if self.config["protocol"] != "zero_epoch" and self.config["epochs"] > 0:
+            history.save(self.trainer, will_train=self.will_train)
+        if self.will_train:
             final = self.test(network := self.train(done_epochs))
             if "val" in self.data.splits:  # the Trainer's options may skip the last check
                 val_accuracy = evaluate(network, self.data.splits["val"], self.ranks).accuracy
+            if self.is_first:
+                self.checks.draw_regions(network, self.kept_epoch)
         if self.is_first:
             test, seed = self.data.splits["test"], self.config["seed"]
             diagnostics = diagnose(network, self.dataset, test, final, seed)
@@ -124,6 +136,12 @@ class Job(ABC):
         self.dashboard.add_result(result)
         log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
         return result
+
+    @property
+    def kept_epoch(self) -> int:
+        """The epoch whose network is scored and saved."""
+        best = self.history.best_epoch if self.config["early_stopping"] else None
+        return len(self.history.epochs) - 1 if best is None else best
 
     def set_up(self) -> None:
         self.trainer.strategy.connect(self.model)  # so that a checkpoint can be saved untrained
@@ -145,6 +163,9 @@ class Job(ABC):
             log.warning("%s goes on after epoch %d", self.folder.name, done_epochs)
         self.trainer.fit(self.model, self.data, ckpt_path=checkpoint, weights_only=True)
         self.started -= self.history.epochs[done_epochs]["seconds"]  # earlier attempts' training
+        if self.config["early_stopping"] and self.is_first:  # `exported` gives it to all ranks
+            best = torch.load(self.history.best_checkpoint, "cpu", weights_only=True)
+            self.model.load_state_dict(best["state_dict"])
         network = self.exported()
         # The loss is checked before each step, so the last step is still unchecked.
         if not all(weights.isfinite().all() for weights in network.parameters()):
@@ -171,7 +192,7 @@ class Job(ABC):
         return render(figure)
 
     def show(self, tag: str, figure: Figure) -> None:
-        self.dashboard.add_picture(tag, self.picture(figure), self.history.epochs[-1]["epoch"])
+        self.dashboard.add_picture(tag, self.picture(figure), self.kept_epoch)
 
     def test(self, network: nn.Sequential) -> Scores:
         """Scores the network as it would be saved, so that the model file gives the same."""
@@ -199,7 +220,9 @@ class Job(ABC):
             "test_balanced_accuracy": final.balanced_accuracy,
             "test_nll": final.nll,
             "test_calibration_error": final.calibration_error,
+            "kept_epoch": self.kept_epoch,
             "history": self.history.epochs,
+            "checks": self.history.checks,
             "seconds": {
                 **self.seconds,
                 "train": self.history.epochs[-1]["seconds"],

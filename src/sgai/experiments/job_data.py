@@ -16,12 +16,14 @@ from sgai.data.readers import DOWNLOADS, read_dataset
 from sgai.experiments.targets import instantiate_target
 from sgai.experiments.trainer import quiet_lightning
 
+DATAMODULE_KEYS = ("val_fraction", "batch_size", "seed", "augment", "shots", "label_noise")
+
 
 def load_data(
     config: Mapping[str, Any], memo: Memo | None = None, ranks: Ranks = ALONE
 ) -> TensorDataModule:
     memo = memo or Memo()
-    options = {key: config[key] for key in ("val_fraction", "batch_size", "seed", "augment")}
+    options = {key: config[key] for key in DATAMODULE_KEYS}
     dataset = remembered_dataset(config, memo)
     return TensorDataModule(dataset, **options, cache=cache_of(config), memo=memo, ranks=ranks)
 

@@ -19,7 +19,11 @@ FORMAT_1_KEYS = {
     *("refits", "solver", "seed", "lam", "protocol", "val_fraction", "epochs", "batch_size"),
     *("data", "optimizer", "trainer.accelerator", "trainer.devices", "trainer.precision"),
 }
+GROUP_DEFAULTS = {"model": SLAB, "callbacks": {}, "logger": {}}
 MAX_PART_LENGTH = 40
+RUN_LABEL = (
+    "SGAI_RUN_LABEL"  # the variable in which a sweep passes the swept keys that a name lacks
+)
 
 
 def job_name(config: Mapping[str, Any]) -> str:
@@ -61,7 +65,7 @@ def relevant_keys(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_relevant(key: str, value: Any) -> bool:
-    default = SLAB if key == "model" else KEYS[key].default if key in KEYS else ...
+    default = GROUP_DEFAULTS.get(key, KEYS[key].default if key in KEYS else ...)
     is_unused = key not in FORMAT_1_KEYS and value == default
     return not is_unused and key not in KEYS_WITHOUT_EFFECT
 

@@ -4,6 +4,7 @@ from hydra.core.config_store import ConfigStore
 
 from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE_COUNT, Option, one_of, or_null
+from sgai.experiments.add_ons import ADD_ONS, PRESETS
 from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH, backbone_name
 from sgai.options.architectures import MODEL, MODEL_KEYS
 from sgai.options.layerwise import LAYERWISE_OPTIONS
@@ -58,6 +59,12 @@ SECTIONS: dict[str, dict[str, Option]] = {
             checks.BELOW_ONE,
             "Share of each class's training rows held out for validation, unseen by the geometry",
         ),
+        "shots": Option(
+            None, or_null(POSITIVE_COUNT), "Keeps only this many training rows of each class"
+        ),
+        "label_noise": Option(
+            0.0, checks.BELOW_ONE, "Share of the training rows that get a wrong label, at random"
+        ),
     },
     "Method": {
         "model": MODEL,
@@ -75,6 +82,17 @@ SECTIONS: dict[str, dict[str, Option]] = {
     "Training": {
         **TRAINING_OPTIONS,
         "epochs": Option(10, COUNT, "Passes over the training rows"),
+        "scheduler": Option(
+            "auto",
+            one_of("auto", "none", "cosine", "one_cycle"),
+            "The learning rate's course. auto is none for the paper's network with the mean "
+            "readout, and else a warm-up and a cosine",
+        ),
+        "early_stopping": Option(
+            None,
+            or_null(POSITIVE_COUNT),
+            "Stops after this many epochs with no lower validation loss, and keeps the best epoch",
+        ),
         "batch_size": Option(128, POSITIVE_COUNT, "Rows in one step, over all devices"),
         "augment": Option(
             "none",
@@ -82,6 +100,15 @@ SECTIONS: dict[str, dict[str, Option]] = {
             "For images in training: mirrors half of them, or shifts each by up to an eighth",
         ),
         **{f"trainer.{key}": option for key, option in TRAINER_KEYS.items()},
+    },
+    "Watching": {
+        "val_every": Option(
+            None, or_null(POSITIVE_COUNT), "Also validates within epochs, after this many steps"
+        ),
+        "diagnostics": Option(
+            False, checks.BOOLEAN, "Whether TensorBoard gets each layer's statistics and regions"
+        ),
+        **ADD_ONS,
     },
     "Cache": {
         "cache_dir": Option(
@@ -94,7 +121,7 @@ SECTIONS: dict[str, dict[str, Option]] = {
     },
 }
 KEYS = {key: option for section in SECTIONS.values() for key, option in section.items()}
-GROUPS = ("data", "model", "optimizer", "trainer", "experiment")  # Hydra's config groups
+GROUPS = ("data", "model", "optimizer", "trainer", "experiment", *ADD_ONS)  # Hydra's config groups
 PLAIN_KEYS = {key: KEYS[key] for key in KEYS if key.partition(".")[0] not in GROUPS}
 
 
@@ -103,6 +130,10 @@ def register_defaults() -> None:
     store = ConfigStore.instance()
     store.store("keys", {key: option.default for key, option in PLAIN_KEYS.items()})
     store.store("default", {key: o.default for key, o in TRAINER_KEYS.items()}, group="trainer")
+    for group, presets in PRESETS.items():
+        store.store("none", {}, group=group)
+        for name, target in presets.items():
+            store.store(name, {name: {"_target_": target}}, group=group)
     for name, settings in OPTIMIZER_DEFAULTS.items():
         store.store(name, {"name": name, **settings}, group="optimizer")
     for name, keys in DATA_KEYS.items():

@@ -1,5 +1,6 @@
 """The Lightning Trainer for one job."""
 
+import inspect
 import logging
 import os
 import warnings
@@ -10,15 +11,20 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from sgai._utils.devices import chosen_device, parsed_device
 from sgai._utils.errors import InputError, first_line
+from sgai._utils.imports import import_callable
 from sgai._utils.ranks import Ranks
+from sgai.experiments.add_ons import ADD_ONS
 from sgai.experiments.config import rank_count
 from sgai.experiments.launched import is_launched
+from sgai.experiments.targets import instantiate_target
 from sgai.training.checkpoints import AtomicCheckpointIO
 from sgai.training.private_api import leave_signals_alone
 from sgai.training.progress_bar import TrainingBar
@@ -30,6 +36,7 @@ IGNORED_WARNINGS = (
     "Using .DistributedSampler. with the dataloaders",  # Batches repeat no rows
     "GPU available but not used",
     "Total length of `list` across ranks is zero",  # val_fraction=0
+    "The number of training batches .* is smaller than the logging interval",
     "The `srun` command is available",
 )
 
@@ -42,6 +49,7 @@ def quiet_lightning() -> None:
 
 
 def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callback]) -> Trainer:
+    """`callbacks` come after the user's, so that a checkpoint holds their latest state."""
     quiet_lightning()
     # Lightning sets this for forked processes, and a job does not fork. On a machine
     # without a GPU it makes every optimiser step search for NVIDIA's library, for 0.4 ms.
@@ -49,15 +57,19 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
 
     options = {"num_sanity_val_steps": 0, "enable_model_summary": False} | config["trainer"]
     options |= working_accelerator(options)
-    bar = [TrainingBar()] if options["enable_progress_bar"] else []
+    theirs, loggers = (instantiate_add_ons(config, group, folder) for group in ADD_ONS)
+    if loggers:
+        options.setdefault("log_every_n_steps", 10)
+    has_bar = any(isinstance(callback, ProgressBar) for callback in theirs)
+    bar = [TrainingBar()] if options["enable_progress_bar"] and not has_bar else []
     # Never SLURM's environment: submitit requeues a job, and gives its ranks torchrun's variables.
     environment = TorchElasticEnvironment() if is_launched() else LightningEnvironment()
     try:
         trainer = Trainer(
             default_root_dir=folder,
             max_epochs=config["epochs"],
-            callbacks=[*callbacks, *bar],
-            logger=False,  # the Dashboard counts in epochs from 0, which a logger cannot
+            callbacks=[*theirs, *callbacks, *bar],
+            logger=loggers or False,  # the Dashboard counts in epochs from 0, which a logger cannot
             strategy=DDPStrategy(timeout=LONGEST_WAIT) if rank_count(options) > 1 else "auto",
             plugins=[environment, AtomicCheckpointIO()],
             **options,
@@ -67,6 +79,19 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
     # On SIGTERM, Lightning would end the job with status 0, and before submitit can requeue it.
     leave_signals_alone(trainer)
     return trainer
+
+
+def instantiate_add_ons(config: Mapping[str, Any], group: str, folder: Path) -> list[Any]:
+    """A logger writes into the job's folder, unless it is given another."""
+    made, kind = [], Logger if group == "logger" else Callback
+    for name, keys in config[group].items():
+        target = import_callable(f"{group}.{name}._target_", keys["_target_"])
+        if kind is Logger and "save_dir" in inspect.signature(target).parameters:
+            keys = keys | {"arguments": {"save_dir": str(folder)} | keys["arguments"]}
+        made.append(instantiate_target(f"{group}.{name}", keys))
+        if not isinstance(made[-1], kind):
+            raise InputError(f"{group}.{name}._target_ must make a Lightning {kind.__name__}")
+    return made
 
 
 def working_accelerator(options: Mapping[str, Any]) -> dict[str, Any]:

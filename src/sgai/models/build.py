@@ -1,5 +1,6 @@
 """The one path from rows to weights: rows → class geometry → hidden layer → readout."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ OUTPUT_BYTES = 64  # for each weight of the output layer, which has several copi
 class Built(NamedTuple):
     geometry: Geometry | None  # init=auto decomposes no class
     network: TrainableNetwork
+    decomposition_seconds: float = 0.0  # which a baseline spends only to learn its width
 
 
 def build_network(
@@ -72,9 +74,11 @@ def slab_network(
 
     # Every initialiser gets the geometry, as the baselines take S-GAI's width.
     options = method.geometry_options(len(classes))
+    started = time.perf_counter()
     geometry = inputs.cache.at(options, list(classes), inputs.device, inputs.ranks.size).remember(
         "geometry", lambda: decompose_classes(inputs, labels, classes, options)
     )
+    seconds = time.perf_counter() - started
     width = method.width or geometry.n_gates + method.n_linear_units(len(classes))
     require_memory(width, len(classes), source, method)
 
@@ -91,7 +95,7 @@ def slab_network(
         # A fitted readout's large weights cancel, so they are rounded only after rescaling.
         precision = torch.float64 if is_fitted else torch.float32
         output = set_layer(readout, activations, width, len(classes), precision)
-        return Built(geometry, trainable(hidden, output, standardizer, source, method))
+        return Built(geometry, trainable(hidden, output, standardizer, source, method), seconds)
 
 
 def trainable(

@@ -20,7 +20,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open_atomically(Path(path)) as file:
             try:
                 torch.save(checkpoint, file)
@@ -28,10 +28,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 raise error.__context__ or error from None
 
 
-def resumable_epochs(path: Path, owner: str) -> int:
-    """How many epochs of `owner`'s training the checkpoint holds."""
+def stored_epochs(path: Path, owner: str) -> list[dict[str, Any]]:
+    """The history of `owner`'s training that the checkpoint holds, from epoch 0; or nothing."""
     if not path.exists():
-        return 0
+        return []
     try:
         with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them
             if part := archive.testzip():
@@ -39,8 +39,8 @@ def resumable_epochs(path: Path, owner: str) -> int:
         history = torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]
     except Exception as error:  # a damaged archive or pickle fails in many ways
         log.warning("starting again, as %s cannot be used: %s", path, first_line(error))
-        return 0
+        return []
     if history["owner"] != owner:
         log.warning("starting again, as the data has changed since %s was written", path)
-        return 0
-    return len(history["epochs"]) - 1
+        return []
+    return history["epochs"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -15,6 +16,7 @@ CHECKPOINT_FORMAT_VERSION = 1
 
 class Classifier(LightningModule):
     _class_weights: Tensor | None = None  # (classes,) of mean 1 over the training rows
+    _scheduler = "auto"  # only a job sets it
 
     def __init__(self) -> None:
         super().__init__()
@@ -59,7 +61,7 @@ class Classifier(LightningModule):
 
     def _step(self, batch: Any, split: str) -> Tensor:
         logits, labels = self._logits(batch), batch[1].long()
-        self._metrics[split].add(logits, labels)
+        self._count(split, logits, labels)
         is_shared = isinstance(batch, Batch) and batch.source.n_ranks > 1
         if self._class_weights is None and not is_shared:
             return cross_entropy(logits, labels)
@@ -69,6 +71,10 @@ class Classifier(LightningModule):
             losses = losses * self._class_weights[labels]
         # Divided by the batch's own weight, a batch with no rare row would count for too much.
         return losses.sum() / (batch.rows_per_rank if is_shared else len(labels))
+
+    @torch.compiler.disable  # its list grows, and each new length would be compiled again
+    def _count(self, split: str, logits: Tensor, labels: Tensor) -> None:
+        self._metrics[split].add(logits, labels)
 
     def _log_epoch(self, split: str) -> None:
         scores = {f"{split}/{name}": value for name, value in self._metrics[split].finish().items()}

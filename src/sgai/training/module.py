@@ -18,9 +18,9 @@ from sgai.models.build import Built, build_network
 from sgai.models.trainable import TrainableNetwork
 from sgai.options.docstrings import document_options
 from sgai.options.method import Method, NameOrFunction
-from sgai.options.training import LAM, OPTIMIZER, PROTOCOL, checked_training
+from sgai.options.training import LAM, OPTIMIZER, PROTOCOL, checked_optimizer, checked_training
 from sgai.training.classifier import CHECKPOINT_FORMAT_VERSION, Classifier
-from sgai.training.optimizers import make_optimizer, with_warm_up_and_decay
+from sgai.training.optimizers import make_optimizer, with_schedule
 from sgai.training.training_rows import training_rows
 
 # Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
@@ -76,6 +76,15 @@ class SlabMLP(Classifier):
         self.save_hyperparameters(self._method.as_keys() | training)
         self.geometry: Geometry | None = None
         self._frozen_activations: dict[Rows, Tensor | None] = {}
+
+    @property
+    def lr(self) -> float:
+        """The optimiser's learning rate, under the name by which Lightning's Tuner sets it."""
+        return self.hparams["optimizer"]["lr"]
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self.hparams["optimizer"] = checked_optimizer({**self.hparams["optimizer"], "lr": value})
 
     @property
     def _built(self) -> TrainableNetwork:
@@ -141,10 +150,9 @@ class SlabMLP(Classifier):
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self, self.hparams["optimizer"])
         if not self._method.readout_traits.is_fitted:
-            return optimizer
-        return with_warm_up_and_decay(
-            self, optimizer, SGD_PEAK if isinstance(optimizer, SGD) else 1
-        )
+            return with_schedule(self, optimizer, self._scheduler.replace("auto", "none"))
+        peak = SGD_PEAK if isinstance(optimizer, SGD) else 1
+        return with_schedule(self, optimizer, self._scheduler, peak)
 
     def on_fit_start(self) -> None:
         if self.hparams["protocol"] == "zero_epoch":

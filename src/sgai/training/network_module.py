@@ -13,7 +13,7 @@ from sgai.data.batches import Batch
 from sgai.models.architectures.network import with_standardizer_folded
 from sgai.models.inference import as_logits
 from sgai.training.classifier import Classifier
-from sgai.training.optimizers import make_optimizer, with_warm_up_and_decay
+from sgai.training.optimizers import make_optimizer, with_schedule
 
 
 class NetworkModule(Classifier):
@@ -46,7 +46,7 @@ class NetworkModule(Classifier):
         checkpoint["sgai_model"] = self.config["model"]["name"]
 
     def configure_optimizers(self) -> Any:
-        return with_warm_up_and_decay(self, make_optimizer(self, self.config["optimizer"]))
+        return with_schedule(self, make_optimizer(self, self.config["optimizer"]), self._scheduler)
 
     def on_train_epoch_start(self) -> None:
         # So that dropout draws the same numbers in a resumed run as in an unbroken one.

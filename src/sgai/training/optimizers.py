@@ -1,4 +1,4 @@
-"""The optimiser, and the learning-rate schedule for a fitted readout."""
+"""The optimiser, and the learning-rate schedules."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,9 @@ from typing import Any
 
 from lightning.pytorch import LightningModule
 from torch.optim import SGD, Adam, AdamW, Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
+
+from sgai._utils.errors import InputError
 
 OPTIMIZERS = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 WARM_UP_STEPS = 200
@@ -22,20 +24,34 @@ def make_optimizer(module: LightningModule, settings: Mapping[str, Any]) -> Opti
     return OPTIMIZERS[options.pop("name")](trained, fused=fused, **options)
 
 
-def with_warm_up_and_decay(module: LightningModule, optimizer: Optimizer, peak: float = 1) -> Any:
-    """What `configure_optimizers` returns."""
-    schedule = warm_up_and_decay(optimizer, module.trainer.estimated_stepping_batches, peak)
+def with_schedule(module: LightningModule, optimizer: Optimizer, name: str, peak: float = 1) -> Any:
+    """What `configure_optimizers` returns. The rate rises to `peak` times the optimiser's own."""
+    if name == "none" and peak == 1:
+        return optimizer
+    total_steps = module.trainer.estimated_stepping_batches
+    if total_steps <= 0:  # Lightning gives -1 for a run with no known end
+        total_steps = math.inf
+    schedule: LRScheduler
+    if name == "one_cycle":
+        if math.isinf(total_steps):
+            raise InputError("scheduler=one_cycle needs a run of known length")
+        rates = [peak * group["lr"] for group in optimizer.param_groups]
+        schedule = OneCycleLR(optimizer, rates, int(total_steps), cycle_momentum=False)
+    elif name == "auto":
+        schedule = warm_up_and_decay(optimizer, total_steps, peak)
+    else:
+        length = total_steps if name == "cosine" else math.inf
+        schedule = LambdaLR(optimizer, lambda step: peak * cosine(step, length))
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
 def warm_up_and_decay(optimizer: Optimizer, total_steps: float, peak: float = 1) -> LambdaLR:
     """Warm-up protects the fitted start from Adam's first steps, and decay removes its noise."""
-    if total_steps <= 0:  # Lightning gives -1 for a run with no known end
-        total_steps = math.inf
     warm_up = min(WARM_UP_STEPS, total_steps / 4)
+    return LambdaLR(
+        optimizer, lambda step: peak * min((step + 1) / warm_up, 1) * cosine(step, total_steps)
+    )
 
-    def factor(step: int) -> float:
-        decay = (1 + math.cos(math.pi * step / total_steps)) / 2
-        return peak * min((step + 1) / warm_up, 1) * decay
 
-    return LambdaLR(optimizer, factor)
+def cosine(step: int, total_steps: float) -> float:
+    return (1 + math.cos(math.pi * step / total_steps)) / 2

@@ -14,6 +14,7 @@ from sgai.tropical.analysis import Analysis
 from sgai.tropical.curves import Curve
 from sgai.tropical.examples import Example
 from sgai.tropical.growth import N_NETWORKS, Count
+from sgai.tropical.plane_regions import ActivationRegions, LinearRegions
 from sgai.tropical.polynomials import Polynomial
 
 BOUNDARY = "crimson"
@@ -26,7 +27,7 @@ def analysis_figure(
     polynomial = analysis.polynomial
     figure = Figure((9, 4.6 if polynomial is None else 9), layout="constrained")
     panels = figure.subplots(1 if polynomial is None else 2, 2).ravel()
-    draw_regions(panels[0], analysis)
+    draw_regions(panels[0], analysis.regions, analysis.linear)
     draw_decisions(panels[1], analysis, example, sample_names or [f"sample {i}" for i in range(3)])
     if polynomial is not None:
         draw_curve(panels[2], analysis.curve, analysis)
@@ -39,15 +40,13 @@ def analysis_figure(
     return figure
 
 
-def draw_regions(panel: Axes, analysis: Analysis) -> None:
-    shades = np.random.default_rng(0).random(len(analysis.linear))[analysis.linear.labels]
+def draw_regions(panel: Axes, regions: ActivationRegions, linear: LinearRegions) -> None:
+    shades = np.random.default_rng(0).random(len(linear))[linear.labels]
     colours = colormaps["Spectral"](0.15 + 0.75 * shades)
-    panel.add_collection(PolyCollection(list(analysis.regions), color=colours, linewidths=0.3))
-    width = min(0.6, 10 / len(analysis.linear) ** 0.5)
-    panel.add_collection(
-        LineCollection(list(analysis.linear.edges), colors="0.2", linewidths=width)
-    )
-    panel.set_title(f"Linear regions: {len(analysis.linear):,}")
+    panel.add_collection(PolyCollection(list(regions), color=colours, linewidths=0.3))
+    width = min(0.6, 10 / len(linear) ** 0.5)
+    panel.add_collection(LineCollection(list(linear.edges), colors="0.2", linewidths=width))
+    panel.set_title(f"Linear regions: {len(linear):,}")
 
 
 def draw_decisions(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai._utils.matrices import finite_array
@@ -56,3 +57,19 @@ def checked_bounds(bounds: Any, dimension: int) -> np.ndarray:
     if not (array[:, 0] < array[:, 1]).all():
         raise InputError(f"bounds must be (low, high) for each axis; got {array.tolist()}")
     return array
+
+
+def spanning_rows(features: Tensor, labels: Tensor) -> list[int]:
+    """Three rows that span a plane: the first ones, of as many different classes as possible."""
+    points, classes = features.numpy(), labels.numpy()
+    chosen = [int(classes.argmin())]
+    while len(chosen) < 3:
+        for row in np.lexsort((classes, np.isin(classes, classes[chosen]))):
+            offsets = points[[*chosen[1:], row]].astype(float) - points[chosen[0]]
+            sizes = np.linalg.svd(offsets, compute_uv=False)
+            if sizes[-1] > 1e-6 * sizes[0]:  # tables have equal rows, and rows on one line
+                chosen.append(int(row))
+                break
+        else:
+            raise InputError("the job's samples lie on one line")
+    return chosen

@@ -10,3 +10,4 @@ def register_launchers() -> None:
 
     plugins.register(sgai.ParallelLauncher)
     plugins.register(sgai.SlurmLauncher)
+    plugins.register(sgai.DistinctSweeper)

@@ -49,4 +49,8 @@ def log_change(fold: Fold, distances: Tensor, settings: Settings, n_all: int) ->
     after = subspaces.distances(linear(fold.rows[still], *subspaces.whitening), settings).amin(1)
     ratios = after.clamp_min(MIN_DISTANCE) / distances[still].clamp_min(MIN_DISTANCE)
     n_old, n_new = int(old.counts.sum()), int(new.counts.sum())
-    return float(ratios.log().clamp(-MAX_CHANGE, MAX_CHANGE).mean()) * (1 / n_old - 1 / n_all) / (1 / n_old - 1 / n_new)
+    return (
+        float(ratios.log().clamp(-MAX_CHANGE, MAX_CHANGE).mean())
+        * (1 / n_old - 1 / n_all)
+        / (1 / n_old - 1 / n_new)
+    )

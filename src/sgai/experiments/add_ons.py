@@ -1,0 +1,40 @@
+"""The keys `callbacks` and `logger`: Lightning's objects by name, each with its `_target_`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sgai._utils import checks
+from sgai._utils.checks import Option, checked
+from sgai._utils.errors import InputError
+
+LIGHTNING = "lightning.pytorch"
+PRESETS = {
+    "callbacks": {"lr_monitor": f"{LIGHTNING}.callbacks.LearningRateMonitor"},
+    "logger": {
+        "csv": f"{LIGHTNING}.loggers.CSVLogger",
+        "mlflow": f"{LIGHTNING}.loggers.MLFlowLogger",
+        "wandb": f"{LIGHTNING}.loggers.WandbLogger",
+    },
+}
+ADD_ONS = {
+    group: Option(
+        "none",
+        checks.one_of("none", *presets),
+        f"Add any other {what} as +{group}.NAME._target_=, and its arguments as +{group}.NAME.KEY=",
+    )
+    for (group, presets), what in zip(PRESETS.items(), ("Callback", "Logger"), strict=True)
+}
+
+
+def checked_add_ons(group: str, given: Any) -> dict[str, dict[str, Any]]:
+    """By name, in the form that `instantiate_target` takes. A null entry switches one off."""
+    if not isinstance(given or {}, Mapping):
+        raise InputError(f"{group} must hold names, as in +{group}.NAME._target_=; got {given!r}")
+    found = {}
+    for name, keys in ({group: given} if "_target_" in (given or {}) else given or {}).items():
+        if keys is not None:
+            arguments = dict(keys) if isinstance(keys, Mapping) else {}
+            key = f"{group}.{name}._target_"
+            target = checked(key, arguments.pop("_target_", None), checks.IMPORT_PATH)
+            found[name] = {"_target_": target, "arguments": arguments}
+    return found
