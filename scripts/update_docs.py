@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sgai._utils.checks import Option
 from sgai._utils.files import write_atomically
-from sgai.cli import predict, update
+from sgai.cli import predict, report, update
 from sgai.cli.arguments import spelled_default
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import KEYS
@@ -21,6 +21,7 @@ TABLES = {
     "train": KEYS,
     "predict": predict.KEYS,
     "update": update.KEYS,
+    "report": report.KEYS,
     "initialize": LAYERWISE_OPTIONS,
 } | {
     f"{group}={name}": {f"{group}.{key}": option for key, option in keys.items()}

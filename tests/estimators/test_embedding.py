@@ -119,6 +119,13 @@ def test_the_probabilities_are_calibrated_and_a_threshold_flags_its_share(rows):
     assert 0.06 < (model.score_samples(T) < threshold).mean() < 0.14
 
 
+def test_copies_of_rows_do_not_flatter_the_held_out_scores():
+    X, y, T, t = task([20] * 10, n_features=128, apart=0.2)
+    model = EmbeddingClassifier().fit(X.repeat(3, 0), y.repeat(3))
+    assert abs(model.predict_proba(T).max(1).mean() - model.score(T, t)) < 0.1
+    assert (model.score_samples(T) < np.quantile(model._learnt.head.thresholds, 0.05)).mean() < 0.15
+
+
 def test_the_probabilities_follow_the_classes_sizes():
     X, y, *_ = task([1800, 200], n_features=8, apart=0.1)
     assert EmbeddingClassifier().fit(X, y).predict_proba(X)[:, 1].mean() == pytest.approx(

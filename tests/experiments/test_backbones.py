@@ -18,12 +18,14 @@ import sgai
 from sgai._utils.cache import Cache
 from sgai._utils.errors import InputError
 from sgai.data.backbones.embedder import Embedder, cut
-from sgai.data.backbones.texts import TextBackbone
+from sgai.data.backbones.texts import PROBE, TextBackbone
 from sgai.experiments.diagnostics_file import read_diagnostics
 from sgai.experiments.job_name import job_name
 from sgai.prediction.embedded import BackboneSource
 from sgai.prediction.run import predict_file
 from sgai.prediction.update import update_file
+from sgai.reporting.study import read_study
+from sgai.reporting.tables import best_table
 from sgai.reporting.write import write_report
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -94,6 +96,8 @@ def test_an_interrupted_run_keeps_its_blocks_and_a_new_text_costs_few(texts, tmp
     samples, embedded, embed = [f"card {i}" for i in range(400)], [], TextBackbone.embed
 
     def counted(self, block):
+        if block == [PROBE]:
+            return embed(self, block)
         if len(embedded) > limit:
             raise KeyboardInterrupt
         embedded.extend(block)
@@ -138,6 +142,23 @@ def test_a_list_of_texts_is_read_as_people_save_it(trained, tmp_path, name, cont
     found = predicted(trained / "model", tmp_path / name, keep=["query"])
     assert found.iloc[:, 0].tolist() == ["spy, agent; secret", '"never" stop, nope wrong']
     assert found.prediction.tolist() == ["007", "no"]
+
+
+def test_a_first_text_is_not_taken_for_a_header(trained, texts, tmp_path):
+    (tmp_path / "list.txt").write_text("Query, spy agent\nnever, stop\n")
+    assert len(predicted(trained / "model", tmp_path / "list.txt")) == 2
+    keys = "data.text=1", "data.header=0", "experiment=auto"
+    text_job(tmp_path / "model", texts, save_csv(tmp_path / "t.csv", sentences(OLD, 9)), *keys)
+    assert (
+        len(predicted(tmp_path / "model", save_csv(tmp_path / "new.csv", [["spy"], ["add"]]))) == 2
+    )
+
+
+def test_a_report_compares_backbones_on_one_data_set(trained, texts, tmp_path):
+    for name, backbone in ("a", texts), ("b", save_text_backbone(tmp_path / "other", seed=1)):
+        text_job(tmp_path / name, backbone, trained, "model=embedding")
+    (row,) = best_table(read_study(tmp_path)).rows
+    assert row[1].startswith("backbone=")
 
 
 def test_a_new_topic_is_unknown_until_an_update_adds_it(trained, tmp_path):
@@ -197,8 +218,8 @@ def test_a_finished_job_is_found_although_embeddings_differ_in_their_last_digits
 
 def test_photographs_in_an_archive_go_from_a_job_to_an_update(photos, tmp_path):
     image_tree(tmp_path / "all", ("cat", "dog", "owl"), counts=(("train", 10), ("test", 4)))
-    (tmp_path / "new").mkdir()
-    (tmp_path / "all/train/owl").rename(tmp_path / "new/owl")
+    (tmp_path / "new/owl").mkdir(parents=True)
+    (tmp_path / "all/train/owl").rename(tmp_path / "new/owl/monday")
     (tmp_path / "all/test/owl").rename(tmp_path / "owls")
     (tmp_path / "all/train/dog/0.png").rename(tmp_path / "all/train/cat/stray.png")
     archive = shutil.make_archive(tmp_path / "pets", "zip", tmp_path / "all")

@@ -63,7 +63,7 @@ def test_an_update_that_cannot_be_done_says_why_and_writes_nothing(old, tmp_path
     for arguments, message in [
         ((slab, None, new, ["0"]), "cannot be updated"),
         ((old, None, new), "give input="),
-        ((old, None, old.parent, ["0"]), "would overwrite the old model"),
+        ((old, None, old.parent, ["0"]), "never overwrites a model"),
         ((old, None, new, ["7"]), "no class '7'"),
         ((old, None, new, ["0", "1"]), "1 would be left"),
         ((old, None, new, ["0", "1", "2"]), "0 would be left"),

@@ -32,7 +32,7 @@ def test_a_sweep_over_widths_names_each_initialiser_and_recommends_no_tau(templa
         add(tmp_path, template, {"width": width, "init": init}, width=width, test_accuracy=accuracy)
     study = read_study(tmp_path)
     figure = width_plot(study)
-    assert [text.get_text() for text in figure.legends[0].texts] == inits
+    assert [text.get_text() for text in figure.legends[0].texts] == ["S-GAI", *inits[1:]]
     for line, expected in zip(figure.axes[0].lines, ([40, 80], [30, 70], [20, 60]), strict=True):
         assert list(line.get_ydata()) == pytest.approx(expected)
     assert (tau_plot(study), tables.tau_table(study).rows) == (None, [])

@@ -4,6 +4,7 @@ import copy
 import csv
 import itertools
 import shutil
+import subprocess
 
 import pytest
 from helpers import command, job
@@ -14,8 +15,8 @@ from sgai._utils.spreadsheet import as_cell
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.results import write_result
 from sgai.experiments.status import mark_unfinished
-from sgai.reporting import findings, tables
-from sgai.reporting.curve_plots import seconds_to_start
+from sgai.reporting import comparisons, findings, tables
+from sgai.reporting.costs import seconds_to_start
 from sgai.reporting.lines import choose_lines
 from sgai.reporting.study import read_study
 from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
@@ -50,6 +51,8 @@ def sweep(add, template, tmp_path):
     for tau, rho, init, seed in itertools.product(
         [0.8, 0.9], [2.0, 3.0], ["sgai", "xavier"], [0, 1]
     ):
+        if (init, rho) == ("xavier", 2):  # it has no use for ρ, so a sweep runs it once
+            continue
         lead = (0.02 + 0.02 * seed) * (init == "sgai")
         add(
             {"data": data, "tau": tau, "rho": rho, "init": init, "seed": seed},
@@ -71,7 +74,7 @@ def test_choices_follow_validation_and_a_tie_goes_to_the_narrower(sweep):
     assert findings.recommended_tau(study.subspace_settings).keys["tau"] == 0.8
     best = findings.best_setting(study.settings)
     assert best.pick(["init", "rho", "tau"]) == ("sgai", 3, 0.8)
-    assert tables.best_table(study).rows[0][2:] == ["2", "80", "33.00 ± 1.41", "78.00 ± 8.49"]
+    assert tables.best_table(study).rows[0][2:] == ["2", "80", "33.00 ± 12.71", "78.00 ± 76.24"]
 
 
 def test_without_validation_rows_nothing_is_chosen(add, template, tmp_path):
@@ -88,8 +91,14 @@ def test_pairs_take_common_seeds_and_equal_keys(add, tmp_path):
     for seed, accuracy in enumerate([0.85, 0.65]):
         add({"seed": seed, "init": "xavier"}, test_accuracy=accuracy)
     add({"init": "kaiming", "epochs": 99})
-    (row,) = tables.pair_table(read_study(tmp_path)).rows
-    assert row[:2] + row[3:] == ["xavier", "2", "85.00 ± 7.07", "75.00 ± 14.14", "+10.00 ± 7.07"]
+    (row,) = comparisons.pair_table(read_study(tmp_path)).rows
+    assert row[:2] + row[3:6] == [
+        "Xavier",
+        "2",
+        "85.00 ± 63.53",
+        "75.00 ± 127.06",
+        "+10.00 ± 63.53",
+    ]
 
 
 def test_copies_count_once_and_changed_data_is_kept_apart(add, tmp_path):
@@ -141,7 +150,7 @@ def test_fixed_widths_are_plotted_and_take_no_part_in_the_recommended_tau(add, t
 def test_too_many_lines_are_held_at_the_best_setting(sweep):
     lines, held = choose_lines(read_study(sweep).settings, ["tau"], max_lines=2)
     assert (held, [(line.init, len(line.settings)) for line in lines]) == (
-        "rho=3",
+        "ρ = 3",
         [("sgai", 2), ("xavier", 2)],
     )
 
@@ -150,7 +159,82 @@ def test_a_cached_decomposition_is_charged_in_full_and_random_weights_not_at_all
     add({"init": "xavier"}, seconds={"geometry": 5.0, "total": 6.0})
     add({"init": "sgai"}, seconds={"geometry": 0.1, "total": 1.0})
     study = read_study(tmp_path)
-    assert [seconds_to_start(setting, study) for setting in study.settings] == [5, 0]
+    assert [seconds_to_start(setting, study, 0) for setting in study.settings] == [5, 0]
+
+
+def test_a_baseline_is_not_charged_for_the_decomposition_that_gives_its_width(add, tmp_path):
+    add({"init": "lsuv"}, seconds={"geometry": 5.0, "decomposition": 4.0, "total": 6.0})
+    add({"init": "sgai"}, seconds={"geometry": 0.5, "decomposition": 0.25, "total": 1.0})
+    study = read_study(tmp_path)
+    assert [seconds_to_start(setting, study, 0) for setting in study.settings] == [4.25, 1]
+
+
+def test_each_method_is_compared_at_the_rate_that_its_validation_rows_choose(
+    add, template, tmp_path
+):
+    for init, lr, seed in itertools.product(["sgai", "pca"], [0.1, 0.2, 0.3], [0, 1]):
+        keys = {
+            "init": init,
+            "seed": seed,
+            "optimizer": template["config"]["optimizer"] | {"lr": lr},
+        }
+        add(keys, val_accuracy=1 - abs(lr - {"sgai": 0.2, "pca": 0.3}[init]), test_accuracy=1 - lr)
+    study = read_study(tmp_path)
+    rates = [row[:2] for row in comparisons.rate_table(study).rows]
+    assert rates == [["S-GAI", "0.2"], ["PCA", "0.3 (the highest tried)"]]
+    (pair,) = findings.pairs(study.tuned)
+    assert pair.lead.mean == pytest.approx(0.1)
+
+
+def test_the_time_to_a_target_counts_checks_within_epochs_and_the_start(add, template, tmp_path):
+    def entry(step, accuracy):
+        return template["history"][0] | {
+            "step": step,
+            "seconds": step / 10,
+            "val_accuracy": accuracy,
+        }
+
+    seconds = {"geometry": 2.0, "decomposition": 0.0, "total": 9.0}
+    for init, seed in itertools.product(["sgai", "lsuv"], [0, 1]):
+        end = 0.5 if (init, seed) == ("lsuv", 1) else 0.9
+        curve = {"history": [entry(0, 0.1), entry(30, end)], "checks": [entry(10, end - 0.1)]}
+        add({"init": init, "seed": seed}, seconds=seconds, **curve)
+    assert comparisons.target_table(read_study(tmp_path), 0.75).rows == [
+        ["S-GAI", "75", "2 of 2", "10 ± 0", "3.00 ± 0.00", "2.00"],
+        ["LSUV", "75", "1 of 2", "–", "–", "–"],
+    ]
+
+
+def test_methods_differ_by_colour_and_panels_share_their_scales(add, tmp_path):
+    for data, init in itertools.product(["digits", "mnist"], ["sgai", "lsuv", "mine.start"]):
+        for width in (20, 40):
+            keys = {"data": {"name": data}, "init": init, "width": width}
+            add(keys, test_accuracy=width / 100 + 0.5 * (data == "mnist"))
+    figure = width_plot(read_study(tmp_path))
+    assert [text.get_text() for text in figure.legends[0].texts] == ["S-GAI", "LSUV", "mine.start"]
+    colours = [[line.get_color() for line in axes.lines] for axes in figure.axes]
+    assert (len(set(colours[0])), colours[0]) == (3, colours[1])
+    assert figure.axes[0].get_ylim() == figure.axes[1].get_ylim()
+
+
+@pytest.mark.program("pdflatex")
+def test_the_tables_compile_alone_and_in_a_paper_with_names_as_text(add, tmp_path):
+    for name, init in itertools.product(
+        [ODD_NAME, "[a_b] & 100% \\input{x} é~#"], ["sgai", "a_b.c"]
+    ):
+        add({"data": {"name": "folder", "path": f"/{name}"}, "init": init})
+    write_report(tmp_path)
+    assert (
+        r"{[}a\_b] \& 100\% \textbackslash{}input\{x\} \'{e}"
+        in (tmp_path / "results.tex").read_text()
+    )
+    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    paper += r"\input{results}\typeout{went on}\end{document}"
+    (tmp_path / "paper.tex").write_text(paper)
+    for name in ("results", "paper"):
+        line = ["pdflatex", "-halt-on-error", "-interaction=batchmode", name]
+        subprocess.run(line, cwd=tmp_path, check=True, timeout=120)
+    assert "went on" in (tmp_path / "paper.log").read_text(errors="replace")
 
 
 @pytest.mark.parametrize("content", ["{", "[]", '{"format_version": 1}', '{"format_version": 9}'])
@@ -172,11 +256,11 @@ def test_only_formulas_get_an_apostrophe():
 def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep):
     done = command(sweep, "runs=.", module="sgai.report")
     assert (done.returncode, done.stderr) == (0, "")
-    for name in PLOTS.keys() - {"width"}:
+    for name in PLOTS.keys() - {"width", "shots", "label_noise"}:
         assert (sweep / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
     with (sweep / "results.csv").open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    assert sorted(row["state"] for row in rows) == ["failed", *["finished"] * 16, "unfinished"]
+    assert sorted(row["state"] for row in rows) == ["failed", *["finished"] * 12, "unfinished"]
     assert {row["data"] for row in rows} == {f"'{ODD_NAME}"}
     assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]
 
@@ -188,6 +272,6 @@ def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep
         page.goto((sweep / "report.html").as_uri())
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
         assert page.locator("#tau td").all_inner_texts()[:2] == [ODD_NAME, "tau=0.8"]
-        assert page.locator("#pairs td:last-child").all_inner_texts() == ["+3.00 ± 1.41"] * 4
+        assert page.locator("#pairs td:nth-last-child(2)").all_inner_texts()[1] == "+3.00 ± 12.71"
         assert "<script>alert(1)</script>" in page.inner_text("#trouble")
         assert (len(requests), complaints) == (1, [])

@@ -18,6 +18,7 @@ RANGES = {
     "ge": " of {ge} or more",
     "gt lt": " between {gt} and {lt}, both excluded",
     "ge lt": " from {ge} up to, but not including, {lt}",
+    "gt le": " above {gt}, up to {le}",
     "ge le": " from {ge} to {le}",
 }
 

@@ -1,15 +1,22 @@
-"""python -m sgai.report runs=DIR: writes report.html, results.csv and figures/ for its jobs."""
+"""python -m sgai.report runs=DIR: writes report.html, tables and figures/ for its jobs."""
 
-from sgai._utils.checks import Option
+from sgai._utils.checks import Option, number
 from sgai.cli.arguments import FILE, REQUIRED, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
 
-KEYS = {"runs": Option(REQUIRED, FILE, "The folder of one job, of a sweep, or of several sweeps")}
+KEYS = {
+    "runs": Option(REQUIRED, FILE, "The folder of one job, of a sweep, or of several sweeps"),
+    "target": Option(
+        None,
+        number(gt=0, le=1),
+        "The validation accuracy to time, such as 0.9. By default one that half the rows reach",
+    ),
+}
 
 
 def main() -> None:
     with exit_on_usage_error():
-        runs = read_keys(__doc__, KEYS)["runs"]
+        keys = read_keys(__doc__, KEYS)
         from sgai.reporting.write import write_report  # Matplotlib takes a second to import
 
-        print(write_report(runs))
+        print(write_report(keys["runs"], keys["target"]))

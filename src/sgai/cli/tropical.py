@@ -24,7 +24,7 @@ from sgai.tropical.growth import region_growth
 from sgai.tropical.plane_regions import LEVEL
 from sgai.tropical.recursion import BUDGET
 from sgai.tropical.weight_files import read_network, read_samples
-from sgai.tropical.windows import checked_bounds
+from sgai.tropical.windows import checked_bounds, spanning_rows
 
 DATA = one_of("moons", "circles", "digits", "mnist")
 WIDTHS = checks.one_or_more("a list such as [8,8]", POSITIVE_COUNT, min_length=1)
@@ -103,8 +103,6 @@ def given_view(keys: dict[str, Any], data: str | None) -> View:
 
 def job_view(path: Path, n_inputs: int, bounds: Any) -> View:
     """A window around the job's data if that is planar, else a plane through three test samples."""
-    from sgai.tropical.windows import spanning_rows
-
     try:
         data = jobs.read_job_data(path)
         rows = spanning_rows(data.test.features, data.test.labels) if n_inputs > 2 else []

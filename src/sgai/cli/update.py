@@ -13,7 +13,7 @@ KEYS = {
     "input": Option(
         None, FILE, "Labelled samples: a table, an npz file, or a folder or archive of CLASS/*"
     ),
-    "output": Option(REQUIRED, FILE, "The new model: a .safetensors file, or a folder"),
+    "output": Option(REQUIRED, FILE, "A .safetensors file, or a folder, that holds no model yet"),
     "remove": Option(None, TEXTS, "Classes to forget, before any input is added"),
 }
 READING_KEYS = BACKBONE_KEYS | SKIPPING | TABLE_LAYOUT

@@ -17,6 +17,7 @@ from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError
 from sgai.estimators.base import FLOATS, ScoringClassifier, seed_of
 from sgai.geometry.rows import as_source
+from sgai.geometry.weights import class_factors
 from sgai.models.embedding.layers import Prepare, apply_head
 from sgai.models.embedding.learnt import Learnt
 from sgai.options.docstrings import document_options
@@ -75,11 +76,13 @@ class EmbeddingClassifier(ScoringClassifier):
         if len(self.classes_) < 2:
             del self._learnt
             raise InputError(f"fit needs 2 or more classes; got one class, {self.classes_[0]}")
+        if isinstance(self.class_weight, dict):
+            class_factors(self.classes_.tolist(), self.class_weight)  # refuses a misspelt class
         _ = self._learnt.head
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> "EmbeddingClassifier":
-        """Adds rows of old or new classes. Give each row once. A call that fails changes nothing.
+        """Adds rows of old or new classes. A call that fails changes nothing.
 
         `classes` is never needed. A class that only it names has a probability of 0.
         """
@@ -96,6 +99,8 @@ class EmbeddingClassifier(ScoringClassifier):
             learnt, old = self._learnt, self._seen.tolist()
             seen, named = merged(self._seen, y), merged(self.classes_, y)
         named = named if classes is None else merged(named, np.asarray(classes))
+        if isinstance(class_weight, dict):  # it may name classes that are still to come
+            class_weight = {name: class_weight.get(name, 1.0) for name in seen.tolist()}
         learnt = learnt.for_classes(old, seen.tolist()).weighted(seen.tolist(), class_weight)
         learnt = learnt.with_rows(as_source(X, CPU), torch.from_numpy(np.searchsorted(seen, y)))
         self._learnt: Learnt = learnt

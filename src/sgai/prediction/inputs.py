@@ -20,6 +20,7 @@ from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.finding import tables_in
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
+from sgai.data.files.tables.text_column import warn_about_empty_texts
 from sgai.models.storage import SavedNetwork
 
 log = logging.getLogger(__name__)
@@ -72,12 +73,17 @@ def unpacked_image_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
             f"this model was not built on images: give a table or an array, not {path}"
         )
     with unpacked(path) as root:
-        yield from image_chunks(root, reading)
+        is_packed = root != path
+        classes = (
+            new_classes(root, reading.model, is_packed)
+            if reading.is_training
+            else known_classes(root, reading.model)
+        )
+        yield from image_chunks(root, classes, reading)
 
 
-def image_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
+def image_chunks(path: Path, classes: Mapping[Path, str], reading: Reading) -> Iterator[Chunk]:
     root = path if path.is_dir() else path.parent
-    classes = new_classes(path) if reading.is_training else known_classes(path, reading.model)
     files, start = list(classes), 0
     files = images.readable_images(files) if reading.keys.get("skip_unreadable") else files
     for features in image_features(files, reading):
@@ -99,11 +105,14 @@ def known_classes(path: Path, model: SavedNetwork) -> dict[Path, str]:
     return classes if is_labelled else dict.fromkeys(files, "")
 
 
-def new_classes(path: Path) -> dict[Path, str]:
-    """As a job reads its training images."""
+def new_classes(path: Path, model: SavedNetwork, is_packed: bool) -> dict[Path, str]:
+    """Each image's class. A lone folder is a class, unless it may be an archive's own wrapping."""
     if not path.is_dir():
         raise InputError(f"{path} has no class: give a folder that holds CLASS/*")
-    return image_tree.list_classes(image_tree.find_splits(image_tree.unwrapped(path), None)[0])
+    if is_packed:
+        tops = image_tree.unwrapped(path), image_tree.unwrapped(path, model.class_names)
+        path = min(tops, key=lambda top: len(top.parts))
+    return image_tree.list_classes(image_tree.find_splits(path, None)[0])
 
 
 def image_features(files: list[Path], reading: Reading) -> Iterator[Tensor]:
@@ -160,9 +169,14 @@ def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
         label = names[-1] if reading.is_training else ""
         columns = [{"name": name, "fill": None} for name in names if name != label]
         preprocessing = {"label": label, "file_columns": names, "columns": columns}
+    elif reading.is_training and not preprocessing["label"]:
+        raise InputError(
+            "this model does not know its column of labels: fit it with a named Series as y, or "
+            "give an npz file"
+        )
     split = "train" if reading.is_training else "test"
     table = MatchedTable(path, preprocessing, split=split, **reading.keys)
-    if reading.is_training and preprocessing["label"] and not table.label:
+    if reading.is_training and not table.label:
         raise InputError(f"{path} has no column {preprocessing['label']!r} with the labels")
     for block, features in table_features(table, reading):
         rows = torch.from_numpy(features)
@@ -177,10 +191,13 @@ def table_features(table: MatchedTable, reading: Reading) -> Iterator[tuple[Bloc
     if not (embedder := reading.embedder):
         yield from encoded
         return
+    empty: list[int] = []
     with embedder.progress(sum(len(block) for block in table.table.blocks([table.text]))) as bar:
         for block, others in encoded:
-            embeddings = np.concatenate([*embedder.blocks(block.text(table.text), bar)])
-            yield block, np.hstack([embeddings, others])
+            texts = block.text(table.text)
+            empty += [row for row, text in zip(block.row_numbers, texts, strict=True) if not text]
+            yield block, np.hstack([np.concatenate([*embedder.blocks(texts, bar)]), others])
+    warn_about_empty_texts(table.path, empty)
 
 
 def checked_pixels(rows: Tensor, path: Path, white: int) -> Tensor:

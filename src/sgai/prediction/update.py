@@ -1,6 +1,7 @@
 """Gives a saved head more rows or classes, or takes classes away, with none of its old data."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ from sgai.prediction.inputs import Chunk, Reading, read_chunks
 
 log = logging.getLogger(__name__)
 
+FEW_ROWS = 3
+
 
 def update_file(
     model_path: Path,
@@ -43,8 +46,8 @@ def update_file(
     if source is None and not remove:
         raise InputError("give input= with new rows, or remove= with classes")
     file = storage.free_model_file(output)
-    if file.exists() and file.samefile(storage.model_file(model_path)):
-        raise InputError(f"output={output} would overwrite the old model: give a new name")
+    if file.exists():  # it may be all that is left of its rows
+        raise InputError(f"{file} exists, and an update never overwrites a model: give a new name")
 
     old, preprocessing = model.class_names, model.preprocessing
     names = kept = without(old, remove or [])
@@ -61,8 +64,13 @@ def update_file(
         numbers = {name: k for k, name in enumerate(names)}
         indices = torch.tensor([numbers[label] for label in labels])
         learnt = learnt.for_classes(kept, names).with_rows(RowSource(features, CPU), indices)
-        if embedder and "backbone" in vars(embedder):  # it is loaded, and has been checked
-            preprocessing = preprocessing | {"backbone": embedder.backbone.record}
+        counts = Counter(labels)
+        if few := [name for name in names[len(kept) :] if counts[name] < FEW_ROWS]:
+            log.warning(
+                "warning: %s may seldom be predicted, with under %d rows", listed(few), FEW_ROWS
+            )
+    if embedder and backbone and backbone.name:
+        preprocessing = preprocessing | {"backbone": embedder.backbone.record}
     if len(names) < 2:
         raise InputError(f"a classifier needs 2 or more classes, and {len(names)} would be left")
 

@@ -1,13 +1,15 @@
 """The summary after a job, and the table after a sweep."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
 from sgai.options.architectures import is_slab
-from sgai.reporting.study import has_slabs
+from sgai.reporting.inference import Spread
+from sgai.reporting.study import grouped, has_slabs
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -26,7 +28,9 @@ def job_summary(result: Result, folder: Path) -> str:
     if result["val_accuracy"] is not None:
         network += f", {result['val_accuracy']:.2%} on validation"
     if epochs:
-        network += f" after epoch {epochs}; {result['initial_test_accuracy']:.2%} on test before"
+        kept = result.get("kept_epoch", epochs)
+        network += f" after epoch {kept}" + (f", the best of {epochs}" if kept < epochs else "")
+        network += f"; {result['initial_test_accuracy']:.2%} on test before"
     else:
         network += ", with no training"
     lines = {
@@ -34,7 +38,9 @@ def job_summary(result: Result, folder: Path) -> str:
         "network": network,
         "balanced": f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes",
         "subspace": subspace_text(result),
-        "seconds": ", ".join(f"{name} {value:.1f}" for name, value in seconds.items()),
+        "seconds": ", ".join(
+            f"{name} {value:.1f}" for name, value in seconds.items() if name != "decomposition"
+        ),
         "report": f"python -m sgai.report runs={shlex.quote(str(folder))}",
         "folder": str(folder),
     }
@@ -74,20 +80,50 @@ def sweep_table(jobs: Sequence[SweptJob]) -> str:
 
     has_subspace = any(has_slabs(status.result) for status, _ in jobs)
     columns = {k: v for k, v in ACCURACY_COLUMNS.items() if has_subspace or "subspace" not in k}
-    rows = [[*swept.values(), *score_cells(status, columns)] for status, swept in jobs]
-    swept_keys = [f"\n{key}" for key in jobs[0][1]]
-    units = "hidden\nunits" if "width" in jobs[0][1] else "\nwidth"
-    headers = [*swept_keys, units, *columns.values(), "\nseconds"]
+    names = [key for key in jobs[0][1] if key != "seed"]
+    groups = over_seeds(jobs, names)
+    has_seeds = "seed" in jobs[0][1]
+    rows = [
+        [
+            *(group[0][1][key] for key in names),
+            *[seeds_text(group)] * has_seeds,
+            *score_cells(group, columns),
+        ]
+        for group in groups
+    ]
+    units = "hidden\nunits" if "width" in names else "\nwidth"
+    keys = [f"\n{key}" for key in [*names, *["seeds"] * has_seeds]]
+    headers = [*keys, units, *columns.values(), "\nseconds"]
     lines = tabulate(rows, headers, disable_numparse=True, stralign="right").splitlines()
     # After the last column, which an error would otherwise widen for all rows.
-    for line, (status, _) in enumerate(jobs, len(lines) - len(jobs)):
-        if status.error:
-            lines[line] += f"  {status.error}"
+    for line, group in enumerate(groups, len(lines) - len(groups)):
+        if error := group[0][0].error:
+            lines[line] += f"  {error}"
+    if any(len(group) > 1 for group in groups):
+        lines.append("Means over seeds, with the half-width of their 95% t interval.")
     return "\n".join(lines)
 
 
-def score_cells(status: Status, columns: Mapping[str, str]) -> list[str]:
-    if status.error or (result := status.result) is None:
-        return [status.state, *"-" * (len(columns) + 1)]
-    accuracies = ["-" if result[k] is None else f"{100 * result[k]:.2f}" for k in columns]
-    return [str(result["width"]), *accuracies, f"{result['seconds']['total']:.1f}"]
+def over_seeds(jobs: Sequence[SweptJob], names: Sequence[str]) -> list[list[SweptJob]]:
+    """The finished jobs that differ only in their seed go together. Any other stands alone."""
+
+    def row_of(job: SweptJob) -> Hashable:
+        status, swept = job
+        return tuple(swept[key] for key in names) if status.state == "finished" else status.folder
+
+    return list(grouped(jobs, row_of).values())
+
+
+def seeds_text(group: Sequence[SweptJob]) -> str:
+    status, swept = group[0]
+    return str(len(group)) if status.state == "finished" else f"seed {swept['seed']}"
+
+
+def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[str]:
+    results = [status.result for status, _ in group if status.result and not status.error]
+    if not results:
+        return [group[0][0].state, *"-" * (len(columns) + 1)]
+    scores = ([result[field] for result in results] for field in columns)
+    accuracies = ["-" if None in values else Spread.of(values).text() for values in scores]
+    seconds = fmean(result["seconds"]["total"] for result in results)
+    return [f"{fmean(result['width'] for result in results):.0f}", *accuracies, f"{seconds:.1f}"]

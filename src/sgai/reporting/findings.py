@@ -1,22 +1,24 @@
 """A study's best settings and baseline pairs. Choices use validation rows, never test rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from sgai.options.parts import initializer_traits
-from sgai.reporting.study import Setting, Spread, grouped
+from sgai.reporting.inference import Spread
+from sgai.reporting.study import Setting, differences, grouped
 
 
 class Pair(NamedTuple):
-    """S-GAI and a baseline, each restricted to the seeds that both have."""
+    """The reference and a baseline, each restricted to the seeds that both have."""
 
     ours: Setting
     baseline: Setting
 
-    def lead(self, field: str) -> Spread:
-        """S-GAI minus the baseline, paired by seed: a seed fixes the split and the batches."""
-        theirs = self.baseline.runs
-        return Spread.of([run[field] - theirs[seed][field] for seed, run in self.ours.runs.items()])
+    @property
+    def lead(self) -> Spread:
+        """In test accuracy, paired by seed: a seed fixes the split and the batches."""
+        runs = ((run, self.baseline.runs[seed]) for seed, run in self.ours.runs.items())
+        return Spread.of([ours["test_accuracy"] - theirs["test_accuracy"] for ours, theirs in runs])
 
 
 def best_by(settings: Sequence[Setting], field: str) -> Setting | None:
@@ -34,24 +36,22 @@ def recommended_tau(subspace_settings: Sequence[Setting]) -> Setting | None:
     return best_by([s for s in subspace_settings if s.is_cut_by_tau], "subspace_val_accuracy")
 
 
+def reference(settings: Sequence[Setting]) -> str:
+    """The `init` that the others are compared with: S-GAI, else a user's own, else the first."""
+    inits = sorted({setting.keys["init"] for setting in settings})
+    return min(inits, key=lambda init: (init != "sgai", "." not in init), default="sgai")
+
+
 def pairs(settings: Sequence[Setting]) -> list[Pair]:
-    baselines = grouped((s for s in settings if s.keys["init"] != "sgai"), lambda s: s.keys["init"])
-    found = []
-    for ours in (s for s in settings if s.keys["init"] == "sgai"):
-        for init, candidates in baselines.items():
-            # One baseline serves for all values of the keys that have no effect on it.
-            ignored = {"init", "lam", "rho", "beta"} - set(initializer_traits(init).gate_options)
-            matches = [s for s in candidates if differences(ours, s) <= ignored]
+    methods, found = grouped(settings, lambda setting: setting.keys["init"]), []
+    for ours in methods.pop(reference(settings), []):
+        for candidates in methods.values():
+            matches = [s for s in candidates if differences(ours, s) <= {"init", "lam"}]
             if not matches:
                 continue
             matches.sort(key=lambda s: len(differences(ours, s)))
             baseline = max(matches, key=lambda s: len(s.runs.keys() & ours.runs.keys()))
             if seeds := sorted(ours.runs.keys() & baseline.runs.keys()):
-                both = (Setting(s.keys, {k: s.runs[k] for k in seeds}) for s in (ours, baseline))
+                both = (replace(s, runs={k: s.runs[k] for k in seeds}) for s in (ours, baseline))
                 found.append(Pair(*both))
     return found
-
-
-def differences(first: Setting, second: Setting) -> set[str]:
-    """The names of the keys in which two settings differ."""
-    return {name for name, _ in first.keys.items() ^ second.keys.items()}

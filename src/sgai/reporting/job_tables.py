@@ -7,8 +7,8 @@ from typing import NamedTuple
 from sgai.experiments.class_figures import MAX_CONFUSED_CLASSES, mistakes
 from sgai.experiments.diagnostics_file import Diagnostics, confusion_of
 from sgai.experiments.results import Result
-from sgai.reporting.study import Spread
-from sgai.reporting.tables import Table, percent
+from sgai.reporting.inference import Spread
+from sgai.reporting.tables import Table
 
 MAX_MISTAKES = 10
 
@@ -87,7 +87,8 @@ def column_table(diagnostics: Diagnostics) -> Table:
     rows = []
     for column in (diagnostics["importance"] or {}).get("columns", []):
         loss, accuracy = Spread.of(column["loss_rises"]), Spread.of(column["accuracy_falls"])
-        rows.append([column["name"], f"{loss.mean:.4f} ± {loss.deviation:.4f}", percent(accuracy)])
+        fall = f"{100 * accuracy.mean:.2f} ± {100 * (accuracy.deviation or 0):.2f}"
+        rows.append([column["name"], f"{loss.mean:.4f} ± {loss.deviation:.4f}", fall])
     return Table(["column"], ["rise in log loss", "fall in accuracy, points"], rows)
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sgai.reporting.findings import best_by, differences
-from sgai.reporting.study import Setting, describe, grouped, varying
+from sgai.reporting.findings import best_by
+from sgai.reporting.names import in_words
+from sgai.reporting.study import Setting, differences, grouped, varying
 
 MAX_LINES = 8
 VARIANT_KEYS = ("model", "protocol", "readout", "init")  # each of their values always gets a line
 
 
 class Line(NamedTuple):
-    name: str  # without `init`, so that S-GAI and its baselines can share a colour
+    name: str  # without `init`, so that S-GAI and its baselines can share a dash pattern
     init: str
     settings: list[Setting]  # they differ only along the plot's axes
 
@@ -45,7 +46,7 @@ def choose_lines(
     for group in grouped(settings, lambda setting: setting.pick(free)).values():
         nearest = min(group, key=lambda setting: len(differences(setting, best) & set(fixed)))
         deviating = [name for name in fixed if name in differences(nearest, best)]
-        name = describe(nearest.keys, [key for key in free + deviating if key != "init"])
+        name = in_words(nearest.keys, [key for key in free + deviating if key != "init"])
         members = [setting for setting in group if setting.pick(fixed) == nearest.pick(fixed)]
         lines.append(Line(name, nearest.keys.get("init", "sgai"), members))
-    return lines, describe(best.keys, fixed)
+    return lines, in_words(best.keys, fixed)

@@ -11,15 +11,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sgai._utils.fonts import legible
+from sgai.reporting.inference import Spread
 from sgai.reporting.lines import Line
-from sgai.reporting.study import Spread
+from sgai.reporting.names import method_name
+from sgai.reporting.study import Setting
 
 COLUMNS = 3
-DASHES = {"sgai": "-", "xavier": "--", "kaiming": "-.", "pca": ":", "lsuv": (0, (5, 1, 1, 1, 1, 1))}
+DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (10, 3)))
+MARKERS = "osD^vPX*<>"
+# A built-in method has the same colour in every figure.
+COLOURS = {
+    init: i
+    for i, init in enumerate(["sgai", "xavier", "pca", "shuffled", "lsuv", "kaiming", "swim"])
+}
 
 
 class Panels:
-    def __init__(self, count: int, stacked: int = 1) -> None:
+    def __init__(self, count: int, stacked: int = 1, settings: Sequence[Setting] = ()) -> None:
         """Makes `count` panels, each a column of `stacked` Axes of which the first is tallest."""
         rows = math.ceil(count / COLUMNS)
         self.columns = math.ceil(count / rows)
@@ -31,15 +39,31 @@ class Panels:
             [self.figure.add_subplot(grid[row * stacked + k, column]) for k in range(stacked)]
             for row, column in (divmod(i, self.columns) for i in range(count))
         ]
-        self.colours: dict[str, Any] = {}
-        self.other_inits: dict[str, int] = {}
+        self.has_methods = len({setting.keys["init"] for setting in settings}) > 1
+        self.colours = dict(COLOURS) if self.has_methods else {}
+        self.variants: dict[str, int] = {}
         self.legend: dict[str, Any] = {}
 
-    def dashes(self, init: str) -> Any:
-        """Each initialiser that has no pattern in DASHES gets a longer dash than the last."""
-        if not init or init in DASHES:
-            return DASHES.get(init)
-        return 0, (8 + 6 * self.other_inits.setdefault(init, len(self.other_inits)), 2)
+    def share_scales(self, *, x: bool = True) -> None:
+        """Call it before drawing."""
+        for stack in self.stacks[1:]:
+            for axes, first in zip(stack, self.stacks[0], strict=True):
+                axes.sharey(first)
+            if x:
+                stack[0].sharex(self.stacks[0][0])
+
+    def style_of(self, line: Line) -> dict[str, Any]:
+        """The colour shows the method, and the dashes all else. With one method, colours do."""
+        number = self.colours.setdefault(
+            line.init if self.has_methods else line.name, len(self.colours)
+        )
+        variant = self.variants.setdefault(line.name, len(self.variants)) if self.has_methods else 0
+        colour = colormaps["tab20"]((2 * number + number // 10) % 20)
+        return {
+            "color": colour,
+            "marker": MARKERS[number % 10],
+            "ls": DASHES[variant % len(DASHES)],
+        }
 
     def draw(
         self,
@@ -50,27 +74,17 @@ class Panels:
         unit: float = 100,
         **style: Any,
     ) -> None:
-        """Draws the means, with a band of ± one standard deviation."""
-        if "color" not in style:
-            palette = colormaps["tab10"]
-            style["color"] = self.colours.setdefault(line.name, palette(len(self.colours) % 10))
-        face = style["color"] if line.init == "sgai" else "white"
-        style = {
-            "ls": self.dashes(line.init),
-            "marker": "o",
-            "ms": 3.5,
-            "mfc": face,
-            "lw": 1.3,
-        } | style
-        mean, deviation = unit * np.array([(s.mean, s.deviation or 0) for s in y]).T
+        """Draws the means, with their 95% intervals."""
+        style = {"ms": 3.5, "lw": 1.3} | ({} if "color" in style else self.style_of(line)) | style
+        mean, margin = unit * np.array([(s.mean, s.margin or 0) for s in y]).T
         (drawn,) = axes.plot(x, mean, **style)
         if len(x) > 1:
-            low, high = mean - deviation, mean + deviation
+            low, high = mean - margin, mean + margin
             axes.fill_between(x, low, high, color=style["color"], alpha=0.15, lw=0)
-        elif deviation.any():
-            axes.errorbar(x, mean, deviation, color=style["color"], lw=1)
+        elif margin.any():
+            axes.errorbar(x, mean, margin, color=style["color"], lw=1)
         axes.grid(True, alpha=0.25)
-        self.legend[f"{line.init} {line.name}".strip()] = drawn
+        self.legend[", ".join(filter(None, [method_name(line.init), line.name]))] = drawn
 
     def finish(self) -> Figure:
         if self.legend:

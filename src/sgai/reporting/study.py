@@ -4,14 +4,20 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from sgai._utils.errors import InputError
 from sgai.experiments import results, status
+from sgai.experiments.add_ons import ADD_ONS
+from sgai.experiments.equivalence import keys_without_effect, work_of
 from sgai.experiments.job_name import data_label, relevant_keys
+from sgai.experiments.keys import KEYS
 from sgai.experiments.results import Result
 from sgai.options.architectures import SLAB_KEYS, is_slab
+from sgai.reporting.inference import Spread
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
@@ -20,15 +26,18 @@ Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimi
 SUBSPACE_KEYS = ("data", "val_fraction", "standardize", "tau", "rank", "components", "lam")
 # Under a fixed width, these also decide how many directions are left for the classes.
 WIDTH_KEYS = ("width", "readout", "patches")
+RATE = "optimizer.lr"
+# A job's name omits these at their defaults, but a table should show them.
+SHOWN_DEFAULTS = ("label_noise", "scheduler", "augment", "diagnostics")
 
 
-class Spread(NamedTuple):
-    mean: float
-    deviation: float | None  # the sample standard deviation, given two or more values
+class AnyValue(Enum):
+    """Stands for the value of a key that has no effect on a setting."""
 
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
-        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+    ANY = "–"
+
+
+ANY = AnyValue.ANY
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,7 @@ class Setting:
 
     keys: Keys
     runs: dict[int, Result]  # by seed
+    rates: tuple[float, ...] = ()  # if it was chosen from several: its own, then the others
 
     def spread(self, field: str) -> Spread | None:
         values = [run[field] for run in self.runs.values()]
@@ -65,11 +75,37 @@ class Study:
     settings: list[Setting]
     subspace_settings: list[Setting]  # grouped only by the keys of the subspace classifier
 
+    @cached_property
+    def tuned(self) -> list[Setting]:
+        """The settings, with each method at only its own best learning rate."""
+        names = [name for name in self.swept if name != RATE]
+        rivals = grouped(self.settings, lambda setting: setting.pick(names)).values()
+        return [setting for group in rivals for setting in at_best_rate(group)]
+
+    @cached_property
+    def swept(self) -> list[str]:
+        return varying([setting.keys for setting in self.settings])
+
     @property
     def n_repeats(self) -> int:
         """The number of results left out because they repeat another's config and data."""
         counted = sum(len(setting.runs) for setting in self.settings)
         return sum(job.result is not None for job, _ in self.jobs) - counted
+
+
+def at_best_rate(rivals: list[Setting]) -> list[Setting]:
+    """By validation accuracy, among those with the most seeds. All, if none was validated."""
+    rates = [setting.keys[RATE] for setting in rivals]
+    if len(rates) < 2 or ANY in rates or not all(s.spread("val_accuracy") for s in rivals):
+        return rivals
+    best = max(rivals, key=lambda s: (len(s.runs), round(s.mean("val_accuracy"), 9)))
+    return [Setting(best.keys | {RATE: ANY}, best.runs, (best.keys[RATE], *rates))]
+
+
+def differences(first: Setting, second: Setting) -> set[str]:
+    """The names of the keys in which two settings differ, and that have an effect on both."""
+    names = {name for name, _ in first.keys.items() ^ second.keys.items()}
+    return {name for name in names if ANY not in (first.keys.get(name), second.keys.get(name))}
 
 
 def read_study(folder: Path) -> Study:
@@ -80,12 +116,34 @@ def read_study(folder: Path) -> Study:
     if not folders:
         raise InputError(f"{folder} holds no jobs: give the hydra.sweep.dir of a sweep")
     found = [status.read_status(path) for path in folders]
+    # An earlier release listed jobs whose work another has done, and that no sweep will now run.
+    done = {(work_of(job.result["config"]), job.folder.parent) for job in found if job.result}
+    found = [
+        job
+        for job in found
+        if job.state != "unfinished"
+        or not job.config
+        or (work_of(job.config), job.folder.parent) not in done
+    ]
     jobs = list(zip(found, flat_keys(found), strict=True))
     return Study(
         folder,
         jobs,
-        group_runs(jobs, lambda key, _: key != "seed"),
+        group_runs(
+            [(job, effective(job, keys)) for job, keys in jobs], lambda key, _: key != "seed"
+        ),
         group_runs([job for job in jobs if has_slabs(job[0].result)], affects_subspace),
+    )
+
+
+def effective(job: status.Status, keys: Keys) -> Keys:
+    idle = keys_without_effect(job.config) if job.config else set()
+    named = {name: ANY for name in keys if name.partition(".")[0] in idle}
+    # Under another optimiser, or at a key's default, a job has other names.
+    return (
+        keys
+        | named
+        | dict.fromkeys([*idle, *(["optimizer.momentum"] * ("optimizer" in idle))], ANY)
     )
 
 
@@ -106,31 +164,41 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
         for label, group in grouped(configs, data_label).items()
     }
     finished = [job.result for job in jobs if job.result]
-    versions = grouped(finished, lambda result: repr(result["config"]["data"]))
+    versions = grouped(finished, lambda result: source_of(result["config"]))
 
     def data_name(job: status.Status, config: Mapping[str, Any]) -> str:
         name = data_label(config)
         if len(paths[name]) > 1:
             name = config["data"].get("path", name)
-        if job.result and len({r["data_fingerprint"] for r in versions[repr(config["data"])]}) > 1:
+        if job.result and len({r["data_fingerprint"] for r in versions[source_of(config)]}) > 1:
             name += f" #{job.result['data_fingerprint'][:6]}"  # the files changed between jobs
         return name
 
     def keys_of(job: status.Status, config: Mapping[str, Any]) -> Keys:
         keys = flatten(config) | {"data": data_name(job, config)}
+        keys |= {name: KEYS[name].default for name in shown if name not in keys}
         if len(kinds) > 1:
             return {"model": "slab"} | keys
         return {k: v for k, v in keys.items() if is_slab(config) or k not in SLAB_KEYS}
 
+    shown = [name for name in SHOWN_DEFAULTS if any(name in relevant_keys(c) for c in configs)]
     kinds = set(map(is_slab, configs))
     return [keys_of(job, job.config) if job.config else {} for job in jobs]
+
+
+def source_of(config: Mapping[str, Any]) -> str:
+    return repr((config["data"], config.get("backbone")))
 
 
 def flatten(config: Mapping[str, Any]) -> Keys:
     keys = {}
     for key, value in relevant_keys(config).items():
         for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
-            keys[key if part == "name" else f"{key}.{part}"] = inner
+            keys[key if part == "name" and key not in ADD_ONS else f"{key}.{part}"] = inner
+    for name in [name for name in keys if name.startswith(("callbacks.", "logger."))]:
+        add_on = keys.pop(name)
+        keys[name] = add_on["_target_"].rpartition(".")[2]
+        keys |= {f"{name}.{argument}": value for argument, value in add_on["arguments"].items()}
     keys.pop("data.path", None)  # the data set's name stands for it
     for group in ("data", "model"):
         keys |= {f"{group}.{k}": value for k, value in keys.pop(f"{group}.arguments", {}).items()}
@@ -155,14 +223,14 @@ def varying(all_keys: Sequence[Keys]) -> list[str]:
     names = dict.fromkeys(
         ["data", "model", "protocol", "init", *(name for k in all_keys for name in k)]
     )
-    return [name for name in names if len({keys.get(name) for keys in all_keys}) > 1]
+    return [name for name in names if len({keys.get(name) for keys in all_keys} - {ANY}) > 1]
 
 
 def sort_key(value: Any) -> tuple[bool, Any]:
     """A sort key: numbers, then sgai, zero_epoch and null, then other text alphabetically."""
     if isinstance(value, int | float):
         return False, value
-    return True, "" if value in ("sgai", "zero_epoch", None) else str(value)
+    return True, "" if value in ("sgai", "zero_epoch", None, ANY) else str(value)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
@@ -184,6 +252,8 @@ def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
 
 def spell(value: Any) -> str:
     """A value as it is typed on the command line."""
+    if value is ANY:
+        return ANY.value
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     return f"{value:.10g}" if isinstance(value, float) else str(value)
@@ -191,4 +261,6 @@ def spell(value: Any) -> str:
 
 def describe(keys: Keys, names: Iterable[str]) -> str:
     """The named keys as command-line overrides."""
-    return " ".join(f"{name}={spell(keys[name])}" for name in names if name in keys)
+    return " ".join(
+        f"{name}={spell(keys[name])}" for name in names if keys.get(name, ANY) is not ANY
+    )

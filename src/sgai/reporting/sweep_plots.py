@@ -1,11 +1,15 @@
-"""Accuracy against τ, the width, λ, ρ and β. A plot is None if the study lacks its jobs."""
+"""Accuracy against τ, the width, λ and other keys. A plot is None without its jobs."""
+
+from functools import partial
 
 import numpy as np
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from sgai.reporting.inference import Spread
 from sgai.reporting.lines import Line, choose_lines
 from sgai.reporting.panels import Panels, title
-from sgai.reporting.study import Setting, Spread, Study, by_data, grouped, spell
+from sgai.reporting.study import ANY, Setting, Study, by_data, grouped, spell
 
 SUBSPACE = "subspace_val_accuracy"
 
@@ -21,11 +25,12 @@ def swept_over(settings: list[Setting], *names: str) -> dict[str, list[Setting]]
 
 
 def tau_plot(study: Study) -> Figure | None:
-    groups = swept_over([s for s in study.settings if s.is_cut_by_tau], "tau")
+    groups = swept_over([s for s in study.tuned if s.is_cut_by_tau], "tau")
     if not groups:
         return None
     subspace = by_data(s for s in study.subspace_settings if s.is_cut_by_tau)
-    panels = Panels(len(groups), stacked=2)
+    panels = Panels(len(groups), 2, study.tuned)
+    panels.share_scales()
 
     def along_tau(line: Line, field: str) -> tuple[list[float], list[Spread]]:
         settings = sorted(line.settings, key=lambda setting: setting.keys["tau"])
@@ -46,30 +51,42 @@ def tau_plot(study: Study) -> Figure | None:
         if len(taus) <= 6:
             top.set_xticks(taus, map(spell, taus))
         top.set(ylabel="test accuracy, %")
-        bottom.set(xlabel="τ", ylabel="width", ylim=(0, None))
+        bottom.set(xlabel="τ", ylabel="width")
+    bottom.set_ylim(bottom=0)
     return panels.finish()
 
 
-def width_plot(study: Study) -> Figure | None:
-    groups = swept_over([s for s in study.settings if "width" in s.keys], "width")
+def key_plot(study: Study, key: str, label: str, is_log: bool = False) -> Figure | None:
+    groups = swept_over([s for s in study.tuned if s.keys.get(key) not in (None, ANY)], key)
     if not groups:
         return None
-    panels = Panels(len(groups))
+    panels = Panels(len(groups), settings=study.tuned)
+    panels.share_scales()
+    values = sorted({setting.keys[key] for group in groups.values() for setting in group})
     for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
-        lines, fixed = choose_lines(settings, ["width"], without_effect=["lam"])
+        lines, fixed = choose_lines(settings, [key], without_effect=["lam"])
         for line in lines:
-            ordered = sorted(line.settings, key=lambda setting: setting.keys["width"])
-            widths = [setting.keys["width"] for setting in ordered]
-            panels.draw(axes, line, widths, spreads(ordered, "test_accuracy"))
+            ordered = sorted(line.settings, key=lambda setting: setting.keys[key])
+            x = [setting.keys[key] for setting in ordered]
+            panels.draw(axes, line, x, spreads(ordered, "test_accuracy"))
         title(axes, data, fixed)
-        axes.set(xlabel="width", ylabel="test accuracy, %")
+        axes.set(xlabel=label, ylabel="test accuracy, %", xscale="log" if is_log else "linear")
+        if len(values) <= 6:
+            axes.set_xticks(values, map(spell, values))
+            axes.set_xticks([], minor=True)
     return panels.finish()
+
+
+width_plot = partial(key_plot, key="width", label="width")
+shots_plot = partial(key_plot, key="shots", label="training rows a class", is_log=True)
+noise_plot = partial(key_plot, key="label_noise", label="share of wrong labels")
 
 
 def lambda_plot(study: Study) -> Figure | None:
     if not (groups := by_data(study.subspace_settings)):
         return None
     panels = Panels(len(groups))
+    panels.share_scales(x=False)
     for (axes,), (data, settings) in zip(panels.stacks, groups.items(), strict=True):
         lams = sorted({0, *(setting.keys["lam"] for setting in settings)})
         lines, fixed = choose_lines(settings, ["lam"], best_on=SUBSPACE)
@@ -89,17 +106,19 @@ def lambda_plot(study: Study) -> Figure | None:
 def gates_plot(study: Study) -> Figure | None:
     maps = []
     ours = [
-        setting for setting in study.settings if setting.is_slab and setting.keys["init"] == "sgai"
+        setting for setting in study.tuned if setting.is_slab and setting.keys["init"] == "sgai"
     ]
     for data, settings in swept_over(ours, "rho", "beta").items():
         lines, fixed = choose_lines(settings, ["rho", "beta"], ["lam"], max_lines=6)
         maps += [(data, line, fixed) for line in lines if len(line.settings) > 1]
     if not maps:
         return None
-    panels = Panels(len(maps))
+    panels, shown = Panels(len(maps)), [s for _, line, _ in maps for s in line.settings]
+    split = "validation" if all(setting.spread("val_accuracy") for setting in shown) else "test"
+    field = "val_accuracy" if split == "validation" else "test_accuracy"
+    means = [100 * setting.mean(field) for setting in shown]
+    scale = Normalize(min(means), max(means))
     for (axes,), (data, line, fixed) in zip(panels.stacks, maps, strict=True):
-        split = "validation" if all(s.spread("val_accuracy") for s in line.settings) else "test"
-        field = "val_accuracy" if split == "validation" else "test_accuracy"
         # Use the values recorded in the results, since the keys may be null.
         cells = grouped(
             line.settings, lambda s: (round(s.mean("rho"), 9), round(s.mean("beta"), 9))
@@ -108,7 +127,7 @@ def gates_plot(study: Study) -> Figure | None:
         grid = np.full((len(rhos), len(betas)), np.nan)
         for (rho, beta), (setting, *_) in cells.items():
             grid[rhos.index(rho), betas.index(beta)] = 100 * setting.mean(field)
-        image = axes.imshow(grid, origin="lower", aspect="auto", cmap="viridis")
+        image = axes.imshow(grid, origin="lower", aspect="auto", cmap="viridis", norm=scale)
         for row, column in np.argwhere(np.isfinite(grid)) if len(betas) <= 8 else []:
             colour = "black" if grid[row, column] > np.mean(image.get_clim()) else "white"
             axes.text(column, row, f"{grid[row, column]:.1f}", ha="center", va="center", c=colour)

@@ -1,10 +1,15 @@
 """The report's tables, as plain text that the page escapes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from sgai.experiments.backbone_config import UNUSED_KEYS
+from sgai.experiments.equivalence import keys_without_effect
+from sgai.options.architectures import EMBEDDING
 from sgai.reporting import findings
-from sgai.reporting.study import Keys, Setting, Spread, Study, by_data, describe, spell, varying
+from sgai.reporting.inference import Spread
+from sgai.reporting.names import method_name
+from sgai.reporting.study import Keys, Setting, Study, by_data, describe, grouped, spell, varying
 
 CSV_FIELDS = (
     "width",
@@ -27,11 +32,13 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def percent(spread: Spread | None, sign: str = "") -> str:
-    if spread is None:
-        return "–"
-    deviation = "" if spread.deviation is None else f" ± {100 * spread.deviation:.2f}"
-    return f"{100 * spread.mean:{sign}.2f}{deviation}"
+def percent(spread: Spread | None) -> str:
+    return "–" if spread is None else spread.text()
+
+
+def key_cells(setting: Setting, names: Iterable[str]) -> list[str]:
+    keys = setting.keys
+    return [method_name(keys[n]) if n == "init" else spell(keys.get(n)) for n in names]
 
 
 def scores(setting: Setting, *fields: str) -> list[str]:
@@ -68,29 +75,17 @@ def tau_table(study: Study) -> Table:
 
 def best_table(study: Study) -> Table:
     rows = []
-    for data, settings in by_data(study.settings).items():
+    tasks = (  # more rows or cleaner labels are nothing to choose
+        (data, task)
+        for data, group in by_data(study.settings).items()
+        for task in grouped(group, lambda setting: setting.pick(["shots", "label_noise"])).values()
+    )
+    for data, settings in tasks:
         if best := findings.best_setting(settings):
-            names = [name for name in swept(settings) if name != "lam"]  # no network depends on it
+            names = [name for name in swept(by_data(study.settings)[data]) if name != "lam"]
             keys = (describe(best.keys, names) or "the only one") + lacking_seeds(best, settings)
             rows.append([data, keys, *scores(best, "val_accuracy", "test_accuracy")])
     return Table(["data", "best setting"], ["seeds", "width", "validation %", "test %"], rows)
-
-
-def pair_table(study: Study) -> Table:
-    pairs = findings.pairs(study.settings)
-    names = key_columns(pair.ours for pair in pairs)
-    rows = [
-        [
-            *map(spell, pair.ours.pick(names)),
-            pair.baseline.keys["init"],
-            *scores(pair.ours, "test_accuracy"),
-            percent(pair.baseline.spread("test_accuracy")),
-            percent(pair.lead("test_accuracy"), sign="+"),
-        ]
-        for pair in pairs
-    ]
-    numbers = ["seeds", "width", "S-GAI test %", "baseline test %", "lead, points"]
-    return Table([*names, "baseline"], numbers, rows)
 
 
 def settings_table(study: Study) -> Table:
@@ -103,7 +98,7 @@ def settings_table(study: Study) -> Table:
         "test_accuracy": "test %",
     }
     fields = {k: v for k, v in fields.items() if study.subspace_settings or "subspace" not in k}
-    rows = [[*map(spell, s.pick(names)), *scores(s, *fields)] for s in study.settings]
+    rows = [[*key_cells(s, names), *scores(s, *fields)] for s in study.settings]
     return Table(names, ["seeds", "width", *fields.values()], rows)
 
 
@@ -125,7 +120,15 @@ def trouble_table(study: Study) -> Table:
 def shared_keys(study: Study) -> str:
     all_keys: Sequence[Keys] = [keys for _, keys in study.jobs if keys] or [{}]
     names = varying(all_keys)
-    return describe(all_keys[0], [name for name in all_keys[0] if name not in names])
+    unused = [unused_keys(job.config) for job, _ in study.jobs if job.config] or [set()]
+    idle = set.intersection(*unused)
+    shown = [key for key in all_keys[0] if key not in names and key.partition(".")[0] not in idle]
+    return describe(all_keys[0], shown)
+
+
+def unused_keys(config: Mapping[str, Any]) -> set[str]:
+    is_head = config.get("model") == EMBEDDING
+    return keys_without_effect(config) | set(UNUSED_KEYS if is_head else ())
 
 
 def csv_rows(study: Study) -> list[list[Any]]:

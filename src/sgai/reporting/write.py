@@ -1,4 +1,4 @@
-"""Writes a study's report.html, results.csv and figures."""
+"""Writes a study's report.html, CSV files, results.tex and figures."""
 
 import base64
 from collections import Counter
@@ -16,17 +16,27 @@ from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
 from sgai._utils.spreadsheet import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
-from sgai.reporting import job_tables, tables
+from sgai.reporting import comparisons, findings, job_tables, latex, tables
 from sgai.reporting.curve_plots import learning_curves, time_to_accuracy
 from sgai.reporting.job_plots import confusion_plot, importance_plot, reliability_plot
+from sgai.reporting.names import method_name
 from sgai.reporting.study import Study, read_study
-from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
+from sgai.reporting.sweep_plots import (
+    gates_plot,
+    lambda_plot,
+    noise_plot,
+    shots_plot,
+    tau_plot,
+    width_plot,
+)
 
 T = TypeVar("T")
 
-PLOTS = {
+PLOTS: dict[str, Callable[[Study], Figure | None]] = {
     "tau": tau_plot,
     "width": width_plot,
+    "shots": shots_plot,
+    "label_noise": noise_plot,
     "lambda": lambda_plot,
     "rho_beta": gates_plot,
     "learning_curves": learning_curves,
@@ -37,6 +47,12 @@ JOB_PLOTS = {
     "reliability": reliability_plot,
     "importance": importance_plot,
 }
+CAPTIONS = {
+    "pairs": "Differences in test accuracy, paired by seed, with 95% t intervals.",
+    "rates": "Each method at the learning rate with its best validation accuracy.",
+    "targets": "Steps and seconds to reach a validation accuracy, with the cost of the start.",
+    "settings": "All settings: means over seeds, with 95% t intervals.",
+}
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sgai.reporting", ""),
     autoescape=True,
@@ -44,7 +60,7 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def write_report(folder: Path) -> str:
+def write_report(folder: Path, target: float | None = None) -> str:
     """Writes the report into `folder`, and returns a summary for the console."""
     study = read_study(folder)
     write_atomically(folder / "results.csv", csv_bytes(tables.csv_rows(study)))
@@ -61,7 +77,10 @@ def write_report(folder: Path) -> str:
         "trouble": tables.trouble_table(study),
         "tau": tables.tau_table(study),
         "best": tables.best_table(study),
-        "pairs": tables.pair_table(study),
+        "reference": method_name(findings.reference(study.tuned)),
+        "pairs": comparisons.pair_table(study),
+        "rates": comparisons.rate_table(study),
+        "targets": comparisons.target_table(study, target),
         "settings": tables.settings_table(study),
         "job": job,
         "pictures": pictures,
@@ -69,14 +88,18 @@ def write_report(folder: Path) -> str:
     page = TEMPLATES.get_template("report.html").render(content)
     write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
 
-    headlines = [job["scores"]] if job else [content["tau"], content["best"]]
+    write_atomically(folder / "differences.csv", csv_bytes(comparisons.difference_rows(study)))
+    captioned = {caption: content[name] for name, caption in CAPTIONS.items()}
+    write_atomically(folder / "results.tex", latex.document(captioned).encode())
+
+    headlines = [job["scores"]] if job else [content[name] for name in ("tau", "best", "pairs")]
     printed = [
         tabulate(table.rows, table.text_columns + table.number_columns, disable_numparse=True)
         for table in headlines
         if table.rows
     ]
     lacking = [job["lacking"]] if "lacking" in job else []
-    written = f"Wrote {folder / 'report.html'}, with results.csv and figures/ beside it"
+    written = f"Wrote {folder / 'report.html'}, with CSV files, results.tex and figures/ beside it"
     return "\n\n".join([f"Jobs: {content['counts']}", *printed, *lacking, written])
 
 

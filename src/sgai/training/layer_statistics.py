@@ -1,5 +1,6 @@
 """What each weighted layer does on a sample of rows: its scales, its idle units and its rank."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from sgai.models.inference import as_logits
 from sgai.models.layerwise.tracing import ACTIVATIONS
 
 # Beyond these inputs, the slope is below a tenth of its greatest.
-SATURATED_BEYOND = {"sigmoid": 3.637, "tanh": 1.818}
+SATURATED_BEYOND = {"sigmoid": 2 * math.atanh(0.9**0.5), "tanh": math.atanh(0.9**0.5)}
 MAX_RANK_ROWS = 4096
 
 

@@ -1,8 +1,10 @@
 """SlabMLP: the network as a LightningModule that builds itself from the training rows."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import SGD
 
@@ -46,6 +48,8 @@ class SlabMLP(Classifier):
     geometry : Geometry or None
         As `fit_geometry` returns it, once `setup` has built it. A checkpoint does not hold it.
     """
+
+    _early_parameters: tuple[nn.Parameter, ...] = ()
 
     def __init__(
         self,
@@ -94,6 +98,17 @@ class SlabMLP(Classifier):
             )
         return self.network
 
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        """Before there are layers: four empty ones, which the layers then take as their own.
+
+        LightningCLI gives them to its optimiser that early.
+        """
+        if hasattr(self, "network"):
+            return super().parameters(recurse)
+        if not self._early_parameters:
+            self._early_parameters = tuple(nn.Parameter(torch.empty(0)) for _ in range(4))
+        return iter(self._early_parameters)
+
     def forward(self, features: Tensor) -> Tensor:
         """The (n_rows, n_classes) logits for features of shape (n_rows, ...)."""
         return self._built(features)
@@ -128,6 +143,11 @@ class SlabMLP(Classifier):
 
     def _set_network(self, network: TrainableNetwork) -> None:
         network.hidden.requires_grad_(self.hparams["protocol"] != "frozen")
+        places = itertools.product((network.hidden, network.output), ("weight", "bias"))
+        for (layer, name), early in zip(places, self._early_parameters, strict=False):
+            built = getattr(layer, name)
+            early.data = built.data
+            setattr(layer, name, early.requires_grad_(built.requires_grad))
         self.network = network
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -26,14 +26,15 @@ class Backbone(ABC):
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self.device = name, device
         if Path(name).is_absolute() and not Path(name).is_dir():
-            raise InputError(f"the backbone {name} is not a folder")
+            raise InputError(f"the backbone {name} is not a folder: give its place as backbone=")
         try:
             with seeded(0):  # loading first draws random weights
                 self.model = self.load().eval().requires_grad_(False)
+            self.sha256 = hash_of_weights(self.model)
+            self.model.to(device)
+            self.probe = self.embed_probe()  # a model of another kind may fail only here
         except Exception as error:
             raise InputError(self.why_not_loaded(error)) from error
-        self.sha256 = hash_of_weights(self.model)
-        self.model.to(device)
 
     @abstractmethod
     def load(self) -> nn.Module:
@@ -62,15 +63,16 @@ class Backbone(ABC):
             )
         if "trust_remote_code" in str(error):
             return f"the backbone {self.name} needs to run code of its own, which sgai never allows"
+        cause = f"its config lacks {error}" if isinstance(error, KeyError) else first_line(error)
         return (
-            f"cannot load the backbone {self.name} as a {self.library} model, by hub name or "
-            f"from a folder: {first_line(error)}"
+            f"cannot load the backbone {self.name}, which for {self.unit}s must be a "
+            f"{self.library} model, by hub name or in a folder: {cause}"
         )
 
     @cached_property
     def record(self) -> dict[str, Any]:
         """For the model file. The probe shows a change of tokenizer, pooling or image size."""
-        probe = self.embed_probe()
+        probe = self.probe
         start = [round(value, 6) for value in (probe / probe.norm())[:PROBE_VALUES].tolist()]
         return {"name": self.name, "sha256": self.sha256, "length": len(probe), "probe": start}
 

@@ -11,6 +11,7 @@ from sgai.models.embedding.subspaces import Whitener
 
 N_FOLDS = 5
 ENOUGH_ROWS = 1500  # further folds are not built
+TWIN_DISTANCE = 1e-3  # a text's embedding differs in its last digits from batch to batch
 LOG_GAINS, BISECTIONS = (-9.0, 5.0), 12  # of the usual gap between the two best scores
 
 
@@ -29,7 +30,7 @@ def draw_folds(statistics: Statistics) -> list[Fold]:
     if (counts < 2).all():
         source, labels = statistics.spare(statistics.is_spare)
         return [Fold(Whitener(statistics.all_moments(), n_embedded), source.features, labels)]
-    numbers = torch.arange(statistics.tickets.shape[1]) * N_FOLDS // counts[:, None]
+    numbers = fold_numbers(statistics)
     folds: list[Fold] = []
     for number in range(N_FOLDS):
         is_held = statistics.is_spare & (numbers == number) & (counts[:, None] > 1)
@@ -41,6 +42,19 @@ def draw_folds(statistics: Statistics) -> list[Fold]:
             some = sample(torch.arange(len(labels)), SPARE_ROWS, statistics.seed)
             folds.append(Fold(Whitener(moments, n_embedded), source.take(some), labels[some]))
     return folds
+
+
+def fold_numbers(statistics: Statistics) -> Tensor:
+    """(K, m) each spare row's fold. Copies of a row go together, unless they are all of a class."""
+    spare, is_spare = statistics.spare_rows, statistics.is_spare
+    plain = torch.arange(spare.shape[1]) * N_FOLDS // statistics.counts[:, None]
+    sketch = spare @ torch.randn(spare.shape[2], 8, generator=torch.Generator().manual_seed(0))
+    is_twin = torch.cdist(sketch, sketch, p=1) < TWIN_DISTANCE
+    first_twins = is_twin.int().argmax(2)
+    is_first = (first_twins == torch.arange(spare.shape[1])) & is_spare
+    distinct = statistics.moments.counts + is_first.sum(1)
+    together = ((is_first.cumsum(1) - 1) * N_FOLDS // distinct[:, None]).gather(1, first_twins)
+    return together.where(distinct[:, None] > 1, plain)
 
 
 def row_shares(labels: Tensor, class_totals: Tensor) -> Tensor:

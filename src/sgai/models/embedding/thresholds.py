@@ -23,9 +23,9 @@ def fit_thresholds(
     """For shares evenly spaced in 0..1, the familiarity that this share of known rows is below."""
     parts = (-familiarity).split([len(fold.labels) for fold in folds])
     changes = [
-        log_change(fold, distances, settings, int(statistics.counts.sum()))
+        log_change(fold, distances, is_back, settings, int(statistics.counts.sum()))
         for fold, distances in zip(folds, parts, strict=True)
-        if len(distances) > 1
+        if (is_back := every_other(distances)).any()
     ]
     values, order = (familiarity * np.exp(np.mean(changes or [0]))).sort()
     shares = row_shares(torch.cat([fold.labels for fold in folds]), statistics.prior_counts)
@@ -35,16 +35,24 @@ def fit_thresholds(
     return torch.from_numpy(np.interp(levels, below.numpy(), values.numpy())).float()
 
 
-def log_change(fold: Fold, distances: Tensor, settings: Settings, n_all: int) -> float:
+def every_other(distances: Tensor) -> Tensor:
+    """Marks half of the rows. Copies of a row have its distance, and stay in its half."""
+    ordered, order = distances.sort()
+    is_new = ordered.diff(prepend=ordered[:1]) > 1e-4 * ordered.abs()
+    return (is_new.cumsum(0) % 2 == 1)[order.argsort()]
+
+
+def log_change(
+    fold: Fold, distances: Tensor, is_back: Tensor, settings: Settings, n_all: int
+) -> float:
     """How a new row's distance differs between the fold's head and that of all rows.
 
     In many dimensions, known rows have nearly equal distances, so a few percent would move most
     of them past a threshold. The fold takes back half of its held-out rows, and the change for
     the other half is extrapolated in 1/n.
     """
-    order, old = fold.labels.argsort(stable=True), fold.whitener.moments
-    back, still = order[0::2], order[1::2]
-    new = old.with_rows(RowSource(fold.rows[back], CPU), fold.labels[back])
+    old, still = fold.whitener.moments, ~is_back
+    new = old.with_rows(RowSource(fold.rows[is_back], CPU), fold.labels[is_back])
     subspaces = Whitener(new, fold.whitener.n_embedded).subspaces(settings)
     after = subspaces.distances(linear(fold.rows[still], *subspaces.whitening), settings).amin(1)
     ratios = after.clamp_min(MIN_DISTANCE) / distances[still].clamp_min(MIN_DISTANCE)

@@ -41,7 +41,11 @@ class MatchedTable:
         categories = {name for column in columns for name in column.get("categories", ())}
         reading = 1 if may_be_misread(preprocessing) else READING
         text = preprocessing.get("text")
-        listing = open_text_list(self.path, text, **layout) if text and not columns else None
+        listing = (
+            open_text_list(self.path, text, trained_on, **layout) if text and not columns else None
+        )
+        if text and not has_names(trained_on):  # a first text would look like a header
+            layout.setdefault("header", 0)
         self.table = listing or open_table(
             self.path, trained_on, categories, reading=reading, **layout
         )
@@ -133,6 +137,8 @@ def matched_names(table: Table, preprocessing: Mapping[str, Any]) -> dict[str, s
             more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
             may_be_garbled = table.separator and not "".join(table.names).isascii()
             advice = ". If its letters look wrong, set encoding" if may_be_garbled else ""
+            if features == [preprocessing.get("text")]:
+                advice += ". For texts with no header, give a .txt with one on each line"
             raise InputError(
                 f"{table.path} lacks the column {missing[0]!r}{more}; it has {table.listing()}"
                 + advice

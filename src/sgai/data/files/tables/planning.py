@@ -43,7 +43,8 @@ class Planner:
             reasons = f"; left out are {self.reasons()}" if self.reasons() else ""
             raise InputError(
                 f"{self.table.path} has no column of features{reasons}; "
-                f"its columns are {self.table.listing()}"
+                f"its columns are {self.table.listing()}. A column of texts needs data.text and a "
+                "backbone"
             )
         require_within_limit("features", len(feature_names(columns)), self.table.path)
         unused = {name: reason for name, reason in self.left_out.items() if reason != EMPTY}

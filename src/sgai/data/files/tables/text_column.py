@@ -28,16 +28,18 @@ class Texts(NamedTuple):
 
     def embedded_before(self, rows: Rows, embedder: Embedder) -> Rows:
         """`rows` hold the other columns, in the table's order."""
-        if empty := [n for n, text in zip(self.row_numbers, self.texts, strict=True) if not text]:
-            log.warning(
-                "warning: %s has %d empty texts, such as in row %d",
-                self.file.name,
-                len(empty),
-                empty[0],
-            )
+        numbered = zip(self.row_numbers, self.texts, strict=True)
+        warn_about_empty_texts(self.file, [number for number, text in numbered if not text])
         features = embeddings = embedder.embed_all(self.texts)
         if (others := rows.stored.numpy()).shape[1]:
             size = rows_per_chunk([embeddings.shape[1] + others.shape[1]])
             parts = (slice(start, start + size) for start in range(0, len(others), size))
             features = spooled((np.hstack([embeddings[p], others[p]]) for p in parts), len(others))
         return Rows(as_stored(features), rows.labels)
+
+
+def warn_about_empty_texts(file: Path, rows: list[int]) -> None:
+    if rows:
+        log.warning(
+            "warning: %s has %d empty texts, such as in row %d", file.name, len(rows), rows[0]
+        )
