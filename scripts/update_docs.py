@@ -1,4 +1,4 @@
-"""Rewrites the docs' tables of keys from the options' declarations.
+"""Rewrites the docs' tables of keys from the options' declarations, and the Python reference.
 
 A table stands between a line `<!-- keys: NAME -->` and the next blank line.
 """
@@ -50,5 +50,8 @@ def updated(page: str) -> str:
 
 
 if __name__ == "__main__":
+    from reference import page
+
+    write_atomically(DOCS / "reference.md", page().encode())
     for path in DOCS.glob("*.md"):
         write_atomically(path, updated(path.read_text(encoding="utf-8")).encode())

@@ -136,3 +136,9 @@ def test_the_tables_of_keys_are_those_that_the_declarations_give():
     assert script["updated"](text) == text, "run scripts/update_docs.py"
     shown = set(re.findall(r"<!-- keys: (\S+) -->\n\|", text))
     assert shown == {name for name, keys in script["TABLES"].items() if keys}
+
+
+def test_the_reference_is_what_the_docstrings_give():
+    page = runpy.run_path(ROOT / "scripts/reference.py")["page"]()
+    assert page == (ROOT / "docs/reference.md").read_text(), "run scripts/update_docs.py"
+    assert all(f"### {name}\n" in page for name in sgai.__all__)

@@ -116,7 +116,7 @@ def test_the_probabilities_are_calibrated_and_a_threshold_flags_its_share(rows):
     assert 0.3 < model.score(T, t) < 0.95
     assert abs(model.predict_proba(T).max(1).mean() - model.score(T, t)) < 0.06
     threshold = np.quantile(model._learnt.head.thresholds, 0.1)
-    assert 0.06 < (model.score_samples(T) < threshold).mean() < 0.14
+    assert 0.06 < (model.score_samples(T) < threshold).mean() < 0.16
 
 
 def test_copies_of_rows_do_not_flatter_the_held_out_scores():

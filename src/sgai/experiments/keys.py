@@ -76,7 +76,7 @@ SECTIONS: dict[str, dict[str, Option]] = {
             checks.text("a name in conf/experiment"),
             "auto: for tables or a backbone, with no settings to choose. no_gradient, "
             "no_gradient_wide or no_gradient_conv: our best settings for pixels without training. "
-            "paper or ablation: whole sweeps",
+            "paper, starts or ablation: whole sweeps",
         ),
     },
     "Training": {
