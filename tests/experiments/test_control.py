@@ -81,11 +81,11 @@ def test_a_killed_job_ends_as_an_unbroken_one(tmp_path, monkeypatch, caplog, key
     last = len(whole["history"]) - 1
     epoch = {"after the last": last, "between the checkpoints": last - 3}.get(moment, last - 2)
 
-    def save_and_die(self, trainer, **options):
+    def save_and_die(self, trainer):
         if len(self.epochs) - 1 == epoch and moment == "between the checkpoints":
             trainer.save_checkpoint(self.best_checkpoint, weights_only=False)
         else:
-            save(self, trainer, **options)
+            save(self, trainer)
         if len(self.epochs) - 1 == epoch:
             raise Killed
 

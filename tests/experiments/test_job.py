@@ -109,8 +109,9 @@ def test_all_jobs_fill_the_same_hparams_columns(trained, untrained):
         content = logged.PluginTagToContent("hparams")["_hparams_/session_start_info"]
         values = parse_session_start_info_plugin_data(content).hparams
         assert values["protocol"].string_value == result["config"]["protocol"]
-        (accuracy,) = logged.Scalars("result/test_accuracy")
-        assert accuracy.value == pytest.approx(result["test_accuracy"])
+        assert values["result/test_accuracy"].number_value == result["test_accuracy"]
+        (table,) = logged.Tensors("result/text_summary")
+        assert f"| test_accuracy | {result['test_accuracy']:.4g} |" in str(table.tensor_proto)
         schemas.append({key: value.WhichOneof("kind") for key, value in values.items()})
     assert schemas[0] == schemas[1]
 

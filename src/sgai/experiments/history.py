@@ -41,6 +41,7 @@ class History(Checkpoint):
     def __init__(self, dashboard: Dashboard, checkpoint: Path, config: Mapping[str, Any]) -> None:
         self.checkpoint, self.best_checkpoint = checkpoint, checkpoint.with_name("best.ckpt")
         self.dashboard, self.patience = dashboard, config["early_stopping"]
+        self.will_train = config["protocol"] != "zero_epoch" and config["epochs"] > 0
         self.lightning_checks = "val_check_interval" in config["trainer"]
         self.by_step = bool(config["val_every"]) or self.lightning_checks
         self.owner = ""  # the config and the data that the checkpoints belong to
@@ -161,9 +162,9 @@ class History(Checkpoint):
             }
             self.dashboard.add_scalars(by_step, entry["step"])
 
-    def save(self, trainer: Trainer, *, will_train: bool = True) -> None:
+    def save(self, trainer: Trainer) -> None:
         """The best first: a job that is killed between the two repeats this epoch."""
-        if will_train and self.best_epoch == self.epochs[-1]["epoch"]:
+        if self.will_train and self.best_epoch == self.epochs[-1]["epoch"]:
             trainer.save_checkpoint(self.best_checkpoint, weights_only=False)
         trainer.save_checkpoint(self.checkpoint, weights_only=False)
 

@@ -56,7 +56,6 @@ class Job(ABC):
         self.dashboard = Dashboard(folder)
         self.history = History(self.dashboard, folder / CHECKPOINT, config)
         self.checks = Checks(config, self.history)
-        self.will_train = config["protocol"] != "zero_epoch" and config["epochs"] > 0
         self.has_checks = bool(config["val_every"] or config["diagnostics"])
         # The Trainer first, so that a mistake in its options shows before any data is read.
         self.trainer = make_trainer(
@@ -77,7 +76,7 @@ class Job(ABC):
         if self.standardize == "auto" and config["init"] != AUTO_INIT:
             self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]
         for key in ("early_stopping", "val_every"):
-            if config[key] and self.will_train and "val" not in self.data.splits:
+            if config[key] and self.history.will_train and "val" not in self.data.splits:
                 raise InputError(f"{key} needs validation rows, and this data set has none")
         self.model = self.make_model()
         self.model._scheduler = config["scheduler"]
@@ -118,8 +117,8 @@ class Job(ABC):
         final = initial = self.test(network)
         val_accuracy = history.epochs[0]["val_accuracy"]
         if not done_epochs:
-            history.save(self.trainer, will_train=self.will_train)
-        if self.will_train:
+            history.save(self.trainer)
+        if self.history.will_train:
             final = self.test(network := self.train(done_epochs))
             if "val" in self.data.splits:  # the Trainer's options may skip the last check
                 val_accuracy = evaluate(network, self.data.splits["val"], self.ranks).accuracy

@@ -21,14 +21,14 @@ INITIALIZERS = {
     "sgai": Initializer(
         "slabs", output=None, gate_options=("rho", "beta"), layerwise_module="class_directions"
     ),
-    "shuffled": Initializer("shuffled", None, ("rho", "beta"), layerwise_module="shuffled"),
     "xavier": Initializer("xavier", reads_rows=False),
     "kaiming": Initializer("kaiming", output="kaiming", reads_rows=False),
     "pca": Initializer("pca", gate_options=("beta",), layerwise_module="principal_directions"),
     "lsuv": Initializer("lsuv", output="lsuv"),
-    "swim": Initializer("swim", layerwise_module="swim"),
     "orthogonal": Initializer("orthogonal", output="orthogonal", reads_rows=False),
     "default": Initializer("default", output="default", reads_rows=False, keeps_weights=True),
+    "shuffled": Initializer("shuffled", None, ("rho", "beta"), layerwise_module="shuffled"),
+    "swim": Initializer("swim", layerwise_module="swim"),
 }
 
 

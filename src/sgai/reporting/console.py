@@ -86,7 +86,7 @@ def sweep_table(jobs: Sequence[SweptJob]) -> str:
     rows = [
         [
             *(group[0][1][key] for key in names),
-            *[seeds_text(group)] * has_seeds,
+            *([seeds_text(group)] if has_seeds else []),
             *score_cells(group, columns),
         ]
         for group in groups
