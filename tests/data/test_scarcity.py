@@ -38,3 +38,10 @@ def test_cached_work_is_not_shared_between_other_rows_or_labels():
     lines = [], ["shots=5"], ["label_noise=0.1"], ["shots=5", "seed=1"]
     keys = {load_data(config_of("val_fraction=0", *line)).training_cache.key for line in lines}
     assert len(keys) == len(lines)
+
+
+def test_noise_that_too_few_rows_rule_out_is_warned_of(caplog):
+    splits("shots=2", "label_noise=0.4")
+    assert "label_noise" not in caplog.text
+    splits("shots=1", "label_noise=0.4")
+    assert "changes only 0 of 10 labels" in caplog.text

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import config_of, job, same_weights
 from lightning.pytorch import Callback
+from lightning.pytorch.loggers import CSVLogger
 
 import sgai
 from sgai._utils.errors import InputError
@@ -117,6 +118,20 @@ def test_watching_changes_no_weight(tmp_path, model):
     assert float(rows[-1]["result/test_accuracy"]) == result["test_accuracy"]
 
 
+def test_a_logger_gets_the_keys_once(tmp_path, monkeypatch):
+    """MLflow refuses a second value for a name."""
+    calls = []
+    monkeypatch.setattr(CSVLogger, "log_hyperparams", lambda _, keys: calls.append(keys))
+    job(tmp_path, "epochs=1", "tau=0.8", "logger=csv")
+    assert [keys["tau"] for keys in calls] == [0.8]
+
+
+@pytest.mark.parametrize(("width", "is_poor"), [(100, True), (400, False)])
+def test_a_start_far_below_its_subspace_classifier_is_warned_of(tmp_path, caplog, width, is_poor):
+    job(tmp_path, f"width={width}", "protocol=zero_epoch")
+    assert ("needs many directions" in caplog.text) == is_poor
+
+
 def test_a_check_within_an_epoch_is_that_of_lightning(tmp_path):
     ours = job(tmp_path / "ours", "epochs=1", "val_every=4")["checks"]
     theirs = job(tmp_path / "theirs", "epochs=1", "+trainer.val_check_interval=4")["checks"]
@@ -137,6 +152,7 @@ def test_with_nothing_to_watch_no_network_is_copied_during_training(tmp_path, mo
     [
         ("early_stopping=2 val_fraction=0", "needs validation rows"),
         ("+callbacks.a.b=1", r"callbacks.a._target_ must be an import path"),
+        ("callbacks=lr_monitor", "add logger=csv"),
         ("+trainer.logger=true", r"set \+logger.NAME._target_"),
     ],
 )

@@ -17,8 +17,9 @@ from sgai.experiments.results import write_result
 from sgai.experiments.status import mark_unfinished
 from sgai.reporting import comparisons, findings, tables
 from sgai.reporting.costs import seconds_to_start
+from sgai.reporting.inference import Spread
 from sgai.reporting.lines import choose_lines
-from sgai.reporting.study import read_study
+from sgai.reporting.study import read_study, spell
 from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
 from sgai.reporting.write import PLOTS, write_report
 
@@ -91,7 +92,7 @@ def test_pairs_take_common_seeds_and_equal_keys(add, tmp_path):
     for seed, accuracy in enumerate([0.85, 0.65]):
         add({"seed": seed, "init": "xavier"}, test_accuracy=accuracy)
     add({"init": "kaiming", "epochs": 99})
-    (row,) = comparisons.pair_table(read_study(tmp_path)).rows
+    (row,) = comparisons.pair_table(read_study(tmp_path), "sgai").rows
     assert row[:2] + row[3:6] == [
         "Xavier",
         "2",
@@ -182,8 +183,36 @@ def test_each_method_is_compared_at_the_rate_that_its_validation_rows_choose(
     study = read_study(tmp_path)
     rates = [row[:2] for row in comparisons.rate_table(study).rows]
     assert rates == [["S-GAI", "0.2"], ["PCA", "0.3 (the highest tried)"]]
-    (pair,) = findings.pairs(study.tuned)
+    (pair,) = findings.pairs(study.tuned, "sgai")
     assert pair.lead.mean == pytest.approx(0.1)
+    # A rate with fewer seeds cannot win, so it does not widen the grid.
+    add(keys | {"optimizer": keys["optimizer"] | {"lr": 0.4}}, val_accuracy=1.0)
+    assert [row[:2] for row in comparisons.rate_table(read_study(tmp_path)).rows] == rates
+
+
+@pytest.mark.parametrize(("key", "values"), [("shots", [5, None]), ("label_noise", [0.0, 0.4])])
+def test_tau_is_chosen_apart_for_each_scarcity(add, tmp_path, key, values):
+    for (i, value), tau in itertools.product(enumerate(values), [0.8, 0.9]):
+        accuracy = 0.5 + i / 4 + 0.1 * (tau == [0.8, 0.9][i])
+        add({key: value, "tau": tau}, subspace_val_accuracy=accuracy, subspace_accuracy=accuracy)
+    assert [(row[1], row[-1]) for row in tables.tau_table(read_study(tmp_path)).rows] == [
+        (f"tau=0.8 {key}={spell(values[0])}", "60.00"),
+        (f"tau=0.9 {key}={spell(values[1])}", "85.00"),
+    ]
+
+
+def test_equal_differences_get_no_p_value_despite_rounding():
+    differences = [(hits + 7) / 359 - hits / 359 for hits in (300, 301, 340, 345)]
+    assert len(set(differences)) > 1
+    assert Spread.of(differences).p_value is None
+
+
+def test_a_baselines_row_does_not_show_the_subspace_classifier(add, tmp_path):
+    for init in ("sgai", "shuffled"):
+        add({"init": init}, subspace_accuracy=0.75)
+    table = tables.settings_table(read_study(tmp_path))
+    column = (table.text_columns + table.number_columns).index("subspace test %")
+    assert [row[column] for row in table.rows] == ["75.00", "–"]
 
 
 def test_the_time_to_a_target_counts_checks_within_epochs_and_the_start(add, template, tmp_path):

@@ -1,7 +1,7 @@
 """python -m sgai.report runs=DIR: writes report.html, tables and figures/ for its jobs."""
 
 from sgai._utils.checks import Option, number
-from sgai.cli.arguments import FILE, REQUIRED, read_keys
+from sgai.cli.arguments import FILE, REQUIRED, TEXT, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
 
 KEYS = {
@@ -9,7 +9,10 @@ KEYS = {
     "target": Option(
         None,
         number(gt=0, le=1),
-        "The validation accuracy to time, such as 0.9. By default one that half the rows reach",
+        "The validation accuracy to time, such as 0.9. By default one that half the settings reach",
+    ),
+    "reference": Option(
+        None, TEXT, "The init that all others are compared with. By default sgai, else your own"
     ),
 }
 
@@ -19,4 +22,4 @@ def main() -> None:
         keys = read_keys(__doc__, KEYS)
         from sgai.reporting.write import write_report  # Matplotlib takes a second to import
 
-        print(write_report(keys["runs"], keys["target"]))
+        print(write_report(keys["runs"], keys["target"], keys["reference"]))

@@ -33,6 +33,14 @@ def with_label_noise(rows: Rows, share: float, seed: int) -> Rows:
     order, n_classes = random.permutation(len(labels)), labels.max() + 1
     shifts = random.integers(1, n_classes, len(labels))
     last_of_classes = len(order) - 1 - np.unique(labels[order][::-1], return_index=True)[1]
-    changed = np.delete(order, last_of_classes)[: round(share * len(labels))]
+    wanted = round(share * len(labels))
+    changed = np.delete(order, last_of_classes)[:wanted]
+    if len(changed) < wanted:
+        log.warning(
+            "warning: label_noise=%g changes only %d of %d labels, as each class keeps one row",
+            share,
+            len(changed),
+            len(labels),
+        )
     labels[changed] = (labels[changed] + shifts[changed]) % n_classes
     return replace(rows, labels=torch.from_numpy(labels))

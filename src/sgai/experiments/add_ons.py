@@ -38,3 +38,8 @@ def checked_add_ons(group: str, given: Any) -> dict[str, dict[str, Any]]:
             target = checked(key, arguments.pop("_target_", None), checks.IMPORT_PATH)
             found[name] = {"_target_": target, "arguments": arguments}
     return found
+
+
+def needs_logger(callback: Mapping[str, Any]) -> bool:
+    """Lightning would refuse these only once training starts."""
+    return callback["_target_"].endswith((".LearningRateMonitor", ".DeviceStatsMonitor"))

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 from sgai._utils.checks import checked
 from sgai._utils.errors import InputError
 from sgai._utils.imports import import_callable
-from sgai.experiments.add_ons import ADD_ONS, checked_add_ons
+from sgai.experiments.add_ons import ADD_ONS, checked_add_ons, needs_logger
 from sgai.experiments.backbone_config import check_backbone, for_embedding_head
 from sgai.experiments.data_keys import checked_data
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
@@ -66,6 +66,8 @@ def checked_config(composed: DictConfig) -> Config:
         is_needed = config[key] and config["protocol"] != "zero_epoch"
         if is_needed and not config["val_fraction"] and config["data"]["name"] != "custom":
             raise InputError(f"{key} needs validation rows: set val_fraction above 0")
+    if not config["logger"] and any(map(needs_logger, config["callbacks"].values())):
+        raise InputError("a callback that monitors has nowhere to write: add logger=csv")
     check_backbone(config)
     if config["init"] == AUTO_INIT and config["backbone"] and is_slab(config):
         config["model"] = dict(EMBEDDING)

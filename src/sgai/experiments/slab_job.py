@@ -73,10 +73,23 @@ class SlabJob(SigmoidJob):
         score = partial(subspace_accuracies, self.geometry, source, rows.labels, lams)
         return self.once_per_geometry(f"{split} accuracies at {lams}", score)
 
+    def warn_about_poor_start(self, subspace_accuracy: float | None) -> None:
+        """Otherwise a study at a small width would show S-GAI last, and not say why."""
+        start = self.history.epochs[0]["val_accuracy"]
+        is_papers = (self.method.init, self.method.readout) == ("sgai", "mean")
+        if self.is_first and is_papers and subspace_accuracy and start < subspace_accuracy / 2:
+            log.warning(
+                "warning: the network starts at %.0f%%, and its subspace classifier has %.0f%%. "
+                "readout=mean needs many directions: raise tau or width, or use readout=ridge",
+                100 * start,
+                100 * subspace_accuracy,
+            )
+
     def own_fields(self) -> dict[str, Any]:
         rho, beta = self.method.rho_and_beta
         test, no_residual = self.subspace_scores("test", self.config["lam"], 0)
         (val,) = self.subspace_scores("val", self.config["lam"])
+        self.warn_about_poor_start(val)
         return {
             "format_version": 1,
             "ranks": self.geometry.ranks,

@@ -59,7 +59,8 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
     options |= working_accelerator(options)
     theirs, loggers = (instantiate_add_ons(config, group, folder) for group in ADD_ONS)
     if loggers:
-        options.setdefault("log_every_n_steps", 10)
+        # The Dashboard logs the job's keys, and MLflow refuses a second value for a name.
+        options = {"log_every_n_steps": 10, "enable_autolog_hparams": False} | options
     has_bar = any(isinstance(callback, ProgressBar) for callback in theirs)
     bar = [TrainingBar()] if options["enable_progress_bar"] and not has_bar else []
     # Never SLURM's environment: submitit requeues a job, and gives its ranks torchrun's variables.

@@ -1,6 +1,7 @@
 """`init=shuffled`: S-GAI on shuffled labels. It keeps all of the method but what the classes add.
 
-The readout still gets the true labels.
+The output layer is made as for S-GAI: the mean readout's is the same, and a fitted one gets the
+true labels.
 """
 
 from dataclasses import replace

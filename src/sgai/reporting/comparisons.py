@@ -5,15 +5,14 @@ from typing import Any
 from sgai.reporting import costs, findings
 from sgai.reporting.inference import Spread, holm
 from sgai.reporting.names import method_name
-from sgai.reporting.study import ANY, RATE, Setting, Study, grouped, spell
+from sgai.reporting.study import ANY, RATE, TASK_KEYS, Setting, Study, grouped, spell
 from sgai.reporting.tables import Table, key_cells, key_columns, percent, scores
 
-# Settings that agree in these share a default target.
-TASK_KEYS = ("data", "val_fraction", "protocol", "shots", "label_noise")
+TARGET_KEYS = (*TASK_KEYS, "protocol")  # settings that agree in these share a default target
 
 
-def pair_table(study: Study) -> Table:
-    pairs = findings.pairs(study.tuned)
+def pair_table(study: Study, reference: str) -> Table:
+    pairs = findings.pairs(study.tuned, reference)
     names, leads = key_columns(pair.ours for pair in pairs), [pair.lead for pair in pairs]
     rows = [
         [
@@ -26,18 +25,26 @@ def pair_table(study: Study) -> Table:
         ]
         for pair, lead, adjusted in zip(pairs, leads, holm([s.p_value for s in leads]), strict=True)
     ]
-    ours = method_name(findings.reference(study.tuned))
+    ours = method_name(reference)
     numbers = ["seeds", "width", f"{ours} test %", "baseline test %", "lead, points", "p (Holm)"]
     return Table([*names, "baseline"], numbers, rows)
+
+
+def unpaired_note(study: Study, reference: str) -> str:
+    paired = {pair.baseline.keys["init"] for pair in findings.pairs(study.tuned, reference)}
+    left = sorted({setting.keys["init"] for setting in study.tuned} - paired - {reference})
+    names, ours = "; ".join(map(method_name, left)), method_name(reference)
+    note = f"Not compared, as no job of {ours} has the same keys and seed: {names}"
+    return note if left else ""
 
 
 def p_text(p: float | None) -> str:
     return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def difference_rows(study: Study) -> list[list[Any]]:
+def difference_rows(study: Study, reference: str) -> list[list[Any]]:
     """differences.csv: the paired differences in test accuracy, unrounded."""
-    pairs = findings.pairs(study.tuned)
+    pairs = findings.pairs(study.tuned, reference)
     names = [name for name in study.swept if name not in ("init", RATE)]
     rows: list[list[Any]] = [
         [*names, "init", "baseline", "seeds", "difference", "low", "high", "p", "p_holm"]
@@ -69,7 +76,7 @@ def rate_text(setting: Setting) -> str:
 def target_table(study: Study, target: float | None) -> Table:
     trained = [s for s in study.tuned if all(costs.validations(r)[1:] for r in s.runs.values())]
     names, rows = key_columns(trained) or ["init"], []
-    for group in grouped(trained, lambda setting: setting.pick(TASK_KEYS)).values():
+    for group in grouped(trained, lambda setting: setting.pick(TARGET_KEYS)).values():
         goal = target or costs.default_target(group)
         for setting in group:
             firsts = {seed: costs.first_to_reach(run, goal) for seed, run in setting.runs.items()}

@@ -9,7 +9,7 @@ from sgai.experiments.results import Result
 from sgai.experiments.status import Status
 from sgai.options.architectures import is_slab
 from sgai.reporting.inference import Spread
-from sgai.reporting.study import grouped, has_slabs
+from sgai.reporting.study import grouped, shows_subspace
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -78,7 +78,7 @@ def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
     from tabulate import tabulate  # slow to import, and only a sweep needs it
 
-    has_subspace = any(has_slabs(status.result) for status, _ in jobs)
+    has_subspace = any(shows_subspace(status.result) for status, _ in jobs)
     columns = {k: v for k, v in ACCURACY_COLUMNS.items() if has_subspace or "subspace" not in k}
     names = [key for key in jobs[0][1] if key != "seed"]
     groups = over_seeds(jobs, names)
@@ -123,7 +123,10 @@ def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[s
     results = [status.result for status, _ in group if status.result and not status.error]
     if not results:
         return [group[0][0].state, *"-" * (len(columns) + 1)]
-    scores = ([result[field] for result in results] for field in columns)
+    shown = [field for field in columns if shows_subspace(results[0]) or "subspace" not in field]
+    scores = (
+        [result[field] if field in shown else None for result in results] for field in columns
+    )
     accuracies = ["-" if None in values else Spread.of(values).text() for values in scores]
     seconds = fmean(result["seconds"]["total"] for result in results)
     return [f"{fmean(result['width'] for result in results):.0f}", *accuracies, f"{seconds:.1f}"]

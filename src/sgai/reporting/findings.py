@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from sgai._utils.errors import InputError
 from sgai.reporting.inference import Spread
 from sgai.reporting.study import Setting, differences, grouped
+
+WATCHING_KEYS = ("diagnostics", "val_every", "logger")  # they change no weight
 
 
 class Pair(NamedTuple):
@@ -36,17 +39,26 @@ def recommended_tau(subspace_settings: Sequence[Setting]) -> Setting | None:
     return best_by([s for s in subspace_settings if s.is_cut_by_tau], "subspace_val_accuracy")
 
 
-def reference(settings: Sequence[Setting]) -> str:
-    """The `init` that the others are compared with: S-GAI, else a user's own, else the first."""
+def reference(settings: Sequence[Setting], wanted: str | None = None) -> str:
+    """The `init` that the others are compared with: by default S-GAI, else a user's own."""
     inits = sorted({setting.keys["init"] for setting in settings})
-    return min(inits, key=lambda init: (init != "sgai", "." not in init), default="sgai")
+    if wanted and wanted not in inits:
+        found = ", ".join(inits) or "none has finished"
+        raise InputError(f"reference must be the init of a finished job ({found}); got {wanted}")
+    return wanted or min(inits, key=lambda init: (init != "sgai", "." not in init), default="sgai")
 
 
-def pairs(settings: Sequence[Setting]) -> list[Pair]:
+def are_comparable(first: Setting, second: Setting) -> bool:
+    groups = {name.partition(".")[0] for name in differences(first, second)}
+    return groups <= {"init", "lam", *WATCHING_KEYS}
+
+
+def pairs(settings: Sequence[Setting], init: str) -> list[Pair]:
+    """Each setting of `init`, beside the one of each other method that has the same keys."""
     methods, found = grouped(settings, lambda setting: setting.keys["init"]), []
-    for ours in methods.pop(reference(settings), []):
+    for ours in methods.pop(init, []):
         for candidates in methods.values():
-            matches = [s for s in candidates if differences(ours, s) <= {"init", "lam"}]
+            matches = [s for s in candidates if are_comparable(ours, s)]
             if not matches:
                 continue
             matches.sort(key=lambda s: len(differences(ours, s)))

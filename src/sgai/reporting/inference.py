@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+ROUNDING = 1e-12  # equal differences of accuracies differ by about 1e-16 as floats
+
 
 class Spread(NamedTuple):
     mean: float
@@ -30,7 +32,9 @@ class Spread(NamedTuple):
         """Two-sided, for a true mean of 0. On differences by seed, this is the paired t test."""
         from scipy.special import stdtr
 
-        if not self.deviation:  # equal values say nothing of their noise
+        if (
+            self.deviation is None or self.deviation < ROUNDING
+        ):  # equal values say nothing of their noise
             return None
         t = self.mean / self.deviation * math.sqrt(self.n)
         return float(2 * stdtr(self.n - 1, -abs(t)))

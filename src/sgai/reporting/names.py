@@ -42,6 +42,8 @@ def in_words(keys: Keys, names: Iterable[str]) -> str:
 def phrase(name: str, value: object) -> str:
     if name == "protocol":
         return PROTOCOLS.get(str(value), str(value))
+    if (name, value) == ("shots", None):
+        return "all rows"
     if value is None:
         return f"default {PHRASES.get(name, name).replace(' = {}', '').replace('{}', '').strip()}"
     return PHRASES.get(name, f"{name.replace('_', ' ')} {{}}").replace("{}", spell(value))

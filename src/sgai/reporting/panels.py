@@ -19,11 +19,9 @@ from sgai.reporting.study import Setting
 COLUMNS = 3
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (10, 3)))
 MARKERS = "osD^vPX*<>"
-# A built-in method has the same colour in every figure.
-COLOURS = {
-    init: i
-    for i, init in enumerate(["sgai", "xavier", "pca", "shuffled", "lsuv", "kaiming", "swim"])
-}
+# A built-in method has the same colour in every figure. The eighth colour is grey.
+METHOD_ORDER = ("sgai", "xavier", "pca", "shuffled", "lsuv", "kaiming", "swim", "default")
+COLOURS = {init: i for i, init in enumerate(METHOD_ORDER)}
 
 
 class Panels:

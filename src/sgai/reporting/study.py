@@ -22,13 +22,16 @@ from sgai.reporting.inference import Spread
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
 
+# More rows or cleaner labels make another task: they are no setting to choose.
+SCARCITY_KEYS = ("shots", "label_noise")
+TASK_KEYS = ("data", "val_fraction", *SCARCITY_KEYS)
 # The keys that the subspace classifier depends on; `data` includes all `data.*` keys.
-SUBSPACE_KEYS = ("data", "val_fraction", "standardize", "tau", "rank", "components", "lam")
+SUBSPACE_KEYS = (*TASK_KEYS, "backbone", "standardize", "tau", "rank", "components", "lam")
 # Under a fixed width, these also decide how many directions are left for the classes.
 WIDTH_KEYS = ("width", "readout", "patches")
 RATE = "optimizer.lr"
 # A job's name omits these at their defaults, but a table should show them.
-SHOWN_DEFAULTS = ("label_noise", "scheduler", "augment", "diagnostics")
+SHOWN_DEFAULTS = (*SCARCITY_KEYS, "scheduler", "augment", "diagnostics")
 
 
 class AnyValue(Enum):
@@ -99,7 +102,8 @@ def at_best_rate(rivals: list[Setting]) -> list[Setting]:
     if len(rates) < 2 or ANY in rates or not all(s.spread("val_accuracy") for s in rivals):
         return rivals
     best = max(rivals, key=lambda s: (len(s.runs), round(s.mean("val_accuracy"), 9)))
-    return [Setting(best.keys | {RATE: ANY}, best.runs, (best.keys[RATE], *rates))]
+    compared = [s.keys[RATE] for s in rivals if len(s.runs) == len(best.runs)]
+    return [Setting(best.keys | {RATE: ANY}, best.runs, (best.keys[RATE], *compared))]
 
 
 def differences(first: Setting, second: Setting) -> set[str]:
@@ -150,6 +154,11 @@ def effective(job: status.Status, keys: Keys) -> Keys:
 def has_slabs(result: Result | None) -> bool:
     """Whether the job has a class geometry, and so ranks and subspace scores."""
     return result is not None and result["subspace_accuracy"] is not None
+
+
+def shows_subspace(result: Result | None) -> bool:
+    """A baseline also has S-GAI's subspace scores, but in its row they would pass for its own."""
+    return result is not None and has_slabs(result) and result["config"]["init"] == "sgai"
 
 
 def affects_subspace(key: str, keys: Keys) -> bool:
@@ -248,6 +257,15 @@ def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
         for fraction, members in splits.items():
             groups[f"{data}, val_fraction={spell(fraction)}" if len(splits) > 1 else data] = members
     return groups
+
+
+def by_task(settings: Iterable[Setting]) -> list[tuple[str, list[Setting]]]:
+    """The groups within which a setting may be chosen, each with its data set's name."""
+    return [
+        (data, task)
+        for data, group in by_data(settings).items()
+        for task in grouped(group, lambda setting: setting.pick(SCARCITY_KEYS)).values()
+    ]
 
 
 def spell(value: Any) -> str:

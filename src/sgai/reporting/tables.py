@@ -9,7 +9,17 @@ from sgai.options.architectures import EMBEDDING
 from sgai.reporting import findings
 from sgai.reporting.inference import Spread
 from sgai.reporting.names import method_name
-from sgai.reporting.study import Keys, Setting, Study, by_data, describe, grouped, spell, varying
+from sgai.reporting.study import (
+    Keys,
+    Setting,
+    Study,
+    by_data,
+    by_task,
+    describe,
+    shows_subspace,
+    spell,
+    varying,
+)
 
 CSV_FIELDS = (
     "width",
@@ -62,10 +72,11 @@ def key_columns(settings: Iterable[Setting]) -> list[str]:
 
 def tau_table(study: Study) -> Table:
     rows = []
-    for data, settings in by_data(study.subspace_settings).items():
+    for data, settings in by_task(study.subspace_settings):
         if chosen := findings.recommended_tau(settings):
             tried = sorted({s.keys["tau"] for s in settings if s.is_cut_by_tau})
-            keys = describe(chosen.keys, dict.fromkeys(["tau", *swept(settings)]))
+            names = swept(by_data(study.subspace_settings)[data])
+            keys = describe(chosen.keys, dict.fromkeys(["tau", *names]))
             keys += lacking_seeds(chosen, settings)
             cells = scores(chosen, "subspace_val_accuracy", "subspace_accuracy")
             rows.append([data, keys, ", ".join(map(spell, tried)), *cells])
@@ -75,12 +86,7 @@ def tau_table(study: Study) -> Table:
 
 def best_table(study: Study) -> Table:
     rows = []
-    tasks = (  # more rows or cleaner labels are nothing to choose
-        (data, task)
-        for data, group in by_data(study.settings).items()
-        for task in grouped(group, lambda setting: setting.pick(["shots", "label_noise"])).values()
-    )
-    for data, settings in tasks:
+    for data, settings in by_task(study.settings):
         if best := findings.best_setting(settings):
             names = [name for name in swept(by_data(study.settings)[data]) if name != "lam"]
             keys = (describe(best.keys, names) or "the only one") + lacking_seeds(best, settings)
@@ -97,8 +103,16 @@ def settings_table(study: Study) -> Table:
         "val_accuracy": "validation %",
         "test_accuracy": "test %",
     }
-    fields = {k: v for k, v in fields.items() if study.subspace_settings or "subspace" not in k}
-    rows = [[*key_cells(s, names), *scores(s, *fields)] for s in study.settings]
+    ours = [s for s in study.settings if all(map(shows_subspace, s.runs.values()))]
+    fields = {k: v for k, v in fields.items() if ours or "subspace" not in k}
+    rows = [
+        [
+            *key_cells(s, names),
+            *scores(s),
+            *(percent(s.spread(k) if s in ours or "subspace" not in k else None) for k in fields),
+        ]
+        for s in study.settings
+    ]
     return Table(names, ["seeds", "width", *fields.values()], rows)
 
 

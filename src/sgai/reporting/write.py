@@ -53,6 +53,7 @@ CAPTIONS = {
     "targets": "Steps and seconds to reach a validation accuracy, with the cost of the start.",
     "settings": "All settings: means over seeds, with 95% t intervals.",
 }
+PRINTED = ("tau", "best", "rates", "pairs")
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sgai.reporting", ""),
     autoescape=True,
@@ -60,9 +61,10 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-def write_report(folder: Path, target: float | None = None) -> str:
+def write_report(folder: Path, target: float | None = None, reference: str | None = None) -> str:
     """Writes the report into `folder`, and returns a summary for the console."""
     study = read_study(folder)
+    reference = findings.reference(study.tuned, reference)
     write_atomically(folder / "results.csv", csv_bytes(tables.csv_rows(study)))
     states = Counter(job.state for job, _ in study.jobs)
     job = job_content(study)
@@ -77,8 +79,9 @@ def write_report(folder: Path, target: float | None = None) -> str:
         "trouble": tables.trouble_table(study),
         "tau": tables.tau_table(study),
         "best": tables.best_table(study),
-        "reference": method_name(findings.reference(study.tuned)),
-        "pairs": comparisons.pair_table(study),
+        "reference": method_name(reference),
+        "pairs": comparisons.pair_table(study, reference),
+        "unpaired": comparisons.unpaired_note(study, reference),
         "rates": comparisons.rate_table(study),
         "targets": comparisons.target_table(study, target),
         "settings": tables.settings_table(study),
@@ -88,19 +91,20 @@ def write_report(folder: Path, target: float | None = None) -> str:
     page = TEMPLATES.get_template("report.html").render(content)
     write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
 
-    write_atomically(folder / "differences.csv", csv_bytes(comparisons.difference_rows(study)))
+    differences = comparisons.difference_rows(study, reference)
+    write_atomically(folder / "differences.csv", csv_bytes(differences))
     captioned = {caption: content[name] for name, caption in CAPTIONS.items()}
     write_atomically(folder / "results.tex", latex.document(captioned).encode())
 
-    headlines = [job["scores"]] if job else [content[name] for name in ("tau", "best", "pairs")]
+    headlines = [job["scores"]] if job else [content[name] for name in PRINTED]
     printed = [
         tabulate(table.rows, table.text_columns + table.number_columns, disable_numparse=True)
         for table in headlines
         if table.rows
     ]
-    lacking = [job["lacking"]] if "lacking" in job else []
+    notes = filter(None, [job.get("lacking"), content["unpaired"]])
     written = f"Wrote {folder / 'report.html'}, with CSV files, results.tex and figures/ beside it"
-    return "\n\n".join([f"Jobs: {content['counts']}", *printed, *lacking, written])
+    return "\n\n".join([f"Jobs: {content['counts']}", *printed, *notes, written])
 
 
 def job_content(study: Study) -> dict[str, Any]:
