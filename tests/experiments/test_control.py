@@ -7,12 +7,13 @@ import pytest
 import torch
 from helpers import config_of, job, same_weights
 from lightning.pytorch import Callback
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, MLFlowLogger
 
 import sgai
 from sgai._utils.errors import InputError
 from sgai.experiments.history import History
 from sgai.experiments.job import Job
+from sgai.experiments.trainer import places
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -130,6 +131,11 @@ def test_a_logger_gets_the_keys_once(tmp_path, monkeypatch):
 def test_a_start_far_below_its_subspace_classifier_is_warned_of(tmp_path, caplog, width, is_poor):
     job(tmp_path, f"width={width}", "protocol=zero_epoch")
     assert ("needs many directions" in caplog.text) == is_poor
+
+
+def test_mlflow_gets_a_database_as_it_refuses_a_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    assert places(MLFlowLogger, tmp_path) == {"tracking_uri": "sqlite:///mlflow.db"}
 
 
 def test_a_check_within_an_epoch_is_that_of_lightning(tmp_path):

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -83,16 +83,23 @@ def make_trainer(config: Mapping[str, Any], folder: Path, callbacks: list[Callba
 
 
 def instantiate_add_ons(config: Mapping[str, Any], group: str, folder: Path) -> list[Any]:
-    """A logger writes into the job's folder, unless it is given another."""
     made, kind = [], Logger if group == "logger" else Callback
     for name, keys in config[group].items():
         target = import_callable(f"{group}.{name}._target_", keys["_target_"])
-        if kind is Logger and "save_dir" in inspect.signature(target).parameters:
-            keys = keys | {"arguments": {"save_dir": str(folder)} | keys["arguments"]}
+        if kind is Logger:
+            keys = keys | {"arguments": places(target, folder) | keys["arguments"]}
         made.append(instantiate_target(f"{group}.{name}", keys))
         if not isinstance(made[-1], kind):
             raise InputError(f"{group}.{name}._target_ must make a Lightning {kind.__name__}")
     return made
+
+
+def places(logger: Callable[..., Any], folder: Path) -> dict[str, str]:
+    """Where a logger writes, unless it is given another place."""
+    parameters = inspect.signature(logger).parameters
+    if "tracking_uri" in parameters:  # MLflow refuses a folder, which is Lightning's default
+        return {"tracking_uri": os.environ.get("MLFLOW_TRACKING_URI", "sqlite:///mlflow.db")}
+    return {"save_dir": str(folder)} if "save_dir" in parameters else {}
 
 
 def working_accelerator(options: Mapping[str, Any]) -> dict[str, Any]:
