@@ -84,7 +84,9 @@ def test_a_failed_job_says_why_on_the_screen_and_in_its_log(tmp_path):
 
 def test_a_sweep_over_widths_gives_each_init_exactly_those(tmp_path):
     done = command(tmp_path, "-m", "width=100,256", "init=sgai,xavier", "protocol=zero_epoch")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    (warning,) = done.stderr.splitlines()  # for S-GAI at width 100
+    assert "readout=mean needs many directions" in warning
     for init, width in itertools.product(["sgai", "xavier"], [100, 256]):
         (folder,) = tmp_path.glob(f"outputs/*/digits-{init}-zero_epoch-width{width}-*")
         assert sgai.load(folder)[0].out_features == width

@@ -105,7 +105,7 @@ def assert_equals_a_job_on_one_device(folder, alone):
         assert two[field] == one[field]
     for ours, expected in zip(two["history"], one["history"], strict=True):
         assert ours | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, abs=1e-5)
-    assert len(list(folder.glob("events.*"))) == 1
+    assert len(list(folder.rglob("events.*"))) == 1
 
 
 def test_two_ranks_train_as_one_device_does(tmp_path):
