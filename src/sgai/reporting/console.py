@@ -123,10 +123,11 @@ def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[s
     results = [status.result for status, _ in group if status.result and not status.error]
     if not results:
         return [group[0][0].state, *"-" * (len(columns) + 1)]
-    shown = [field for field in columns if shows_subspace(results[0]) or "subspace" not in field]
-    scores = (
-        [result[field] if field in shown else None for result in results] for field in columns
-    )
-    accuracies = ["-" if None in values else Spread.of(values).text() for values in scores]
+    hidden = [field for field in columns if "subspace" in field and not shows_subspace(results[0])]
+    scores = {field: [result[field] for result in results] for field in columns}
+    accuracies = [
+        "-" if field in hidden or None in values else Spread.of(values).text()
+        for field, values in scores.items()
+    ]
     seconds = fmean(result["seconds"]["total"] for result in results)
     return [f"{fmean(result['width'] for result in results):.0f}", *accuracies, f"{seconds:.1f}"]
