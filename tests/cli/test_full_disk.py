@@ -37,7 +37,7 @@ def font_cache():
 
 def test_a_job_names_the_file_and_goes_on_once_there_is_room(tmp_path):
     keys = ["epochs=2", "width=900", "trainer.accelerator=cpu", "hydra.run.dir=job"]
-    for n_bytes, name in ((100, "job'"), (20_000, "job/events.out"), (600_000, "last.ckpt'")):
+    for n_bytes, name in ((100, "job'"), (20_000, "job/events.out"), (600_000, "best.ckpt'")):
         assert name in with_files_of_at_most(n_bytes, tmp_path, "sgai.train", *keys)
     assert command(tmp_path, *keys).returncode == 0
     job(tmp_path / "whole", *keys[:2])
