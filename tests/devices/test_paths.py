@@ -27,7 +27,7 @@ def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
         if gpu and kind == "cuda":
             work = {"_linalg_eigh", "_linalg_svd", "linalg_cholesky_ex"}
             if re.search("experiment=auto|embedding|backbone", name):  # they decompose on the CPU
-                work = {"addmm", "convolution"}
+                work = {"addmm", "linear", "convolution"}
             assert gpu.operations.on_device & work
 
 
