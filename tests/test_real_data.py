@@ -43,7 +43,7 @@ def test_ranks_and_accuracies_equal_the_reference(name, solver):
     source = RowSource(train.features, train.features.device, data.training_cache)
     for tau, expected in REFERENCE[name]["tau"].items():
         method = Method(tau=float(tau), solver=solver, standardize=False)
-        geometry, _ = build_network(source, train.labels, range(10), method)
+        geometry = build_network(source, train.labels, range(10), method).geometry
         leading = [float(spectrum.scales[0]) for spectrum in geometry.spectra]
         assert leading == pytest.approx(REFERENCE[name]["leading_sigma"], rel=1e-4)
         assert geometry.ranks == expected["ranks"]

@@ -161,7 +161,7 @@ def build(rows: Rows, device: str, readout: str) -> tuple[float, str]:
     source = RowSource(rows.features, torch.device(device))
     method = Method(readout=readout, standardize=False)
     with measured() as cost:
-        _, network = build_network(source, rows.labels, range(rows.labels.max() + 1), method)
+        network = build_network(source, rows.labels, range(rows.labels.max() + 1), method).network
     return cost.seconds, f"width {network.hidden.out_features:,}, {cost.gigabytes:.2f} GB"
 
 

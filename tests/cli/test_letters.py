@@ -15,6 +15,7 @@ from sgai.experiments.dashboard import render
 
 
 @pytest.mark.usefixtures("blank_pictures")
+@pytest.mark.slow
 def test_each_command_prints_to_a_cp1252_console(tmp_path):
     X, y = blobs(n_features=2)
     np.savez(tmp_path / "猫.npz", X=X, y=np.array(["猫", "犬", "鳥"])[y])

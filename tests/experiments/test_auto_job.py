@@ -18,6 +18,7 @@ def moons(tmp_path):
     return "data=arrays", f"data.path={tmp_path}/moons.npz"
 
 
+@pytest.mark.slow
 def test_a_sweep_beside_slabs_ends_in_a_report(tmp_path, moons):
     sweep = "-m", "experiment=auto,no_gradient", "hydra.sweep.dir=runs", "trainer.accelerator=cpu"
     done = command(tmp_path, *sweep, *moons)

@@ -75,6 +75,7 @@ def test_two_nodes_equal_one_process_and_each_reads_half_of_the_rows(tmp_path):
             assert counts[step] / alone[step] == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_sweep_under_torchrun_shares_every_solver_and_keeps_finished_jobs(tmp_path):
     fixed = ["protocol=zero_epoch", "trainer.accelerator=cpu", "readout=ridge", "components=2"]
     swept = ["solver=auto,svd", "init=sgai,pca", "patches=2", "width=251"]

@@ -137,8 +137,8 @@ def write_pausing_model(folder):
     ("how", "ranks"),
     [
         ("requeue", "trainer.devices=1"),
-        ("preemption", "trainer.devices=1"),
-        ("preemption", "trainer.devices=2"),
+        pytest.param("preemption", "trainer.devices=1", marks=pytest.mark.slow),
+        pytest.param("preemption", "trainer.devices=2", marks=pytest.mark.slow),
         ("preemption", "trainer.num_nodes=2"),
     ],
 )
@@ -169,6 +169,7 @@ def test_an_interrupted_job_ends_with_the_weights_of_an_unbroken_one(
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_a_sweep_on_two_nodes_equals_one_process_and_names_a_failure(tmp_path):
     keys = ["readout=ridge", "protocol=zero_epoch", "trainer.accelerator=cpu"]
     with submitted(tmp_path, *keys, "trainer.num_nodes=2", "width=300,9000") as (process, _):

@@ -115,6 +115,7 @@ def test_two_ranks_train_as_one_device_does(tmp_path):
     assert_equals_a_job_on_one_device(tmp_path / "two", tmp_path / "one")
 
 
+@pytest.mark.slow
 def test_two_ranks_in_a_sweep_fail_and_finish_job_by_job(tmp_path):
     keys = [*UNEVEN, "protocol=frozen"]
     done = command(
@@ -132,8 +133,8 @@ def test_two_ranks_in_a_sweep_fail_and_finish_job_by_job(tmp_path):
     "launch",
     [
         "hydra/launcher=parallel hydra.job.chdir=true",
-        "hydra/launcher=parallel trainer.devices=2",
-        pytest.param("hydra/launcher=slurm", marks=pytest.mark.slurm),
+        pytest.param("hydra/launcher=parallel trainer.devices=2", marks=pytest.mark.slow),
+        pytest.param("hydra/launcher=slurm", marks=[pytest.mark.slurm, pytest.mark.slow]),
     ],
 )
 def test_a_users_own_parts_run_from_the_working_folder(tmp_path, launch):

@@ -12,7 +12,6 @@ from sgai._utils.ranks import Ranks
 from sgai.data.datamodule import TensorDataModule
 from sgai.experiments.dashboard import render
 from sgai.experiments.history import History
-from sgai.experiments.regions import Plane
 from sgai.geometry.source import stratified_sample
 from sgai.training.layer_statistics import layer_statistics
 from sgai.training.scores import evaluate
@@ -33,6 +32,8 @@ class Checks(Callback):
         """`network` gives a copy of the network as it stands. All ranks must call it."""
         self.network, self.data, self.ranks = network, data, ranks
         if self.has_diagnostics:
+            from sgai.experiments.regions import Plane  # sgai.tropical is slow to import
+
             train = data.splits["train"]
             some = train.take(stratified_sample(train.labels.cpu(), SAMPLED_ROWS, 0))
             self.rows, self.labels = some.features.to(ranks.device), some.labels.to(ranks.device)
