@@ -8,8 +8,7 @@ from statistics import fmean
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
 from sgai.options.architectures import is_slab
-from sgai.reporting.inference import Spread
-from sgai.reporting.study import grouped, shows_subspace
+from sgai.reporting.study import grouped, own_score, shown_columns, spread_of
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -78,8 +77,7 @@ def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
     from tabulate import tabulate  # slow to import, and only a sweep needs it
 
-    has_subspace = any(shows_subspace(status.result) for status, _ in jobs)
-    columns = {k: v for k, v in ACCURACY_COLUMNS.items() if has_subspace or "subspace" not in k}
+    columns = shown_columns(ACCURACY_COLUMNS, (s.result for s, _ in jobs if s.result))
     names = [key for key in jobs[0][1] if key != "seed"]
     groups = over_seeds(jobs, names)
     has_seeds = "seed" in jobs[0][1]
@@ -123,11 +121,7 @@ def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[s
     results = [status.result for status, _ in group if status.result and not status.error]
     if not results:
         return [group[0][0].state, *"-" * (len(columns) + 1)]
-    hidden = [field for field in columns if "subspace" in field and not shows_subspace(results[0])]
-    scores = {field: [result[field] for result in results] for field in columns}
-    accuracies = [
-        "-" if field in hidden or None in values else Spread.of(values).text()
-        for field, values in scores.items()
-    ]
+    spreads = (spread_of([own_score(result, field) for result in results]) for field in columns)
+    accuracies = [spread.text() if spread else "-" for spread in spreads]
     seconds = fmean(result["seconds"]["total"] for result in results)
     return [f"{fmean(result['width'] for result in results):.0f}", *accuracies, f"{seconds:.1f}"]

@@ -32,9 +32,8 @@ class Spread(NamedTuple):
         """Two-sided, for a true mean of 0. On differences by seed, this is the paired t test."""
         from scipy.special import stdtr
 
-        if (
-            self.deviation is None or self.deviation < ROUNDING
-        ):  # equal values say nothing of their noise
+        # Equal values say nothing of their noise.
+        if self.deviation is None or self.deviation < ROUNDING:
             return None
         t = self.mean / self.deviation * math.sqrt(self.n)
         return float(2 * stdtr(self.n - 1, -abs(t)))

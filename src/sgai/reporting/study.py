@@ -52,8 +52,7 @@ class Setting:
     rates: tuple[float, ...] = ()  # if it was chosen from several: its own, then the others
 
     def spread(self, field: str) -> Spread | None:
-        values = [run[field] for run in self.runs.values()]
-        return None if None in values else Spread.of(values)
+        return spread_of([run[field] for run in self.runs.values()])
 
     def mean(self, field: str) -> float:
         return statistics.fmean(run[field] for run in self.runs.values())
@@ -156,9 +155,19 @@ def has_slabs(result: Result | None) -> bool:
     return result is not None and result["subspace_accuracy"] is not None
 
 
-def shows_subspace(result: Result | None) -> bool:
+def own_score(result: Result, field: str) -> float | None:
     """A baseline also has S-GAI's subspace scores, but in its row they would pass for its own."""
-    return result is not None and has_slabs(result) and result["config"]["init"] == "sgai"
+    return None if "subspace" in field and result["config"]["init"] != "sgai" else result[field]
+
+
+def spread_of(values: Sequence[Any]) -> Spread | None:
+    return None if None in values else Spread.of(values)
+
+
+def shown_columns(columns: Mapping[str, str], runs: Iterable[Result]) -> dict[str, str]:
+    """`columns` are by field. Those of the subspace classifier go if no run has its own."""
+    has_subspace = any(own_score(run, "subspace_accuracy") is not None for run in runs)
+    return {k: v for k, v in columns.items() if has_subspace or "subspace" not in k}
 
 
 def affects_subspace(key: str, keys: Keys) -> bool:
@@ -259,10 +268,10 @@ def by_data(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
     return groups
 
 
-def by_task(settings: Iterable[Setting]) -> list[tuple[str, list[Setting]]]:
-    """The groups within which a setting may be chosen, each with its data set's name."""
+def by_task(settings: Iterable[Setting]) -> list[tuple[str, list[str], list[Setting]]]:
+    """The groups within which a setting may be chosen, with their data set and its swept keys."""
     return [
-        (data, task)
+        (data, varying([setting.keys for setting in group]), task)
         for data, group in by_data(settings).items()
         for task in grouped(group, lambda setting: setting.pick(SCARCITY_KEYS)).values()
     ]

@@ -13,11 +13,12 @@ from sgai.reporting.study import (
     Keys,
     Setting,
     Study,
-    by_data,
     by_task,
     describe,
-    shows_subspace,
+    own_score,
+    shown_columns,
     spell,
+    spread_of,
     varying,
 )
 
@@ -72,10 +73,9 @@ def key_columns(settings: Iterable[Setting]) -> list[str]:
 
 def tau_table(study: Study) -> Table:
     rows = []
-    for data, settings in by_task(study.subspace_settings):
+    for data, names, settings in by_task(study.subspace_settings):
         if chosen := findings.recommended_tau(settings):
             tried = sorted({s.keys["tau"] for s in settings if s.is_cut_by_tau})
-            names = swept(by_data(study.subspace_settings)[data])
             keys = describe(chosen.keys, dict.fromkeys(["tau", *names]))
             keys += lacking_seeds(chosen, settings)
             cells = scores(chosen, "subspace_val_accuracy", "subspace_accuracy")
@@ -86,10 +86,10 @@ def tau_table(study: Study) -> Table:
 
 def best_table(study: Study) -> Table:
     rows = []
-    for data, settings in by_task(study.settings):
+    for data, names, settings in by_task(study.settings):
         if best := findings.best_setting(settings):
-            names = [name for name in swept(by_data(study.settings)[data]) if name != "lam"]
-            keys = (describe(best.keys, names) or "the only one") + lacking_seeds(best, settings)
+            keys = describe(best.keys, [name for name in names if name != "lam"]) or "the only one"
+            keys += lacking_seeds(best, settings)
             rows.append([data, keys, *scores(best, "val_accuracy", "test_accuracy")])
     return Table(["data", "best setting"], ["seeds", "width", "validation %", "test %"], rows)
 
@@ -103,16 +103,11 @@ def settings_table(study: Study) -> Table:
         "val_accuracy": "validation %",
         "test_accuracy": "test %",
     }
-    ours = [s for s in study.settings if all(map(shows_subspace, s.runs.values()))]
-    fields = {k: v for k, v in fields.items() if ours or "subspace" not in k}
-    rows = [
-        [
-            *key_cells(s, names),
-            *scores(s),
-            *(percent(s.spread(k) if s in ours or "subspace" not in k else None) for k in fields),
-        ]
-        for s in study.settings
-    ]
+    fields = shown_columns(fields, (run for s in study.settings for run in s.runs.values()))
+    rows = []
+    for setting in study.settings:
+        spreads = (spread_of([own_score(run, k) for run in setting.runs.values()]) for k in fields)
+        rows.append([*key_cells(setting, names), *scores(setting), *map(percent, spreads)])
     return Table(names, ["seeds", "width", *fields.values()], rows)
 
 
