@@ -1,42 +1,92 @@
 """Atomic writes and locks, for files that processes share or may be killed while writing."""
 
+import glob
 import logging
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 log = logging.getLogger(__name__)
 
+TOKEN = "[0-9a-f]" * 32  # a glob for the random part of a temporary file's name
+MAX_NAME_PART = 50  # characters, which leave room for that part within a name's 255 bytes
+
 
 @contextmanager
-def open_atomically(path: Path) -> Iterator[BinaryIO]:
-    """A reader of `path` sees the old file or the whole new one."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+def open_atomically(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
+    """A reader of `path` sees the old file or the whole new one.
+
+    With `replace=False`, the first of several writers wins, and the others get FileExistsError.
+    """
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with partial_file(path) as partial:
+            with partial.open("wb") as file:
+                with suppress(OSError):  # a private file stays private
+                    shutil.copymode(path, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if replace:
+                partial.replace(path)
+            else:
+                publish_new(partial, path)
     except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):
+        if error.errno and (error.filename is None or str(error.filename).endswith(".partial")):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    with open_atomically(path) as file:
+def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> None:
+    with open_atomically(path, replace=replace) as file:
         file.write(content)
+
+
+def publish_new(partial: Path, path: Path) -> None:
+    """Unlike a rename, a hard link fails if its name is taken."""
+    try:
+        path.hardlink_to(partial)
+    except FileExistsError:
+        raise
+    except OSError:  # FAT and some network drives have no links, so the name is claimed first
+        path.touch(exist_ok=False)
+        partial.replace(path)
+
+
+@contextmanager
+def partial_file(path: Path) -> Iterator[Path]:
+    """A temporary name beside `path`. What killed writers of `path` left there is removed first.
+
+    A writer holds a lock while it lives, which tells its file from an abandoned one.
+    """
+    from filelock import FileLock  # slow to import, for `--help`
+
+    def lock_of(partial: Path) -> Any:
+        return FileLock(f"{partial}.lock", blocking=False, fallback_to_soft=False)
+
+    def remove(partial: Path) -> None:
+        partial.unlink(missing_ok=True)
+        Path(f"{partial}.lock").unlink(missing_ok=True)
+
+    stem = f".{path.name[:MAX_NAME_PART]}"
+    for other in path.parent.glob(f"{glob.escape(stem)}.{TOKEN}.partial"):
+        with suppress(OSError, NotImplementedError), lock_of(other):  # a Timeout is an OSError
+            remove(other)
+    partial = path.with_name(f"{stem}.{uuid.uuid4().hex}.partial")
+    with ExitStack() as stack:
+        stack.callback(remove, partial)
+        if path.parent.is_dir():  # the lock would make the folder
+            with suppress(OSError, NotImplementedError):  # some file systems have no locks
+                stack.enter_context(lock_of(partial))
+        yield partial
 
 
 def remove_partial_files(folder: Path) -> None:
     """Removes what killed writers left in `folder`. No other process may be writing there."""
-    for partial in folder.glob(f".*.{'[0-9a-f]' * 32}.partial"):
+    for partial in folder.glob(f".*.{TOKEN}.partial*"):
         partial.unlink()
 
 
