@@ -18,6 +18,8 @@ from sgai.data.files.tables.reading import read_table
 from sgai.models import storage
 from sgai.prediction.run import predict_file
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(are left out|are filled)")
+
 
 def mixed(n=60):
     random = np.random.default_rng(0)
@@ -63,7 +65,9 @@ def test_the_features_are_the_values_with_gaps_filled():
     }
     for name, values in expected.items():
         values = values.astype(float)
-        np.testing.assert_allclose(X[name], values.fillna(values.median()), rtol=1e-6)
+        np.testing.assert_allclose(X[name][values.notna()], values.dropna(), rtol=1e-6)
+        low, high = values.quantile([0.47, 0.53])
+        assert X[name][values.isna()].between(low, high).all()
     assert list(plan["left_out"]) == ["name", "batch"]
     assert set(X.dtypes) == {np.dtype("float32")}
 
@@ -99,7 +103,7 @@ ODD_COLUMNS = {
 @pytest.mark.parametrize("kind", ODD_COLUMNS)
 def test_less_usual_types(kind):
     values, names = ODD_COLUMNS[kind]
-    frame = pd.DataFrame({"x": values})
+    frame = pd.concat([pd.DataFrame({"x": values})] * 2)
     plan = plan_frame(frame)
     assert feature_names(plan["columns"]) == names
     assert np.ptp(encode_frame(frame, plan), axis=0).all()

@@ -19,7 +19,6 @@ SPOILT = {
     "text": "1,2,oops,4,another class\n",
     "infinite": "1,inf,3,4,low\n",
     "no label": "1,2,3,4,\n",
-    "header": LINES[0],
 }
 
 

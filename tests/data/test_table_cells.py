@@ -75,7 +75,7 @@ def test_numbers_are_dates_only_under_such_a_name(tmp_path, unit):
     frame.to_csv(tmp_path / "t.csv", index=False)
     features = features_in_order(read_table(tmp_path / "t.csv"))
     assert_holds(features, TIMES.dt.normalize() if is_compact else TIMES, "created_at")
-    assert "bytes" in features
+    assert sum(name.startswith("bytes") for name in features) == 1
 
 
 def test_an_unclear_order_is_asked_for_and_then_remembered(tmp_path):

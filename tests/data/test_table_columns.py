@@ -117,7 +117,6 @@ FAULTS = {
     "row 42: 2 cells for 4 columns; is the file cut off": CLEAN + "0.5,12",
     "row 42: 5 cells for 4 columns": CLEAN + "0,5,12,red,007\n",
     "row 42: a quote is misplaced": CLEAN + '0.5,12,"red,007\n1,2,red,007\n',
-    "row 42: column 'größe' holds 'größe'": CLEAN.replace("Kind", "007") * 2,
     "holds '-3.4e38', which is infinite or beyond": as_csv(changed(5, 0, "-3.4e38")),
     "holds '4.236', while others hold commas": "w,q,y\n" + '4.236,"1,2",a\n5.125,"2,3",b\n' * 9,
     "holds '7.730', which may be a fraction": "w\ty\n" + "7.730\ta\n950\tb\n" * 9,
@@ -173,7 +172,6 @@ def test_a_table_past_a_limit_is_refused(tmp_path, monkeypatch, what):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([["x", "y"], *[[1, "NA"], [2, "b"]] * 5], "'NA' is a class"),
         ([["x", "y"], *[[i % 7, 18 + i % 40] for i in range(200)]], "may be a measurement"),
         ([["x", "y"], *[["", "a"], ["u", "b"]] * 5], "5 empty cells are one of them"),
         ([["w", "x", "y"], *[["5.100", "3,5", "a"], ["7", "1", "b"]] * 5], "read as thousands"),

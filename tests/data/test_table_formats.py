@@ -96,7 +96,7 @@ def test_arffs_declared_types_hold(tmp_path):
     (tmp_path / "t.arff").write_text("\n".join([head, "@attribute y {a,b}", "@data", *rows]))
     dataset = read_table(tmp_path / "t.arff")
     assert dataset.feature_names[:4] == ["zone=1", "zone=2", "zone=3", "on:days"]
-    assert dataset.train.features[:, 3].max() == 8
+    assert dataset.train.features[:, 3].max() == 31 + 8
 
 
 @pytest.mark.parametrize(
@@ -124,9 +124,9 @@ def test_test_labels_in_another_spelling_pair_off(tmp_path, caplog, spelling):
 
 
 def test_spellings_that_do_not_pair_off_are_refused(tmp_path):
-    FRAME.replace({"high": "high."}).to_csv(path := tmp_path / "t.csv", index=False)
-    twofold = pd.concat([FRAME, FRAME.replace({"high": "HIGH"})])
-    with pytest.raises(InputError, match=r"class 'high\.' is in .* but not in the training set"):
+    FRAME.replace({"high": "h."}).to_csv(path := tmp_path / "t.csv", index=False)
+    twofold = pd.concat([FRAME.replace({"high": "h"}), FRAME.replace({"high": "H"})])
+    with pytest.raises(InputError, match=r"class 'h\.' is in .* but not in the training set"):
         clean(tmp_path, twofold, test_path=path)
 
 

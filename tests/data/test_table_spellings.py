@@ -82,7 +82,7 @@ def as_text(number):
 
 BOOKS = {
     "clean": {"data": TABLE},
-    "a title and blank rows": {"data": [["Fruit"], [], HEADER, [], *ROWS]},
+    "a title and blank rows": {"data": [["Fruit"], [], HEADER, *ROWS, [], [""]]},
     "away from the corner": {"data": [[], *([None, None, *row] for row in TABLE)]},
     "behind a sheet of notes": {"notes": [["About"], ["By", "us"]], "empty": [], "data": TABLE},
     "numbers as text": {"data": as_text(str)},

@@ -134,10 +134,11 @@ def test_text_with_many_values_keeps_its_frequent_ones(tmp_path, caplog):
 
 
 def test_left_out_columns_come_back_on_request(tmp_path):
-    frame = FRAME.assign(id=ORDER, name=UNUSABLE["name"])
+    frame = FRAME.assign(id=ORDER, name=[f"name {i // 2}" for i in ORDER])
     dataset = read(tmp_path, frame, include=["ID"], categorical=["name"])
     assert dataset.feature_names[:5] == [*MEASURED, "id"]
-    assert len(dataset.feature_names) == 5 + len(dataset.train)
+    counts = frame.name.drop(frame.index[np.array(dataset.held_out["position"]) - 1]).value_counts()
+    assert len(dataset.feature_names) == 5 + (counts == 2).sum()
 
 
 def test_a_table_of_only_such_columns_says_why_it_is_refused(tmp_path):

@@ -147,15 +147,12 @@ def test_the_decimal_mark_of_training_is_remembered(tmp_path):
     assert predict_file(tmp_path, new, tmp_path / "p.csv").accuracy == 1
 
 
-def test_no_row_is_lost_to_a_header_or_in_silence(tmp_path, model, caplog):
+def test_no_row_is_lost_to_a_header(tmp_path):
     rows = [["xb"[i % 2], "sy"[i % 3 % 2], "nw"[i % 5 % 2], "ep"[i % 2]] for i in range(60)]
     table_model(tmp_path, rows)
     for n in (1, 2, 3):
         new = save_csv(tmp_path / "a.csv", [row[:3] for row in rows[:n]])
         assert predict_file(tmp_path, new, tmp_path / "p.csv").n_rows == n
-    new = save_csv(tmp_path / "a.csv", [HEADER, ROWS[0], [""] * 4, ROWS[1]])
-    assert predict_file(model, new, tmp_path / "p.csv").n_rows == 2
-    assert "such as row 3" in caplog.text
 
 
 def test_columns_that_fit_in_two_orders_are_refused(tmp_path):

@@ -1,5 +1,7 @@
 """Errors in the user's input, which need no traceback; and one-line warnings."""
 
+import contextlib
+import inspect
 import logging
 import sysconfig
 import traceback
@@ -51,6 +53,14 @@ def naming_path(path: object) -> Iterator[None]:
         if error.filename is None and error.errno:
             error.filename = str(path)
         raise
+
+
+def warn(message: str) -> None:
+    """A Python warning that points at the line from which the user's program entered sgai."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    own = (str(PACKAGE), contextlib.__file__)  # the second, for decorators
+    level = next((i for i, file in enumerate(files) if not file.startswith(own)), 0)
+    warnings.warn(message.removeprefix("warning: "), stacklevel=level + 1)
 
 
 def log_warnings() -> None:

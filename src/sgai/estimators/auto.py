@@ -7,20 +7,26 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import issparse
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    validate_data,
+)
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
-from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
+from sgai.data.aggregates import medians, sampled_rows
+from sgai.data.files.labels import require_classes
+from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_within_limit
 from sgai.data.files.tables.frames import encode_frame, is_frame, plan_frame
-from sgai.estimators.base import FLOATS
-from sgai.estimators.network import NetworkClassifier
+from sgai.estimators.base import FLOATS, class_name, label_counts
+from sgai.estimators.network import NetworkClassifier, counted_rows
 from sgai.geometry.preparation import usable_rows
 from sgai.geometry.weights import row_weights
 from sgai.models.embedding.unknown import table_detector
 from sgai.options.docstrings import document_options
 from sgai.options.parts import AUTO_INIT, AUTO_READOUT
-
-MEDIAN_VALUES, MIN_MEDIAN_ROWS = 2**20, 100
 
 
 @document_options
@@ -66,40 +72,55 @@ class AutoClassifier(NetworkClassifier):
         tags.input_tags.allow_nan = True
         return tags
 
+    @standard_settings()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AutoClassifier":
         """Builds the network from X (n_rows, n_columns) and the labels y (n_rows,).
 
-        `sample_weight` (n_rows,) weights each row's loss.
+        `sample_weight` (n_rows,) weights each row's loss. A row of weight 0 has no effect.
         """
         method = self._begin_fit(init=AUTO_INIT, readout=AUTO_READOUT)
-        self._plan = plan_frame(X, marks_gaps=True) if is_frame(X) else None
-        if self._plan is None:
-            features = self._numbers(X, reset=True)
-            self._medians = None if issparse(features) else column_medians(features)
-            features = self._without_gaps(features)
-        else:
-            validate_data(self, X, skip_check_array=True)
-            features = encode_frame(X, self._plan)
+        self._label_name = getattr(y, "name", None)
         # scikit-learn would turn pandas' nullable integers and booleans into floats.
-        labels = y.to_numpy() if hasattr(y, "to_numpy") else y
-        labels = check_X_y(features, labels, accept_sparse=True, estimator=self)[1]
-        source, labels = self._labelled_rows(features, labels)
+        y = validate_data(self, y=y.to_numpy() if hasattr(y, "to_numpy") else y)
+        if is_frame(X):
+            validate_data(self, X, skip_check_array=True)
+        else:
+            X = self._numbers(X, reset=True)
+        check_consistent_length(np.empty((X.shape[0], 0)), y)
+        is_counted = counted_rows(sample_weight, len(y))
+        if not is_counted.all():
+            if lost := np.setdiff1d(y, y[is_counted]).tolist():
+                raise InputError(f"class {lost[0]!r} needs a training row with a weight above zero")
+            y, sample_weight = y[is_counted], np.asarray(sample_weight)[is_counted]
+        if y.dtype.kind in "iuf":
+            require_classes(label_counts(y), "y", "bin the values, or give them as strings")
+        require_within_limit("classes", len(label_counts(y)), "y")
+
+        source, labels = self._labelled_rows(self._fit_encoding(X, y, is_counted), y)
         self._build(source, labels, method, sample_weight)
         weights = row_weights(labels, self.classes_.tolist(), None, sample_weight)
         counted = usable_rows(source, labels, self.classes_.tolist(), weights, keeps_outliers=True)
         self._detector = table_detector(*counted, method.seed)  # for sgai.predict's `reject`
-        self._label_name = getattr(y, "name", None)
         return self
+
+    def _fit_encoding(self, X: Any, y: np.ndarray, is_counted: np.ndarray) -> Any:
+        """The features of the rows that count, whose labels are y."""
+        if is_frame(X):
+            labels, name = [*map(class_name, y.tolist())], str(self._label_name or "")
+            self._plan: dict[str, Any] | None = plan_frame(
+                X, labels, name, is_counted, marks_gaps=True
+            )
+            return encode_frame(X, self._plan, is_counted)
+        X, self._plan = X if is_counted.all() else X[is_counted], None
+        self._medians = None if issparse(X) else medians(X[sampled_rows(*X.shape)]).astype(X.dtype)
+        return self._fit_offsets(self._without_gaps(X))
 
     def encode(self, X: Any) -> Any:
         """The (n_rows, n_features) inputs of `network_`: categories as 0/1 columns, and no gaps."""
         check_is_fitted(self, "network_")
         if self._plan is None:
-            return self._without_gaps(self._numbers(X, reset=False))
+            return self._without_offsets(self._without_gaps(self._numbers(X, reset=False)))
         return encode_frame(X if is_frame(X) else self._as_frame(X), self._plan)
-
-    def _features(self, X: Any) -> Any:
-        return self.encode(X)
 
     def _numbers(self, X: Any, *, reset: bool) -> Any:
         finite = True if issparse(X) else "allow-nan"
@@ -129,11 +150,3 @@ class AutoClassifier(NetworkClassifier):
                 f"X has {X.shape[1]} columns, but the frame in fit had {len(names)}: give a frame"
             )
         return pa.table([pa.array(column, from_pandas=True) for column in X.T], names)
-
-
-def column_medians(X: np.ndarray) -> np.ndarray:
-    """Of each column's known values in a sample of rows, or 0 if there are none."""
-    rows = np.random.default_rng(0).permutation(len(X))[
-        : max(MEDIAN_VALUES // X.shape[1], MIN_MEDIAN_ROWS)
-    ]
-    return np.ma.median(np.ma.masked_invalid(X[rows]), axis=0).filled(0).astype(X.dtype)

@@ -1,5 +1,6 @@
 """What the estimators share: checked inputs, and predictions from class scores."""
 
+from collections import Counter
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -13,8 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from sgai._utils.checks import SEED, checked
+from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import chosen_device, geometry_device, parsed_device, working_or_cpu
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, warn
+from sgai.data.files.labels import doubts_about
 from sgai.geometry.rows import as_source
 from sgai.geometry.source import RowSource
 
@@ -25,6 +28,16 @@ def seed_of(random_state: Any) -> int:
     if isinstance(random_state, Integral):
         return checked("seed", random_state, SEED)
     return check_random_state(random_state).randint(2**31 - 1)
+
+
+def label_counts(y: Any) -> Counter[str]:
+    """By each label's name in a model file."""
+    counts = Counter(np.asarray(y).ravel().tolist())
+    return Counter({class_name(label): count for label, count in counts.items()})
+
+
+def class_name(label: Any) -> str:
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
 
 
 class ScoringClassifier(ClassifierMixin, BaseEstimator):
@@ -51,12 +64,15 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
         if len(classes) < 2:
             raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]}")
         self.classes_ = classes
+        for note in doubts_about(label_counts(y), "y"):
+            warn(note)
         return as_source(X, device), torch.from_numpy(labels)
 
     def _features(self, X: Any) -> Any:
         check_is_fitted(self, "ranks_")
         return validate_data(self, X, dtype=FLOATS, accept_sparse="csr", reset=False)
 
+    @standard_settings()
     def _all_scores(self, X: Any) -> Tensor:
         X = self._features(X)
         # A model that was fitted on a GPU also predicts on a machine without one.

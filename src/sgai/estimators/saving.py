@@ -6,15 +6,17 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.block import number_text
-from sgai.data.files.tables.columns import feature_names
+from sgai.data.files.tables.columns import feature_names, plain_columns
+from sgai.estimators.base import class_name
 from sgai.estimators.embedding import EmbeddingClassifier
 from sgai.estimators.network import NetworkClassifier
 from sgai.models import storage
 from sgai.options.architectures import EMBEDDING, SLAB
 
 
+@standard_settings()
 def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
     """Writes a model file for `sgai.predict`, `sgai.load` and the like. It holds no pickle.
 
@@ -45,7 +47,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
     else:
         classes, width = estimator.classes_.tolist(), estimator.network_[0].in_features
         architecture, extras = SLAB, getattr(estimator, "_detector", {})
-    names = [number_text(name) if isinstance(name, float) else str(name) for name in classes]
+    names = list(map(class_name, classes))
     preprocessing = preprocessing_of(estimator)
     features = feature_names(preprocessing["columns"]) if "columns" in preprocessing else None
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -56,13 +58,13 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
 
 
 def preprocessing_of(estimator: Any) -> dict[str, Any]:
-    plan = getattr(estimator, "_plan", None)
+    plan, offsets = getattr(estimator, "_plan", None), getattr(estimator, "_offsets", None)
+    offsets = None if offsets is None else offsets.tolist()
     if plan is None and hasattr(estimator, "feature_names_in_"):  # a frame of numbers with no gaps
         names = estimator.feature_names_in_.tolist()
-        columns = [{"name": name, "fill": None} for name in names]
-        plan = {"kind": "table", "file_columns": names, "columns": columns}
+        plan = {"kind": "table", "file_columns": names, "columns": plain_columns(names, offsets)}
     if plan is None:
-        return {"kind": "numbers"}
+        return {"kind": "numbers"} | ({"offsets": offsets} if offsets else {})
     label = getattr(estimator, "_label_name", None)  # with it, sgai.predict can give the accuracy
     is_usable = isinstance(label, str) and label not in plan["file_columns"]
     return plan | {"label": label if is_usable else ""}

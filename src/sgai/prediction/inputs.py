@@ -17,6 +17,7 @@ from sgai.data.files import arrays, image_tree, images
 from sgai.data.files.labels import loose_spelling
 from sgai.data.files.packed import files_in, is_folder, require_existing, unpacked
 from sgai.data.files.tables.block import Block
+from sgai.data.files.tables.columns import has_unknown_category, plain_columns
 from sgai.data.files.tables.finding import tables_in
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
@@ -31,6 +32,7 @@ class Chunk(NamedTuple):
     labels: list[str] | None = None  # true labels, if the input has any; "" if unknown
     files: list[str] | None = None
     kept: Mapping[str, list[str]] = {}  # a table's columns to copy
+    is_unknown: np.ndarray | None = None  # a table's rows with a new category, or only gaps
 
 
 class Reading(NamedTuple):
@@ -149,7 +151,7 @@ def array_chunks(path: Path, model: SavedNetwork, is_training: bool) -> Iterator
     label_chunks = labels.chunks(BLOCK_ROWS) if labels else repeat(None)
     for i, (chunk, truth) in enumerate(zip(stored.chunks(BLOCK_ROWS), label_chunks, strict=False)):
         samples = arrays.channels_first(chunk) if is_pixels else chunk
-        rows = arrays.as_rows(samples, stored, i * BLOCK_ROWS)
+        rows = arrays.as_rows(samples, stored, i * BLOCK_ROWS, model.preprocessing.get("offsets"))
         if is_pixels:
             white = model.preprocessing["white"]
             is_integer = np.issubdtype(chunk.dtype, np.integer)
@@ -167,7 +169,7 @@ def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
     if preprocessing["kind"] != "table":  # the model has no column names: match by position
         names = [unnamed(i) for i in range(math.prod(model.input_shape) + reading.is_training)]
         label = names[-1] if reading.is_training else ""
-        columns = [{"name": name, "fill": None} for name in names if name != label]
+        columns = plain_columns([n for n in names if n != label], preprocessing.get("offsets"))
         preprocessing = {"label": label, "file_columns": names, "columns": columns}
     elif reading.is_training and not preprocessing["label"]:
         raise InputError(
@@ -181,13 +183,15 @@ def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
     for block, features in table_features(table, reading):
         rows = torch.from_numpy(features)
         if model.preprocessing["kind"] == "pixels":
-            checked_pixels(rows, path, model.preprocessing["white"])
+            checked_pixels(rows.nan_to_num(), path, model.preprocessing["white"])
         kept = {name: block.as_written(name) for name in table.kept}
-        yield Chunk(rows, block.text(table.label) if table.label else None, kept=kept)
+        own = features[:, features.shape[1] - table.encoder.width :]  # after a text's embedding
+        is_unknown = has_unknown_category(table.encoder.columns, own) | block.is_empty(table.inputs)
+        yield Chunk(rows, block.text(table.label) if table.label else None, None, kept, is_unknown)
 
 
 def table_features(table: MatchedTable, reading: Reading) -> Iterator[tuple[Block, np.ndarray]]:
-    encoded = table.encoded(needs_labels=reading.is_training)
+    encoded = table.encoded(reading.model.class_names if reading.is_training else None)
     if not (embedder := reading.embedder):
         yield from encoded
         return

@@ -2,7 +2,8 @@
 
 import io
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,55 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from sgai._utils.errors import InputError, naming_path
+from sgai._utils.errors import InputError, naming_path, unreadable
 from sgai._utils.files import open_atomically
 from sgai._utils.spreadsheet import csv_bytes
+from sgai.data.files.tables.finding import named_for, tables_in
+from sgai.data.files.tables.matching import has_names
+from sgai.data.files.tables.numbers import looks_like_number
+from sgai.data.files.tables.table import name_key
+from sgai.data.files.tables.text_rows import TextRows
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 MAX_SHEET_ROWS = 1_048_576
+TOP_ROWS = 10
+
+
+def require_replaceable(
+    output: Path, source: Path, model_folder: Path, preprocessing: Mapping[str, Any]
+) -> None:
+    """Predictions may replace an earlier output, but no input and no other data of the model."""
+    if not output.is_file():
+        return
+    tables = tables_in(source) if source.is_dir() else []
+    is_chosen = len(tables) == 1 and preprocessing["kind"] in ("table", "numbers")
+    inputs = [source, *(tables if is_chosen else named_for("test", tables, source)[:1])]
+    if any(file.exists() and output.samefile(file) for file in inputs):
+        raise InputError(f"output={output} would overwrite the input")
+    names = first_cells(output)
+    if "prediction" in names and any(name.startswith("p_") for name in names):
+        return
+    is_in_input = source.is_dir() and output.resolve().is_relative_to(source.resolve())
+    is_of_job = output.resolve() == (model_folder / "test_rows.csv").resolve()
+    columns = [*preprocessing.get("columns", ()), {"name": preprocessing.get("text")}]
+    has_features = any(name_key(column["name"]) in names for column in columns if column["name"])
+    is_unnamed_data = sum(map(looks_like_number, names)) > 1 and not has_names(
+        preprocessing.get("file_columns", ())
+    )
+    if names and (is_in_input or is_of_job or has_features or is_unnamed_data):
+        raise InputError(f"output={output} would overwrite data: give another name, or remove it")
+
+
+def first_cells(path: Path) -> set[str]:
+    """Those of the first rows, where a header would be; of every sheet, in a workbook."""
+    with suppress(InputError), unreadable(path, "table"):
+        if path.suffix.lower() == ".xlsx":
+            with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+                rows = [row for sheet in book.worksheets for row in islice(sheet.values, TOP_ROWS)]
+        else:
+            rows = [cells for _, cells in islice(TextRows(path, None, None), TOP_ROWS)]
+        return {name_key(cell) for row in rows for cell in row if cell is not None}
+    return set()
 
 
 def write_rows(path: Path, rows: Iterator[list[Any]]) -> None:

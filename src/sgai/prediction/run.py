@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from torch import Tensor
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
-from sgai.data.files.labels import as_classes
+from sgai.data.files.labels import as_classes, placeholders
 from sgai.models.embedding.unknown import unknown_test
 from sgai.models.inference import fixed_form
-from sgai.models.storage import SavedNetwork, load
+from sgai.models.storage import SavedNetwork, load, model_file
 from sgai.prediction.embedded import BackboneSource
 from sgai.prediction.inputs import Chunk, Reading, read_chunks
-from sgai.prediction.outputs import write_rows
+from sgai.prediction.outputs import require_replaceable, write_rows
 
 
 @dataclass
@@ -37,7 +39,10 @@ class Tally:
     def finish(self, source: Path) -> None:
         """Only all labels together show whether their spellings pair off with the classes."""
         classes = as_classes([label for label, _ in self.pairs], self.class_names, source)
+        hidden = placeholders(classes, self.class_names)
         for name, ((_, predicted), count) in zip(classes, self.pairs.items(), strict=True):
+            if name in hidden:
+                continue
             self.labelled[name] += count
             self.correct[name] += count * (name == predicted)
 
@@ -61,6 +66,7 @@ class Tally:
         return lines
 
 
+@standard_settings()
 def predict_file(
     model_path: Path,
     source: Path,
@@ -69,9 +75,8 @@ def predict_file(
     backbone: BackboneSource | None = None,
     **keys: Any,
 ) -> Tally:
-    if output.exists() and source.exists() and output.samefile(source):
-        raise InputError(f"output={output} would overwrite the input")
     model = load(model_path)
+    require_replaceable(output, source, model_file(model_path).parent, model.preprocessing)
     tally = Tally(model.class_names)
     given = {key: value for key, value in keys.items() if value is not None}
     is_unknown = None if reject is None else unknown_test(model, reject)
@@ -102,15 +107,20 @@ def predicted_rows(
             if taken := chunk.kept.keys() & header:
                 raise InputError(f"keep: the output has its own column {min(taken)!r}")
             yield [*header, "file"] if chunk.files else [*chunk.kept, *header]
-        logits = network(chunk.features).double()
+        # An empty row is NaN for a model that cannot fill gaps, and gets an empty prediction.
+        is_empty, features = chunk.features.isnan().any(1).tolist(), chunk.features.nan_to_num()
+        logits = network(features).double()
         if not (is_finite := logits.isfinite().all(1)).all():
             position = tally.n_rows + int(is_finite.int().argmin()) + 1
             raise InputError(f"sample {position:,} of the input is too large for float32")
         predicted = [model.class_names[k] for k in logits.argmax(1).tolist()]
-        tally.add(predicted, chunk.labels)
         probabilities = logits.softmax(1).numpy().round(7).tolist()
+        for i in compress(range(len(is_empty)), is_empty):
+            predicted[i], probabilities[i] = "", [""] * len(model.class_names)
+        tally.add(predicted, chunk.labels)
         if is_unknown:
-            flags = is_unknown(chunk.features).tolist()
+            is_far = is_unknown(features).numpy()
+            flags = (is_far if chunk.is_unknown is None else is_far | chunk.is_unknown).tolist()
             tally.n_unknown = (tally.n_unknown or 0) + sum(flags)
             probabilities = [[flag, *row] for flag, row in zip(flags, probabilities, strict=True)]
         for name, row, file, *kept in zip(

@@ -3,8 +3,12 @@
 import logging
 import math
 import sys
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +16,18 @@ from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai._utils.spool import as_stored, rows_per_chunk, spooled
+from sgai.data.aggregates import large_offsets
 from sgai.data.dataset import Dataset, Rows, decode_pixels
 from sgai.data.files.array_names import Pair, find_pairs
-from sgai.data.files.labels import class_indices, class_names_of
+from sgai.data.files.labels import class_indices, class_names_of, placeholders
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_size
 from sgai.data.files.stored_arrays import StoredArray, arrays_in
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 from sgai.models.storage import PIXELS
 
 log = logging.getLogger(__name__)
+
+Offsets = np.ndarray | list[float] | None
 
 
 def read_arrays(
@@ -57,30 +64,62 @@ def read_arrays(
         log.warning("%s is read as images, with 255 for white", train.features)
 
     labels = required_labels(train)
-    class_names = class_names_of(labels, str(train.labels))
-    rows = stored_rows(train.features, class_indices(labels, class_names, path), bool(pixels))
-    preprocessing = (PIXELS if pixels else {"kind": "numbers"}) | ({"label": key} if key else {})
+    hidden = placeholders(labels)
+    class_names = class_names_of(filterfalse(hidden.__contains__, labels), str(train.labels))
+    offsets = None if pixels else offsets_of(train.features)
+    preprocessing: dict[str, Any] = dict(PIXELS) if pixels else {"kind": "numbers"}
+    preprocessing |= {"label": key} if key else {}
+    preprocessing |= {} if offsets is None else {"offsets": offsets.tolist()}
     described = class_names, pixels or shape, preprocessing
+
+    def labelled_rows(pair: Pair, labels: list[str]) -> Rows:
+        hidden = placeholders(labels, class_names)
+        places = np.flatnonzero([label not in hidden for label in labels])
+        if not len(places):
+            raise InputError(f"{pair.labels} holds only {min(hidden)!r}, which stands for no label")
+        if hidden:
+            log.warning(
+                "warning: %r in %s stands for no label, so %d rows are left out; if it is a class, "
+                "give it another name",
+                *(min(hidden), pair.labels, len(labels) - len(places)),
+            )
+        indices = class_indices([labels[i] for i in places], class_names, pair.labels)
+        rows = stored_rows(pair.features, indices, bool(pixels), offsets)
+        return replace(rows, places=torch.from_numpy(places)) if hidden else rows
+
+    rows = labelled_rows(train, labels)
     if test:
-        test_labels = class_indices(required_labels(test), class_names, test.labels)
-        return Dataset(rows, stored_rows(test.features, test_labels, bool(pixels)), *described)
+        return Dataset(rows, labelled_rows(test, required_labels(test)), *described)
     is_test = choose_test_rows(rows.labels, test_fraction)
-    held_out = {"position": (is_test.nonzero()[:, 0] + 1).tolist()}
-    return Dataset(rows.take(~is_test), rows.take(is_test), *described, held_out=held_out)
+    held = rows.take(is_test)
+    assert held.places is not None
+    held_out = {"position": (held.places + 1).tolist()}
+    return Dataset(rows.take(~is_test), held, *described, held_out=held_out)
 
 
-def stored_rows(stored: StoredArray, labels: Tensor, is_pixels: bool) -> Rows:
+def offsets_of(stored: StoredArray) -> np.ndarray | None:
+    """Judged from the first rows, as a compressed array cannot be sampled."""
+    with closing(stored.chunks(max(rows_per_chunk(stored.shape[1:], 2**20), 16))) as chunks:
+        first = next(chunks)
+    if (offsets := large_offsets(first.reshape(len(first), -1))) is not None:
+        log.warning("%s lies too far from 0 for float32, so offsets are taken off", stored)
+    return offsets
+
+
+def stored_rows(stored: StoredArray, labels: Tensor, is_pixels: bool, offsets: Offsets) -> Rows:
     """An npy file is read where it lies, and checked as it is read. Others are unpacked once."""
-    size = rows_per_chunk(stored.shape[1:])
+    size, n_rows = rows_per_chunk(stored.shape[1:]), stored.shape[0]
     if is_pixels:
-        pixels = stored.mapped() if stored.can_map else spooled(stored.chunks(size), len(labels))
+        pixels = stored.mapped() if stored.can_map else spooled(stored.chunks(size), n_rows)
         return Rows(as_stored(channels_first(pixels)), labels, decode=decode_pixels)
     if stored.can_map:
-        return Rows(as_stored(stored.mapped()), labels, decode=partial(checked_rows, source=stored))
+        decode = partial(checked_rows, source=stored, offsets=offsets)
+        return Rows(as_stored(stored.mapped()), labels, decode=decode)
     chunks = (
-        as_rows(chunk, stored, i * size).numpy() for i, chunk in enumerate(stored.chunks(size))
+        as_rows(chunk, stored, i * size, offsets).numpy()
+        for i, chunk in enumerate(stored.chunks(size))
     )
-    return Rows(as_stored(spooled(chunks, len(labels))), labels)
+    return Rows(as_stored(spooled(chunks, n_rows)), labels)
 
 
 def rows_to_score(path: Path, label: str | None = None, is_training: bool = False) -> Pair:
@@ -114,15 +153,24 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     return np.moveaxis(images, 3, 1) if images.ndim == 4 and images.shape[3] in (1, 3) else images
 
 
-def as_rows(array: np.ndarray, source: object, first_row: int = 0) -> Tensor:
+def as_rows(
+    array: np.ndarray, source: object, first_row: int = 0, offsets: Offsets = None
+) -> Tensor:
     with np.errstate(over="ignore"):
-        rows = torch.from_numpy(np.ascontiguousarray(array, np.float32))
-    return checked_rows(rows, first_row + torch.arange(len(rows)), source)
+        rows = np.ascontiguousarray(array, np.float32 if offsets is None else np.float64)
+    return checked_rows(
+        torch.from_numpy(rows), first_row + torch.arange(len(rows)), source, offsets
+    )
 
 
-def checked_rows(samples: Tensor, places: Tensor, source: object) -> Tensor:
-    """Flat, finite float32 rows. `places` are their indices in `source`."""
-    rows = samples.flatten(1).float()
+def checked_rows(
+    samples: Tensor, places: Tensor, source: object, offsets: Offsets = None
+) -> Tensor:
+    """Flat, finite float32 rows, less any `offsets`. `places` are their indices in `source`."""
+    rows = samples.flatten(1)
+    if offsets is not None:
+        rows = rows.double() - torch.as_tensor(offsets, dtype=torch.float64, device=rows.device)
+    rows = rows.float()
     if len(rows) and not all(abs(float(value)) <= LARGEST_VALUE for value in rows.aminmax()):
         row, column = (~(rows.abs() <= LARGEST_VALUE)).nonzero()[0].tolist()
         raise InputError(f"{source}, at index {places[row]}, feature {column}, is NaN, {TOO_LARGE}")

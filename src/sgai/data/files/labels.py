@@ -3,8 +3,8 @@
 import logging
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 
 import torch
@@ -18,46 +18,123 @@ log = logging.getLogger(__name__)
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 # Up to this many distinct numbers can be classes even if fractional, such as grades 1, 1.5 and 2.
 MAX_LEVELS = 20
-NO_LABEL = ("?", "#n/a", "<na>", "n/a", "na", "nan", "null")
+NO_LABEL = ("?", "#n/a", "<na>", "n/a", "na", "nan", "null", "unlabeled", "unlabelled")
+NO_NUMBER = re.compile(r"-(1|100|9+)(\.0+)?")
 
 
 def class_names_of(labels: Iterable[str], source: str) -> list[str]:
     """The distinct labels, sorted numerically if all are numbers."""
     counts = Counter(labels)
     names = sorted(counts)
-    n_singletons = sum(count == 1 for count in counts.values())
     if all(NUMBER.fullmatch(name) for name in names):
-        values = {name: float(name.replace(",", ".")) for name in names}
-        names.sort(key=values.__getitem__)
-        has_fractions = not all(value.is_integer() for value in values.values())
-        is_continuous = has_fractions and 2 * n_singletons > len(names)
-        # Class numbers count from 0 or 1, and a few may be rare. Measurements seldom do both.
-        is_counted = values[names[0]] in (0, 1) and values[names[-1]] <= len(names)
-        is_scattered = n_singletons > (len(names) / 2 if is_counted else 1)
-        if is_continuous or (len(names) > MAX_LEVELS and (has_fractions or is_scattered)):
-            raise InputError(
-                f"{source} looks continuous, with {len(names):,} values from {names[0]} to "
-                f"{names[-1]}: sgai predicts classes, so bin the values or set data.label"
-            )
-        if len(names) > MAX_LEVELS and (values[names[0]] not in (0, 1) or n_singletons > 1):
-            log.warning("warning: %s may be a measurement, but each value becomes a class", source)
-    require_within_limit("classes", len(names), source)
+        names.sort(key=number_of)
+    require_classes(counts, source, "bin the values, or set data.label")
     if len(names) == 1:
         raise InputError(f"a classifier needs 2 or more classes; {source} has one, {names[0]!r}")
-    for note in similar_names(names, f"the classes of {source}"):
+    if 2 * sum(count == 1 for count in counts.values()) > counts.total():
+        rare = rare_classes(counts, source)
+        raise InputError(f"{rare}: these look like names or ids, not like classes")
+    for note in doubts_about(counts, source):
         log.warning(note)
-    if singletons := [name for name in names if counts[name] == 1]:
-        others = f", as do {len(singletons) - 1:,} more" if len(singletons) > 1 else ""
-        rare = f"class {singletons[0]!r} of {source} has only 1 training row{others}"
-        if 2 * len(singletons) > counts.total():
-            raise InputError(f"{rare}: these look like names or ids, not like classes")
-        log.warning("warning: %s", rare)
     shown = ", ".join(map(repr, names[:10])) + ", …" * (len(names) > 10)
     log.warning("%d classes: %s", len(names), shown)
-    for name in names:
-        if name.casefold() in NO_LABEL:
-            log.warning("warning: %r is a class; if it means no label, remove those rows", name)
     return names
+
+
+def number_of(name: str) -> float:
+    return float(name.replace(",", "."))
+
+
+def sorted_numbers(names: Collection[str]) -> list[float]:
+    """Empty unless all names are numbers."""
+    return sorted(map(number_of, names)) if all(map(NUMBER.fullmatch, names)) else []
+
+
+def require_classes(counts: Counter[str], source: str, advice: str) -> None:
+    """Refuses a target that is a quantity, or that has too many classes."""
+    if values := sorted_numbers(counts):
+        n_singletons = sum(count == 1 for count in counts.values())
+        has_fractions = not all(value.is_integer() for value in values)
+        is_continuous = has_fractions and 2 * n_singletons > len(values)
+        # Class numbers count from 0 or 1, and a few may be rare. Measurements seldom do both.
+        is_counted = values[0] in (0, 1) and values[-1] <= len(values)
+        is_scattered = n_singletons > (len(values) / 2 if is_counted else 1)
+        if is_continuous or (len(values) > MAX_LEVELS and (has_fractions or is_scattered)):
+            low, high = min(counts, key=number_of), max(counts, key=number_of)
+            raise InputError(
+                f"{source} looks continuous, with {len(values):,} values from {low} to {high}: "
+                f"the target is a number, and sgai predicts classes, so {advice}"
+            )
+    require_within_limit("classes", len(counts), source)
+
+
+def doubts_about(counts: Counter[str], source: str) -> list[str]:
+    """Warnings about classes that may not be what the user meant."""
+    notes = similar_names(sorted(counts), f"the classes of {source}")
+    values, n_singletons = sorted_numbers(counts), sum(count == 1 for count in counts.values())
+    if len(values) > MAX_LEVELS and (values[0] not in (0, 1) or n_singletons > 1):
+        notes.append(f"warning: {source} may be a measurement, but each value becomes a class")
+    if n_singletons:
+        notes.append(f"warning: {rare_classes(counts, source)}")
+    for name in sorted(placeholders(counts)):
+        notes.append(f"warning: {name!r} is a class; if it means no label, remove those rows")
+    return notes
+
+
+def rare_classes(counts: Counter[str], source: str) -> str:
+    first, *others = sorted(name for name, count in counts.items() if count == 1)
+    more = f", as do {len(others):,} more" if others else ""
+    return f"class {first!r} of {source} has only 1 training row{more}"
+
+
+def placeholders(labels: Iterable[str], class_names: Collection[str] | None = None) -> set[str]:
+    """The labels that stand for a missing or hidden one, such as ? or -1.
+
+    Beside the `class_names` of training, that is any such label that names no class.
+
+    >>> placeholders(["-1", "0", "1"]), placeholders(["-1", "0", "1", "2"])
+    (set(), {'-1'})
+    >>> placeholders(["NA", "EU", "SA"]), placeholders(["NA", "yes", "no"])
+    (set(), {'NA'})
+    """
+    names = set(labels)
+    words = {name for name in names if name.casefold() in NO_LABEL}
+    negative = {name for name in names if NO_NUMBER.fullmatch(name)}
+    if class_names is not None:
+        known = set(map(loose_spelling, class_names))
+        return {name for name in words | negative if loose_spelling(name) not in known}
+    if len(others := names - words - negative) < 2:  # such as "applicable" beside "n/a"
+        return set()
+    if 2 * sum(bool(re.fullmatch("[A-Z][A-Za-z]", name)) for name in others) > len(others):
+        words = {name for name in words if len(name) != 2}  # North America, or sodium
+    if not any(map(NUMBER.fullmatch, others)):
+        return words | negative
+    values = sorted_numbers(others)
+    is_counted = values in (list(range(len(others))), list(range(1, len(others) + 1)))
+    # -1, 0, 1 is a scale of sentiment, and a scale that went up to 2 would begin at -2.
+    is_hidden = is_counted and len(negative) == 1 and (values[-1] > 1 or number_of(*negative) < -1)
+    return words | negative if is_hidden else words
+
+
+def merged_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Maps Yes, YES and yes to the most frequent of them, and likewise 1 and 1.0.
+
+    In short codes such as A and a, or AaBb and aaBB, the case is the meaning.
+    """
+    groups = defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        groups[loose_spelling(name)].append(name)
+    variants = {key: names for key, names in groups.items() if len(names) > 1}
+    words = (name for names in variants.values() for name in re.findall(r"\w+", " ".join(names)))
+    if not all(w in (w.lower(), w.upper(), w.capitalize()) for w in words):
+        return {}
+    has_words = any(re.search(r"[^\W\d_]{3}", key) or key == "no" for key in variants)
+    return {
+        name: names[0]
+        for names in variants.values()
+        if has_words or len({"".join(name.split()).rstrip("0.") for name in names}) == 1
+        for name in names[1:]
+    }
 
 
 def loose_spelling(name: str) -> str:
@@ -89,10 +166,14 @@ def match_spelling(cells: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def paired_spellings(labels: Iterable[str], class_names: Sequence[str]) -> dict[str, str]:
-    """The class for each label that spells it loosely, where the two pair off one to one."""
+    """The class for each label that spells just one class loosely.
+
+    Where the labels hold both A and a, the case is the meaning, as in `merged_spellings`.
+    """
     labels = set(labels)
     classes = {loose_spelling(name): name for name in class_names}
-    counts = Counter(map(loose_spelling, [*labels, *class_names]))
+    merged = merged_spellings(dict.fromkeys(labels, 1))
+    counts = Counter(map(loose_spelling, [*labels.difference(merged), *class_names]))
     keys = {label: loose_spelling(label) for label in sorted(labels.difference(class_names))}
     return {
         label: classes[key] for label, key in keys.items() if key in classes and counts[key] == 2

@@ -5,6 +5,7 @@ from sgai._utils.errors import InputError
 from sgai._utils.memory import require
 
 LIMITS = {"rows": 100_000_000, "features": 200_000, "classes": 5_000, "pixels": 150_000_000}
+LONGEST_LINE = 10_000_000  # characters: 50 for each feature
 LARGEST_VALUE = 1e30  # so that a column's sum stays within float32
 TOO_LARGE = "infinite or beyond ±1e30, perhaps a placeholder for missing data"
 

@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -53,7 +53,7 @@ class StoredArray:
         with self.opened():
             return np.load(self.path, mmap_mode="r", allow_pickle=False)
 
-    def chunks(self, n_rows: int) -> Iterator[np.ndarray]:
+    def chunks(self, n_rows: int) -> Generator[np.ndarray, None, None]:
         self.require_no_pickle()
         starts = range(0, self.shape[0], n_rows)
         with self.opened() as file:

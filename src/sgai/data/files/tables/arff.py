@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from sgai._utils.errors import InputError
+from sgai.data.files.limits import require_within_limit
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.block import TEXT, stripped
 from sgai.data.files.tables.encoding import TextFile
@@ -47,6 +48,7 @@ class ArffTable(StreamedTable):
                 break
             if not line.lower().startswith(("@relation", "@input", "@output")):  # KEEL adds two
                 self.attributes.append(self.attribute(number, line))
+                require_within_limit("features", len(self.attributes) - 1, self.path)
         else:
             raise InputError(f"{self.path} has no line @data: is the file cut off?")
         self.name_columns(attribute.name for attribute in self.attributes)

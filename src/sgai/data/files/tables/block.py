@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.numbers import AMBIGUOUS
+from sgai.data.files.tables.numbers import AMBIGUOUS, is_gap
 
 TEXT = pa.large_string()
 LIST_TYPES = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
@@ -92,6 +92,15 @@ class Block:
         cells = as_text(self.plain(name)).dictionary_encode()
         spellings = [unicodedata.normalize("NFC", cell) for cell in cells.dictionary.to_pylist()]
         return spellings, cells.indices.to_numpy()
+
+    def is_empty(self, names: Iterable[str]) -> np.ndarray:
+        """The rows that have a gap in each of these columns."""
+        is_empty = np.ones(len(self), bool)
+        for name in names:
+            if not is_empty.any():
+                break
+            is_empty &= is_gap(as_text(self.columns[name]), "nat")
+        return is_empty
 
     def as_written(self, name: str) -> list[str]:
         if not pa.types.is_floating((cells := self.plain(name)).type):

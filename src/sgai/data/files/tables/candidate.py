@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sgai.data.aggregates import large_offsets, medians
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Column, values_of
 from sgai.data.files.tables.table import Table
@@ -12,6 +13,7 @@ from sgai.data.files.tables.table import Table
 Plan = Column | str  # the column's encoding, or one of these reasons
 INDEX, ID, CONSTANT, EMPTY = "an index", "an id", "constant", "empty"
 NAMES, OTHER = "names, codes or free text", "not numbers, text, dates or equally long lists"
+LABEL, UNIQUE = "the label under another name", "no value that two rows share"
 
 ROWS_FOR_MEDIANS = 2**14
 
@@ -52,4 +54,14 @@ class Candidate:
             return EMPTY
         if not values.ptp(0).any() and self.may_be_left_out:
             return CONSTANT
-        return column | {"fills": np.ma.median(values, 0).filled(0).tolist()}
+        fills, offsets = self.fills_and_offsets(values.filled(np.nan))
+        return column | {"fills": fills} | offsets
+
+    def fills_and_offsets(self, values: np.ndarray) -> tuple[list[float], dict[str, list[float]]]:
+        """From (n, features) training values: what fills a gap, and any field "offsets"."""
+        if (offsets := large_offsets(values[:: len(values) // ROWS_FOR_MEDIANS + 1])) is None:
+            return medians(values).tolist(), {}
+        self.note(
+            f"lies too far from 0 for float32, so {offsets[offsets != 0][0]:,.15g} is taken off"
+        )
+        return medians(values - offsets).tolist(), {"offsets": offsets.tolist()}

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from sgai.data.files.labels import similar_names
-from sgai.data.files.tables.candidate import CONSTANT, EMPTY, ID, NAMES, Candidate, Plan
+from sgai.data.files.labels import merged_spellings, similar_names
+from sgai.data.files.tables.candidate import CONSTANT, EMPTY, ID, NAMES, UNIQUE, Candidate, Plan
 from sgai.data.files.tables.columns import Column, category_values
 from sgai.data.files.tables.identifiers import has_id_name
 
@@ -31,18 +31,24 @@ def plan_categories(column: Candidate) -> Plan:
     has_gaps = counts.pop("", 0) > 0
     is_declared = column.name in column.table.categorical_names
     if column.may_be_left_out:
+        for spelling, usual in merged_spellings(counts).items():
+            counts[usual] += counts.pop(spelling)
         if len(counts) + has_gaps == 1:
             return CONSTANT if counts else EMPTY
         if is_names(len(counts), counts.total()):
             return NAMES
         if len(counts) > (MAX_FREQUENT if is_declared else max_categories(column)):
             return plan_frequent(column, counts, is_declared)
-    categories = [""] * has_gaps + sorted(counts)
+    # The model file lists the categories, and a value of one row would be that row's cell.
+    categories = [""] * has_gaps + sorted(value for value, count in counts.items() if count > 1)
+    if not categories:
+        return UNIQUE
     n_gaps = (indices == spellings.index("")).sum() if has_gaps else 0
     gaps = f"; its {n_gaps:,} empty cells are one of them" if has_gaps else ""
-    column.note(
-        f"holds categories: each of its {len(categories)} values becomes a 0/1 feature{gaps}"
-    )
+    n_single = len(counts) + has_gaps - len(categories)
+    single = f"; {n_single:,} more are left out, as only one row has each" if n_single else ""
+    each = f"each of its {len(categories)} values becomes a 0/1 feature"
+    column.note(f"holds categories: {each}{gaps}{single}")
     column.notes.extend(similar_names(categories, f"the categories of column {column.name!r}"))
     return encoding(column, categories)
 

@@ -1,23 +1,23 @@
 """Encodes columns as features, by a plan that was fitted on the training rows and saved."""
 
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sgai._utils.errors import InputError
 from sgai._utils.spool import rows_per_chunk
-from sgai.data.files.labels import match_spelling
+from sgai.data.files.labels import loose_spelling
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.files.tables import quantities
-from sgai.data.files.tables.block import TEXT, Block
-from sgai.data.files.tables.dates import Dates, date_features
-from sgai.data.files.tables.numbers import parse_numbers
+from sgai.data.files.tables.block import TEXT, Block, as_text
+from sgai.data.files.tables.dates import POSIX_FIRST_YEAR, Dates, date_features
+from sgai.data.files.tables.numbers import MISSING, parse_numbers
 from sgai.data.files.tables.table import Table, listed
-
-log = logging.getLogger(__name__)
 
 # {"name", "fill"} for numbers and {"name", "categories"} for text. The other kinds have a "kind"
 # and "fills": without "fill", a release that does not know them stops instead of misreading them.
@@ -34,6 +34,12 @@ EXPECTED = {
 }
 
 
+def plain_columns(names: Sequence[str], offsets: Sequence[float] | None) -> list[Column]:
+    """For a model that was fitted on numbers with no plan, and so cannot fill gaps."""
+    pairs = zip(names, repeat(0) if offsets is None else offsets, strict=False)
+    return [{"name": name, "fill": None} | ({"offsets": [x]} if x else {}) for name, x in pairs]
+
+
 def feature_names(columns: Sequence[Column]) -> list[str]:
     return [name for column in columns for name in names_of(column)]
 
@@ -43,23 +49,36 @@ def names_of(column: Column) -> list[str]:
     if "categories" in column:
         return [f"{name}={category}" for category in column["categories"]]
     if "parts" in column:
-        return [f"{name}:{part}" for part in column["parts"]]
-    return [f"{name}[{i}]" for i in range(column["length"])] if "length" in column else [name]
+        names = [f"{name}:{part}" for part in column["parts"]]
+    else:
+        names = [f"{name}[{i}]" for i in range(column["length"])] if "length" in column else [name]
+    offsets = zip(names, column.get("offsets", repeat(0)), strict=False)
+    return [f"{name}{-offset:+.15g}" if offset else name for name, offset in offsets]
 
 
 def values_of(column: Column, cells: pa.Array, decimal: str) -> quantities.Parsed:
     """(n, features) with NaN for gaps, and a mask of the cells that cannot be read."""
+    values, is_bad = parsed(column, cells, decimal)
+    return values - column["offsets"] if "offsets" in column else values, is_bad
+
+
+def parsed(column: Column, cells: pa.Array, decimal: str) -> quantities.Parsed:
     match column.get("kind"):
         case "list":
             return quantities.parse_lists(cells, column["length"])
         case "dates":
-            dates = Dates(cells)
-            seconds = dates.seconds(column["order"], column["zone"])
+            dates, first_year = Dates(cells), column.get("first_year", POSIX_FIRST_YEAR)
+            seconds = dates.seconds(column["order"], column["zone"], first_year)
             values = date_features(seconds, column["parts"], column["first_day"])
             return values, dates.is_filled & np.isnan(seconds)
-        case "marked":  # a gap is NaN in both parts, and so gets both fills
+        case "marked":  # a gap is NaN in all parts, and so gets all the fills
             values, is_bad = parse_numbers(cells, decimal)
-            return np.stack([values, np.where(np.isnan(values), np.nan, 0)], 1), is_bad
+            marks = [
+                pc.equal(as_text(cells), part[1:]) if part[0] == "=" else np.zeros(len(cells))
+                for part in column["parts"][1:]
+            ]
+            stacked = np.stack([values, *marks], 1)
+            return np.where(np.isnan(values)[:, None], np.nan, stacked), is_bad
         case "duration":
             values, is_bad = quantities.parse_durations(cells)
         case "amount":
@@ -81,6 +100,39 @@ def category_values(texts: Sequence[str]) -> list[float | str]:
     values = np.where(is_text, Dates(cells).seconds(None, None), numbers)
     others = np.where(is_text, texts, "").tolist()
     return [o if np.isnan(v) else v for v, o in zip(values.tolist(), others, strict=True)]
+
+
+def category_key(text: str) -> str:
+    """Equal for texts that differ in case, spaces or quotes, and for all spellings of a gap."""
+    return "" if text.casefold() in MISSING else loose_spelling(text.strip("'\""))
+
+
+def category_codes(column: Column, spellings: list[str], is_text: bool) -> np.ndarray:
+    """Each spelling's place among the categories, or -1. An exact match comes before a loose one.
+
+    Cells that a program has turned into numbers or times have lost their spelling, as 01 has in 1.
+    """
+    categories = column["categories"]
+    ways: list[Callable[[Sequence[str]], Iterable[Any]]] = [list, partial(map, category_key)]
+    ways += [category_values] if column.get("by_value") or not is_text else []
+    codes = np.full(len(spellings), -1)
+    for keys_of in ways:
+        if len(open_rows := np.flatnonzero(codes < 0)):
+            index = {key: i for i, key in enumerate(keys_of(categories))}
+            keys = keys_of([spellings[row] for row in open_rows])
+            codes[open_rows] = [index.get(key, -1) for key in keys]
+    return codes
+
+
+def has_unknown_category(columns: Sequence[Column], features: np.ndarray) -> np.ndarray:
+    """(n,) from encoded rows. Where only the frequent categories were kept, others are usual."""
+    is_unknown, start = np.zeros(len(features), bool), 0
+    for column in columns:
+        end = start + len(names_of(column))
+        if "categories" in column and not column.get("has_others"):
+            is_unknown |= ~features[:, start:end].any(1)
+        start = end
+    return is_unknown
 
 
 class Encoder:
@@ -145,44 +197,39 @@ class Encoder:
             f"which is {TOO_LARGE}": (np.abs(values) > LARGEST_VALUE).any(1),
         }
         if column.get("fill", 0) is None:
-            masks["and this model cannot fill missing values"] = np.isnan(values).any(1)
+            has_gap = np.isnan(values).any(1)
+            if has_gap.any():  # an empty row stays NaN, and gets an empty prediction
+                has_gap &= ~block.is_empty(block.columns)
+            masks["and this model cannot fill missing values"] = has_gap
         for cause, mask in masks.items():
             if mask.any():
                 return np.any([*masks.values()], 0), f"{block.describe_cell(name, mask)}, {cause}"
         return None
 
     def without_gaps(self, name: str, column: Column, values: np.ndarray) -> np.ndarray:
-        if not (is_empty := np.isnan(values)).any():
+        if not (is_empty := np.isnan(values)).any() or column.get("fill", 0) is None:
             return values
         self.filled[name] = self.filled.get(name, 0) + int(is_empty.any(1).sum())
         return np.where(is_empty, column.get("fills") or column["fill"], values)
 
     def codes(self, block: Block, name: str, column: Column) -> np.ndarray:
-        index = {category: i for i, category in enumerate(column["categories"])}
         spellings, indices = block.distinct(name)
-        spellings = match_spelling(spellings, column["categories"])
-        if column.get("by_value"):
-            known = dict(zip(category_values(column["categories"]), index, strict=True))
-            pairs = zip(spellings, category_values(spellings), strict=True)
-            spellings = [text if text in index else known.get(value, text) for text, value in pairs]
-        codes = np.array([index.get(spelling, -1) for spelling in spellings])[indices]
+        codes = category_codes(column, spellings, block.columns[name].type == TEXT)[indices]
         if (is_new := codes < 0).any() and not column.get("has_others"):
             first, count = self.unknown.get(name) or (block.describe_cell(name, is_new), 0)
             self.unknown[name] = first, count + int(is_new.sum())
         return codes
 
-    def report(self) -> None:
-        if self.filled:
-            counts = [f"{count:,} in {name!r}" for name, count in self.filled.items()]
-            more = f" and others in {len(counts) - 8:,} more columns" if len(counts) > 8 else ""
-            log.warning(
-                "missing numbers are filled with their column's training median: %s%s",
-                ", ".join(counts[:8]),
-                more,
-            )
-        for first, count in self.unknown.values():
-            log.warning(
-                "warning: %s, a category not seen in training; %d such cells are encoded as zeros",
-                first,
-                count,
-            )
+    def gap_notes(self, expected: Collection[str] = ()) -> list[str]:
+        """At most one, on the columns that are not `expected` to have gaps."""
+        counts = [f"{n:,} in {name!r}" for name, n in self.filled.items() if name not in expected]
+        more = f" and others in {len(counts) - 8:,} more columns" if len(counts) > 8 else ""
+        note = "missing numbers are filled with their column's training median"
+        return [f"{note}: {', '.join(counts[:8])}{more}"] if counts else []
+
+    def category_notes(self) -> list[str]:
+        return [
+            f"warning: {first}, a category not seen in training, or only in one row; {count:,} "
+            "such cells are encoded as zeros"
+            for first, count in self.unknown.values()
+        ]

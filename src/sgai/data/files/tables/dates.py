@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,10 @@ from sgai.data.files.tables.numbers import is_gap, parse_numbers
 from sgai.data.files.tables.table import Table
 
 DAY = 86_400  # seconds
-NO_DATE = ("nat", "0000-00-00", "0000-00-00 00:00:00")  # as pandas and MySQL write it
+# As pandas, MySQL and .NET write it.
+NO_DATE: tuple[str, ...] = ("nat", "0000-00-00", "0000-00-00 00:00:00")
+NO_DATE += ("0001-01-01", "0001-01-01 00:00:00", "0001-01-01t00:00:00")
+POSIX_FIRST_YEAR = 1969  # of the hundred that two digits stand for
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
 WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -88,18 +92,39 @@ class Dates:
     def is_utc(self) -> bool:
         return bool((self.fields["zone"][self.is_matched] == 0).all())
 
-    def seconds(self, order: str | None, zone: str | None) -> np.ndarray:
+    def part(self, name: str, order: str | None) -> np.ndarray:
+        """Each cell's year, month or day, as it is written."""
+        return np.fmax(self.fields[name], self.fields["abc"[(order or "dmy").index(name[0])]])
+
+    def first_year(self, order: str | None, rows: np.ndarray) -> int:
+        """The first of the hundred years that a year of two digits stands for, given these rows.
+
+        The years are taken to be one unbroken run, whose middle lies from 1940 to 2039.
+        """
+        years = self.part("year", order)[rows]
+        if (full := years[years >= 100]).size:
+            return int(full.min() + full.max()) // 2 - 50
+        if not (short := np.unique(years[years < 100])).size:
+            return POSIX_FIRST_YEAR
+        gaps = np.diff(short, append=short[0] + 100)
+        if gaps.max() < 10:  # nearly a century of dates, as of births, ends in the past
+            return date.today().year - 99
+        middle = int(short[gaps.argmax()] + gaps.max() / 2 + 50)
+        return 1940 + (middle - 40) % 100 - 50
+
+    def seconds(
+        self, order: str | None, zone: str | None, first_year: int = POSIX_FIRST_YEAR
+    ) -> np.ndarray:
         """Since 1970 on the local clock, and NaN for a gap or an impossible date.
 
         The clock is the one written, but a cell with an offset is moved to `zone` if there is one.
         """
         fields = self.fields
-        numbered = dict(zip(order or "dmy", (fields[key] for key in "abc"), strict=True))
         year, month, day = (
-            np.nan_to_num(np.fmax(fields[name], numbered[name[0]]), nan=default).astype(int)
+            np.nan_to_num(self.part(name, order), nan=default).astype(int)
             for name, default in (("year", 1970), ("month", 1), ("day", 1))
         )
-        year = np.where(year < 100, 1969 + (year - 69) % 100, year)  # as in POSIX
+        year = np.where(year < 100, first_year + (year - first_year) % 100, year)
         hour, minute, second = (np.nan_to_num(fields[key]) for key in ("hour", "minute", "second"))
         is_valid = self.is_matched & (hour * 60 + minute <= 24 * 60) & (minute < 60) & (second < 61)
         hour = np.where(np.isnan(fields["half"]), hour, hour % 12 + fields["half"])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 
@@ -17,7 +17,10 @@ ADVICE = "set decimal (data.decimal in training) to point or comma"
 
 
 def find_decimal_mark(
-    blocks: Iterable[Block], separator: str | None, default: str | None = None
+    blocks: Iterable[Block],
+    separator: str | None,
+    default: str | None = None,
+    tell: Callable[[str], None] = log.warning,
 ) -> str:
     """Votes with the cells that parse under only one mark, in the first block that has any."""
     ambiguous_cell = None
@@ -41,7 +44,7 @@ def find_decimal_mark(
             if cell := undecided.get(OTHER[mark]):
                 if mark == "comma" and separator == ",":  # "1,2" could be a list
                     raise InputError(f"{cell}, while others hold commas: {ADVICE}")
-                log.warning("%s, read as thousands, since others have a decimal %s", cell, mark)
+                tell(f"{cell}, read as thousands, since others have a decimal {mark}")
             return mark
     if ambiguous_cell and not default:
         raise InputError(f"{ambiguous_cell}, which may be a fraction or thousands: {ADVICE}")

@@ -12,6 +12,7 @@ from typing import IO
 from charset_normalizer import from_bytes
 
 from sgai._utils.errors import InputError
+from sgai.data.files.limits import LONGEST_LINE, require_within_limit
 from sgai.data.files.packed import open_bytes
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,12 @@ class TextFile:
         with open_bytes(self.path) as content:
             try:
                 with io.TextIOWrapper(content, self.encoding, newline="") as file:
-                    yield file.readline().removeprefix("\ufeff")
-                    yield from file
+                    line = file.readline(LONGEST_LINE + 1).removeprefix("\ufeff")
+                    while line:
+                        if len(line) >= LONGEST_LINE:
+                            raise line_too_long(self.path)
+                        yield line
+                        line = file.readline(LONGEST_LINE)
             except LookupError as error:
                 raise InputError(
                     f"unknown encoding {self.encoding!r}: {ENCODING_ADVICE}"
@@ -47,8 +52,8 @@ class TextFile:
 def detect_encoding(path: Path) -> str:
     """UTF-8, UTF-16, UTF-32 or Windows-1252, judged from the start and the first non-ASCII text."""
     with open_bytes(path) as file:
-        blocks = byte_blocks(file)
-        sample = bytes(next(blocks, b""))
+        blocks = byte_blocks(file, path)
+        sample = next(blocks)
         sample += b"".join(islice((b for b in blocks if not b.isascii()), SAMPLED_BLOCKS))
     form = json.detect_encoding(sample)
     match = from_bytes(
@@ -74,9 +79,30 @@ def detect_encoding(path: Path) -> str:
     return match.encoding
 
 
-def byte_blocks(file: IO[bytes]) -> Iterator[bytearray]:
-    """Each ends in two ASCII bytes at a multiple of four, which splits no UTF character."""
-    while block := bytearray(file.read(BLOCK_BYTES)):
-        while not block[-2:].isascii() and (more := file.read(4)):
-            block += more
-        yield block
+def byte_blocks(file: IO[bytes], path: Path) -> Iterator[bytes]:
+    """Each ends in two ASCII bytes at a multiple of four, which splits no UTF character.
+
+    A small archive can unpack to any size, so the limits are checked on the way.
+    """
+    held: list[bytes] = []
+    n_lines = line_bytes = 0
+    while read := file.read(BLOCK_BYTES):
+        n_lines += (n_ends := read.count(b"\n") or read.count(b"\r"))
+        line_bytes = 0 if n_ends else line_bytes + len(read)
+        if line_bytes > 4 * LONGEST_LINE:  # a character has up to four bytes
+            raise line_too_long(path)
+        require_within_limit("rows", n_lines - 1, path)
+        ends = range(len(read) // 4 * 4, 0, -4)
+        end = next((end for end in ends if read[end - 2 : end].isascii()), 0)
+        if end and len(read) == BLOCK_BYTES:
+            yield b"".join([*held, read[:end]])
+            held, read = [], read[end:]
+        held.append(read)
+    yield b"".join(held)
+
+
+def line_too_long(path: Path) -> InputError:
+    return InputError(
+        f"{path} has a line of {LONGEST_LINE:,} characters or more, which is too long for a row: "
+        "is it a table?"
+    )

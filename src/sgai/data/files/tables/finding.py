@@ -16,6 +16,13 @@ FORMATS = (*TEXT_FORMATS, "parquet", "parq", "pq", "pqt", "xlsx", "xlsm")
 # How Spark, Dask, DuckDB, pandas and Polars name the files of one table, and how Hugging Face does.
 PART = re.compile(r"(part[-.]\d.*|data_\d+|[0-9a-f]{32}-\d+|0\d*)\.parquet")
 SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}(-[0-9a-f]+)?\.parquet")
+UNFINISHED = re.compile(r"_temporary.*|_staging.*")
+LOGGED_FORMATS = {
+    "Delta Lake": "_delta_log/*",
+    "Apache Iceberg": "metadata/*.metadata.json",
+    "Apache Hudi": ".hoodie/*",
+    "Spark streaming": "_spark_metadata/*",
+}
 
 
 def table_of(file: Path) -> Path:
@@ -27,10 +34,35 @@ def table_of(file: Path) -> Path:
     return file
 
 
+def data_files(folder: Path) -> list[Path]:
+    """Without those that Spark and its kin have not finished, in folders such as _temporary."""
+    files = files_in(folder)
+    require_no_log(folder, files)
+    return [
+        file
+        for file in files
+        if not any(UNFINISHED.fullmatch(name) for name in file.relative_to(folder).parts[:-1])
+    ]
+
+
+def require_no_log(folder: Path, files: list[Path]) -> None:
+    """In these formats a log says which files and rows count, and deleted ones stay on disk."""
+    if not any(format_of(file) == "parquet" for file in files):
+        return
+    places = {*folder.absolute().parents, *(parent for file in files for parent in file.parents)}
+    for name, log_path in LOGGED_FORMATS.items():
+        is_inside = any(any(place.glob(log_path)) for place in places)
+        if is_inside or any(file.match(log_path) for file in files):  # the second, in an archive
+            raise InputError(
+                f"{folder} holds a table in the format of {name}, and only its log tells which "
+                "rows are current: export the table to plain Parquet files first"
+            )
+
+
 def parts_of(table: Path) -> list[Path]:
     """The files of a table that has several, with part 10 after part 9."""
     if is_folder(table):
-        parts = [file for file in files_in(table) if table.is_relative_to(table_of(file))]
+        parts = [file for file in data_files(table) if table.is_relative_to(table_of(file))]
     else:
         beside = files_in(table.parent) if table.name.endswith("-*.parquet") else []
         parts = [file for file in beside if table_of(file) == table]
@@ -39,7 +71,7 @@ def parts_of(table: Path) -> list[Path]:
 
 def tables_in(path: Path) -> list[Path]:
     """Text files count only where there is nothing better, as one may be a README."""
-    files = files_in(path) if is_folder(path) else []
+    files = data_files(path) if is_folder(path) else []
     tables = [file for file in files if format_of(file) in FORMATS or is_archive(file)]
     is_only_member = len(files) == 1 and is_archive(path)
     tables = tables or [file for file in files if format_of(file) == "txt" or is_only_member]

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sgai._utils.cache import warn_once
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, warn
+from sgai.data.files.labels import loose_spelling
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.block import TEXT, Block, LazyColumns, as_cells, number_text
 from sgai.data.files.tables.columns import Encoder
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
+from sgai.data.files.tables.leaks import is_named_as_label, renamed_labels
 from sgai.data.files.tables.matching import matched_names, ordered_dates
 from sgai.data.files.tables.parquet import pandas_index
 from sgai.data.files.tables.planning import Planner
@@ -30,25 +31,53 @@ def is_of(library: str, X: Any) -> bool:
     return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
-def plan_frame(X: Any, *, marks_gaps: bool = False) -> dict[str, Any]:
-    """The `preprocessing` for a model file, fitted on all rows. Its "label" is ""."""
-    table = FrameTable(X)
+def plan_frame(
+    X: Any,
+    labels: Sequence[str] = (),
+    label_name: str = "",
+    rows: np.ndarray | None = None,
+    *,
+    marks_gaps: bool = False,
+) -> dict[str, Any]:
+    """The `preprocessing` for a model file. Its "label" is "".
+
+    It is fitted on the `rows` that a mask marks, by default all. `labels` are those rows'.
+    """
+    table = FrameTable(X, rows)
     block = table.whole(table.names)
-    mark = find_decimal_mark([block], None, "point")
+    mark = find_decimal_mark([block], None, "point", warn)
     planner = Planner(table, block, np.ones(len(block), bool), mark, marks_gaps=marks_gaps)
+    planner.renamed_labels = leaking_columns(block, labels, label_name) if labels else ()
     # As the frame would be saved in a CSV, where 1,234 then needs no further evidence.
     preprocessing = planner.preprocessing(label="") | {"separator": ","}
-    if reasons := planner.reasons():  # once, since a cross-validation plans every fold
-        warn_once(f"these columns of the data frame are left out: {reasons}")
+    if reasons := planner.reasons():
+        warn(f"these columns of the data frame are left out: {reasons}")
     for note in planner.notes:
         if note.startswith("warning"):
-            warn_once(note.replace("leave it out with data.ignore", "drop it"))
+            warn(note.replace("leave it out with data.ignore", "drop it"))
     return preprocessing
 
 
-def encode_frame(X: Any, preprocessing: Mapping[str, Any]) -> np.ndarray:
-    """(n_rows, n_features) in float32. Columns are matched by name, and others are ignored."""
-    table = FrameTable(X)
+def leaking_columns(block: Block, labels: Sequence[str], label_name: str) -> list[str]:
+    """The caller chose X's columns, so one must also have the label's values or a name like it."""
+    leaks, indices = [], np.unique(labels, return_inverse=True)[1]
+    for name in renamed_labels(block, indices, np.arange(len(block))):
+        is_copy = [*map(loose_spelling, block.text(name))] == [*map(loose_spelling, labels)]
+        if len(leaks) + 1 < len(block.columns) and (is_copy or is_named_as_label(name, label_name)):
+            leaks.append(name)
+        else:
+            warn(f"column {name!r} has one value for each class: if it renames the label, drop it")
+    return leaks
+
+
+def encode_frame(
+    X: Any, preprocessing: Mapping[str, Any], training_rows: np.ndarray | None = None
+) -> np.ndarray:
+    """(n_rows, n_features) in float32. Columns are matched by name, and others are ignored.
+
+    In a fit, `training_rows` marks the rows to encode. Other calls warn of what is new to the plan.
+    """
+    table = FrameTable(X, training_rows)
     names = matched_names(table, {**preprocessing, "label": ""})
     block = table.whole(list(names.values()))
     columns = ordered_dates(table, preprocessing["columns"], names)
@@ -57,6 +86,10 @@ def encode_frame(X: Any, preprocessing: Mapping[str, Any]) -> np.ndarray:
     for _, part in encoder.encoded(table.blocks_again(block)):
         features[start : start + len(part)] = part
         start += len(part)
+    if training_rows is None:
+        marked = {names[c["name"]] for c in columns if "missing" in c.get("parts", ())}
+        for note in encoder.gap_notes(expected=marked) + encoder.category_notes():
+            warn(note)
     return features
 
 
@@ -65,7 +98,9 @@ class FrameTable(Table):
 
     order_advice = "convert the column to a datetime dtype"
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, rows: np.ndarray | None = None) -> None:
+        """`rows` is a mask of those that count."""
+        self.is_counted = np.ones(len(frame), bool) if rows is None else rows
         self.path, self.frame, self.skipped = "the data frame", frame, Skipped("rows")
         if isinstance(frame, pa.Table | pa.RecordBatch):
             index = pandas_index(frame.schema)
@@ -92,7 +127,8 @@ class FrameTable(Table):
         return self.blocks_again(self.whole(names))
 
     def whole(self, names: Sequence[str]) -> Block:
-        return Block(self.path, np.arange(len(self.frame)), LazyColumns(names, self.column))
+        block = Block(self.path, np.arange(len(self.frame)), LazyColumns(names, self.column))
+        return block.rows(self.is_counted)
 
     def blocks_again(self, whole: Block) -> Iterator[Block]:
         yield Block(self.path, whole.row_numbers, dict(whole.columns))

@@ -1,12 +1,15 @@
 """Chooses a table's column of labels, and reads its classes."""
 
 import logging
+from collections import Counter
+from collections.abc import Collection
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from sgai._utils.errors import InputError
-from sgai.data.files.labels import class_names_of
+from sgai.data.files.labels import class_names_of, merged_spellings
 from sgai.data.files.tables.block import TEXT, Block
 from sgai.data.files.tables.numbers import looks_like_number
 from sgai.data.files.tables.table import Table, name_key
@@ -33,19 +36,41 @@ def default_label(table: Table, block: Block) -> str:
     return label
 
 
-def labelled(table: Table, block: Block, name: str) -> Block:
-    """The rows that have a label. Others are an error, unless they may be skipped."""
+def labelled(table: Table, block: Block, name: str, unlabelled: Collection[str] = ()) -> Block:
+    """The rows that have a label. An empty one is an error, unless rows may be skipped.
+
+    `unlabelled` are placeholders, whose rows are left out.
+    """
     gaps = ("",) if block.columns[name].type == TEXT else ("", "nan")
     spellings, indices = block.distinct(name)
     is_empty = np.array([spelling in gaps for spelling in spellings], bool)[indices]
     if rows := block.row_numbers[is_empty].tolist():
         fault = f"{block.path}, row {rows[0]}: the label in column {name!r} is empty"
         table.skipped.add(rows, fault)
-    return block.rows(~is_empty)
+    is_hidden = np.array([spelling in unlabelled for spelling in spellings], bool)[indices]
+    if (is_hidden := is_hidden & ~is_empty).any():
+        log.warning(
+            "warning: %s, which stands for no label, so %d such rows are left out; if it is a "
+            "class, add the column to data.categorical",
+            *(block.describe_cell(name, is_hidden), is_hidden.sum()),
+        )
+    return block.rows(~(is_empty | is_hidden))
 
 
-def classes_of(table: Table, block: Block, name: str, is_header_given: bool) -> list[str]:
-    labels, row = block.text(name), block.row_numbers[0]
+def training_labels(block: Block, name: str, is_literal: bool) -> list[str]:
+    """Each row's label, with one spelling for each class unless `is_literal`."""
+    labels = block.text(name)
+    if is_literal or not (merged := merged_spellings(Counter(labels))):
+        return labels
+    shown = ", ".join(f"{old!r} as {new!r}" for old, new in islice(merged.items(), 5))
+    log.warning("column %r spells some classes in several ways: reading %s", name, shown)
+    return [merged.get(label, label) for label in labels]
+
+
+def classes_of(
+    table: Table, labels: list[str], name: str, row: int, is_header_given: bool
+) -> list[str]:
+    """`row` is the number of the first label's row."""
     may_be_header = labels.count(labels[0]) == 1 and not looks_like_number(labels[0])
     advice = f". If row {row} is the header, set data.header={row}" if may_be_header else ""
     if may_be_header and not (table.has_header or is_header_given):

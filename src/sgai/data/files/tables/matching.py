@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sgai._utils.errors import InputError
 from sgai.data.dataset import READING
+from sgai.data.files.labels import placeholders
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Column, Encoder
 from sgai.data.files.tables.dates import Dates, unknown_order
@@ -17,8 +18,10 @@ from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.finding import find_table
 from sgai.data.files.tables.label_column import labelled
 from sgai.data.files.tables.opening import open_table
+from sgai.data.files.tables.row_table import RowTable
 from sgai.data.files.tables.table import Table, unnamed
 from sgai.data.files.tables.text_list import open_text_list
+from sgai.data.files.tables.totals import without_totals
 
 log = logging.getLogger(__name__)
 
@@ -66,20 +69,32 @@ class MatchedTable:
         decimal = decimal or find_decimal_mark(self.table.blocks(numeric), separator, default)
         columns = ordered_dates(self.table, columns, names, date_order)
         self.encoder = Encoder(self.table, columns, names, decimal)
+        self.inputs = [name for name in names.values() if name != self.label]
 
-    def encoded(self, needs_labels: bool = False) -> Iterator[tuple[Block, np.ndarray]]:
+    def encoded(
+        self, class_names: Collection[str] | None = None
+    ) -> Iterator[tuple[Block, np.ndarray]]:
+        """Every row. Given the model's `class_names`, only those with a label."""
+        self.table.keeps_empty_rows = class_names is None
         n_rows, blocks = 0, self.table.blocks(self.needed)
-        if needs_labels and self.label:
-            blocks = (labelled(self.table, block, self.label) for block in blocks)
+        if isinstance(self.table, RowTable):
+            blocks = without_totals(blocks, self.encoder.decimal)
+        if class_names is not None and (name := self.label):
+            blocks = (
+                labelled(
+                    self.table, block, name, placeholders(block.distinct(name)[0], class_names)
+                )
+                for block in blocks
+            )
         for block, features in self.encoder.encoded(blocks):
             n_rows += len(block)
             yield block, features
         self.table.skipped.report(n_rows)
         if not n_rows:
-            raise InputError(f"{self.path} has column names but no rows")
-        self.encoder.report()
-        if row := self.table.first_empty_row:
-            log.warning("empty rows are skipped, such as row %d", row)
+            what = "rows" if class_names is None else "rows with a label"
+            raise InputError(f"{self.path} has column names but no {what}")
+        for note in self.encoder.gap_notes() + self.encoder.category_notes():
+            log.warning(note)
 
 
 def ordered_dates(
@@ -109,14 +124,13 @@ def shown_order(table: Table, name: str) -> str | None:
 
 
 def may_be_misread(preprocessing: Mapping[str, Any]) -> bool:
-    """True if training may have taken an ARFF file for a CSV, or a short header for a whole one.
+    """True if training may have taken ARFF's lines for names, or a short header for a whole one.
 
-    Its last column then has no name, or ARFF's own lines serve as names. Such a model needs its
-    input read in the same way.
+    In the second case its last column has no name. Such a model needs its input read alike.
     """
     names = preprocessing["file_columns"]
     used = {preprocessing["label"], *(column["name"] for column in preprocessing["columns"])}
-    return unnamed(len(names) - 1) in used or not has_names(names) or names[0][0] in "@%"
+    return (has_names(names) and unnamed(len(names) - 1) in used) or names[0][0] in "@%"
 
 
 def has_names(file_columns: Sequence[str]) -> bool:

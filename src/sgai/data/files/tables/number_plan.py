@@ -1,18 +1,26 @@
 """Plans a column of numbers, or finds that they are codes, ids or dates."""
 
+import re
+from collections import defaultdict
+from itertools import chain
+
 import numpy as np
 
 from sgai.data.files.limits import LARGEST_VALUE
 from sgai.data.files.tables import identifiers
 from sgai.data.files.tables.block import TEXT
 from sgai.data.files.tables.candidate import CONSTANT, EMPTY, ID, INDEX, Candidate, Plan
-from sgai.data.files.tables.category_plan import FEW_CATEGORIES, MIN_FREQUENT_ROWS
+from sgai.data.files.tables.category_plan import (
+    FEW_CATEGORIES,
+    MAX_FREQUENT,
+    MIN_FREQUENT_ROWS,
+    plan_categories,
+)
 from sgai.data.files.tables.numbers import ANY_NUMBER, matches
-from sgai.data.files.tables.table import unnamed
+from sgai.data.files.tables.table import listed, unnamed
 from sgai.data.files.tables.text_plan import plan_dates
 
 DATE_WORDS = {"date", "datetime", "day", "time", "timestamp", "at", "ts", "epoch", "dob"}
-FLOAT32 = np.finfo(np.float32)
 
 
 def holds_numbers(column: Candidate, values: np.ndarray, is_text: np.ndarray) -> bool:
@@ -23,7 +31,7 @@ def holds_numbers(column: Candidate, values: np.ndarray, is_text: np.ndarray) ->
         return False
     texts, numbers = column.cells.filter(is_text), values[~np.isnan(values)]
     n_misspelt = matches(texts, ANY_NUMBER).sum()  # with the other decimal mark
-    if 4 * (len(numbers) + n_misspelt) < len(texts):
+    if not len(numbers) or 4 * (len(numbers) + n_misspelt) < len(texts):
         return False
     if n_misspelt or (numbers != numbers.round()).any():
         return True
@@ -42,7 +50,8 @@ def plan_numbers(column: Candidate, values: np.ndarray, is_old_reading: bool) ->
         return EMPTY if np.isnan(values).all() or is_known.any() else {"name": name, "fill": 0.0}
     if column.may_be_left_out and is_known.sum() == (~np.isnan(values)).sum():
         if known.min() == known.max():
-            return plan_constant(column, len(known))
+            has_codes = rival_spellings(column, values)
+            return plan_categories(column) if has_codes else plan_constant(column, len(known))
         if identifiers.is_identifier(column.table, name, values[is_known]):
             return INDEX if name in {unnamed(0), *column.table.leading_unnamed} else ID
     words = identifiers.words_of(name).split()
@@ -51,17 +60,44 @@ def plan_numbers(column: Candidate, values: np.ndarray, is_old_reading: bool) ->
         return plan
     if column.may_be_left_out or is_old_reading:
         warn_of_leak(column, values)
-    if 0 < known.std() < 100 * FLOAT32.eps * abs(known.mean()):
-        column.warn("varies too little for float32 at its magnitude; subtract its mean")
-    return {"name": name, "fill": float(np.median(known))}
+    (fill,), offsets = column.fills_and_offsets(known[:, None])
+    return {"name": name, "fill": fill} | offsets
 
 
-def with_marked_gaps(plan: Plan, values: np.ndarray) -> Plan:
-    """That a test was not ordered can say more than its result would."""
-    if isinstance(plan, str) or "fill" not in plan or np.isnan(values).sum() < MIN_FREQUENT_ROWS:
+def with_indicators(plan: Plan, column: Candidate, values: np.ndarray, marks_gaps: bool) -> Plan:
+    """Adds 0/1 features for what a number does not show: that it is missing, or its spelling."""
+    if isinstance(plan, str) or "fill" not in plan:
         return plan
-    parts = {"parts": ["value", "missing"], "fills": [plan["fill"], 1.0]}
-    return {"name": plan["name"], "kind": "marked", **parts}
+    has_gaps = marks_gaps and int(np.isnan(values[column.is_training]).sum()) >= MIN_FREQUENT_ROWS
+    if codes := rival_spellings(column, values):
+        column.note(f"holds codes that spell one number, so {listed(codes)} each get a 0/1 feature")
+    if not (has_gaps or codes):
+        return plan
+    parts = ["value", *["missing"] * has_gaps, *(f"={code}" for code in codes)]
+    fills = [plan["fill"], *[1.0] * has_gaps, *[0.0] * len(codes)]
+    marked = {"name": plan["name"], "kind": "marked", "parts": parts, "fills": fills}
+    if "offsets" in plan:
+        marked["offsets"] = [*plan["offsets"], *[0.0] * (len(parts) - 1)]
+    return marked
+
+
+def rival_spellings(column: Candidate, values: np.ndarray) -> list[str]:
+    """Frequent texts that differ but give one number, such as 01 and 1, or 250.1 and 250.10."""
+    if column.cells.type != TEXT:
+        return []
+    is_counted = column.is_training & ~np.isnan(values)
+    codes = column.cells.filter(is_counted).dictionary_encode()
+    _, first, counts = np.unique(codes.indices.to_numpy(), return_index=True, return_counts=True)
+    numbers, by_number = values[is_counted][first], defaultdict(list)
+    for i in np.flatnonzero(counts >= MIN_FREQUENT_ROWS):
+        by_number[numbers[i].hex()].append(codes.dictionary[i].as_py())  # -0.0 is a rounded number
+    # Programs differ in whether they write 3 or 3.0, and True or TRUE.
+    rivals = (
+        texts
+        for texts in by_number.values()
+        if len({re.sub(r"[.,]0$", "", text.lower()) for text in texts}) > 1
+    )
+    return sorted(chain.from_iterable(rivals))[:MAX_FREQUENT]
 
 
 def plan_constant(column: Candidate, n_filled: int) -> Plan:

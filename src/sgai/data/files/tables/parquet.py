@@ -121,9 +121,9 @@ class ParquetTable(Table):
         return Block(self.path, np.arange(1, self.n_rows + 1), LazyColumns(names, read))
 
     def blocks_again(self, whole: Block) -> Iterator[Block]:
-        skipped = np.fromiter(self.skipped.items, int)
-        blocks = self.blocks(list(whole.columns))
-        return (block.rows(~np.isin(block.row_numbers, skipped)) for block in blocks)
+        is_kept = np.zeros(self.n_rows + 1, bool)
+        is_kept[whole.row_numbers] = True
+        return (block.rows(is_kept[block.row_numbers]) for block in self.blocks([*whole.columns]))
 
 
 def pandas_index(schema: pa.Schema) -> set[str]:

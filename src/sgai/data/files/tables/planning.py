@@ -11,10 +11,10 @@ from sgai._utils.errors import InputError
 from sgai.data.dataset import READING
 from sgai.data.files.limits import require_within_limit
 from sgai.data.files.tables.block import Block, is_list
-from sgai.data.files.tables.candidate import EMPTY, INDEX, OTHER, Candidate, Plan
+from sgai.data.files.tables.candidate import EMPTY, INDEX, LABEL, OTHER, Candidate, Plan
 from sgai.data.files.tables.category_plan import plan_categories
 from sgai.data.files.tables.columns import feature_names
-from sgai.data.files.tables.number_plan import holds_numbers, plan_numbers, with_marked_gaps
+from sgai.data.files.tables.number_plan import holds_numbers, plan_numbers, with_indicators
 from sgai.data.files.tables.numbers import parse_numbers
 from sgai.data.files.tables.table import Table, listed, unnamed
 from sgai.data.files.tables.text_plan import plan_list, plan_text
@@ -32,7 +32,9 @@ class Planner:
     reading: int = READING  # 1 knows only numbers and categories, and leaves out only empty columns
     marks_gaps: bool = False
     text: str | None = None  # the column for a backbone, which `block` does not hold
+    renamed_labels: Collection[str] = ()
     notes: list[str] = field(default_factory=list)  # for the caller to show
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
 
     def preprocessing(self, label: str) -> dict[str, Any]:
         """A field is added only where it is needed, as a table's fingerprint covers them all."""
@@ -75,6 +77,8 @@ class Planner:
         column = Candidate(self.table, self.block, name, *settings)
         if name in self.table.index_names and may_be_left_out:
             return INDEX
+        if name in self.renamed_labels and may_be_left_out:
+            return LABEL
         if is_list(kind := column.cells.type):
             return plan_list(column) or OTHER
         if pa.types.is_nested(kind):
@@ -86,5 +90,5 @@ class Planner:
         values, is_text = parse_numbers(column.cells, self.decimal)
         if holds_numbers(column, values, is_text):
             plan = plan_numbers(column, values, is_old)
-            return with_marked_gaps(plan, values[self.is_training]) if self.marks_gaps else plan
+            return with_indicators(plan, column, values, self.marks_gaps)
         return plan_categories(column) if is_old else plan_text(column)

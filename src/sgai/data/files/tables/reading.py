@@ -1,8 +1,8 @@
 """Reads a table as a data set."""
 
 import logging
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,31 @@ from sgai._utils.spool import as_stored, spooled
 from sgai.data.backbones.embedder import Embedder
 from sgai.data.dataset import READING, Dataset, Embedded, Rows
 from sgai.data.examples import text_examples
-from sgai.data.files.labels import class_indices
+from sgai.data.files.labels import class_indices, placeholders
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Encoder, feature_names
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.finding import find_table, packed_test_table
-from sgai.data.files.tables.label_column import DEFAULT_LABELS, classes_of, default_label, labelled
+from sgai.data.files.tables.label_column import (
+    DEFAULT_LABELS,
+    classes_of,
+    default_label,
+    labelled,
+    training_labels,
+)
+from sgai.data.files.tables.leaks import renamed_labels
 from sgai.data.files.tables.matching import MatchedTable
 from sgai.data.files.tables.opening import open_table
 from sgai.data.files.tables.planning import Planner
+from sgai.data.files.tables.row_table import RowTable
 from sgai.data.files.tables.table import Table
 from sgai.data.files.tables.text_column import Texts
+from sgai.data.files.tables.totals import without_totals
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
 log = logging.getLogger(__name__)
+
+MIN_DUMMY_ROWS = 20
 
 Name = str | int  # a column's name, or its number from 1
 
@@ -47,9 +58,13 @@ def read_table(
     reading: int = READING,
     text: Name | None = None,
     embedder: Embedder | None = None,
+    stored_plan: Mapping[str, Any] | None = None,
     **layout: Any,
 ) -> Dataset:
-    """`layout` holds keys of `open_table`, which apply to both tables."""
+    """`layout` holds keys of `open_table`, which apply to both tables.
+
+    A `stored_plan` is a model's `preprocessing`, which then serves in place of a new one.
+    """
     file = find_table(path, "train")
     known_names = [label] if isinstance(label, str) else [*DEFAULT_LABELS]
     known_names += [text] if isinstance(text, str) else []
@@ -76,31 +91,44 @@ def read_table(
         key = "data.label" if label in both else "in data.include"
         raise InputError(f"column {min(both)!r} is both {key} and in data.ignore")
 
-    block = labelled(table, block, label)
     mark = decimal or find_decimal_mark(
         [block.without({label, *texts, *as_categories})], table.separator
     )
+    if isinstance(table, RowTable):
+        (block,) = without_totals([block], mark)
+    all_rows = np.union1d(block.row_numbers, np.fromiter(table.empty_rows, int))
+    is_literal = label in as_categories
+    hidden = () if is_literal else placeholders(filter(None, block.distinct(label)[0]))
+    block = labelled(table, block, label, hidden)
 
-    def planner(block: Block, is_training: np.ndarray) -> Planner:
-        choices = as_categories, included, date_order, reading, mark_gaps, text
+    def planner(block: Block, is_training: np.ndarray, leaks: Collection[str] = ()) -> Planner:
+        choices = as_categories, included, date_order, reading, mark_gaps, text, leaks
         return Planner(table, block.without({label, *texts}), is_training, mark, *choices)
 
     if table.skipped.is_allowed and len(block):
         block = readable_rows(block, planner(block, np.ones(len(block), bool)))
     table.skipped.report(len(block))
     table.skipped.is_allowed = False  # the labels and the split now count on these rows
-    class_names = classes_of(table, block, label, layout.get("header") is not None)
-    indices = class_indices(block.text(label), class_names, file)
+    if not len(block):
+        raise InputError(f"{file} has no row with a label in column {label!r}")
+    labels, is_header_given = (
+        training_labels(block, label, is_literal),
+        layout.get("header") is not None,
+    )
+    class_names = classes_of(table, labels, label, block.row_numbers[0], is_header_given)
+    indices = class_indices(labels, class_names, file)
     if not (test_path or test_fraction):
-        test_path = labelled_test_table(path, table, label, layout)
+        test_path = labelled_test_table(path, table, label, class_names, layout)
     is_test = (
         torch.zeros(len(block), dtype=torch.bool)
         if test_path
         else choose_test_rows(indices, test_fraction or TEST_FRACTION)
     )
 
-    plan = planner(block, ~is_test.numpy())
-    preprocessing = plan.preprocessing(label)
+    is_training, features = ~is_test.numpy(), block.without({label, *texts})
+    leaks = set(renamed_labels(features, indices.numpy(), np.flatnonzero(is_training)))
+    plan = planner(block, is_training, leaks if text or len(leaks) < len(features.columns) else ())
+    preprocessing = dict(stored_plan) if stored_plan else plan.preprocessing(label)
     for note in plan.notes:
         log.warning(note)
     if reasons := plan.reasons():
@@ -108,7 +136,8 @@ def read_table(
     encoder, blocks = encoding(plan, preprocessing)
     chunks = (features for _, features in encoder.encoded(blocks))
     rows = Rows(as_stored(spooled(chunks, len(block))), indices)
-    encoder.report()
+    for note in encoder.gap_notes():
+        log.warning(note)
 
     names = feature_names(preprocessing["columns"])
     own = Texts(file, block.row_numbers.tolist(), block.text(text)) if text else Texts(file, [], [])
@@ -127,10 +156,10 @@ def read_table(
     else:
         train, test_rows = rows.take(~is_test), rows.take(is_test)
         own, test_texts = own.take(~is_test), own.take(is_test)
-        held_out = {
-            "position": (is_test.nonzero()[:, 0] + 1).tolist(),
-            "row": block.row_numbers[is_test.numpy()].tolist(),
-        }
+        numbers = block.row_numbers[~is_training]
+        predicted = np.setdiff1d(all_rows, np.fromiter(table.skipped.items, int))
+        positions = np.searchsorted(predicted, numbers) + 1
+        held_out = {"position": positions.tolist(), "row": numbers.tolist()}
     examples = {"train": text_examples(*own), "test": text_examples(*test_texts)}
     embedded = Embedded(embedder.digests, examples) if embedder else None
     described = class_names, (len(names),), preprocessing, names, held_out
@@ -153,7 +182,7 @@ def readable_rows(block: Block, trial: Planner) -> Block:
 
 
 def labelled_test_table(
-    path: Path, train: Table, label: str, layout: dict[str, Any]
+    path: Path, train: Table, label: str, class_names: list[str], layout: dict[str, Any]
 ) -> Path | None:
     """The test table in the same folder or archive, unless it has no labels, as on Kaggle."""
     if not (found := packed_test_table(path)):
@@ -163,7 +192,14 @@ def labelled_test_table(
     if not (train.has_header and test.has_header):
         by_position = dict(zip(train.names, test.names, strict=False))
         name = by_position[label] if len(test.names) == len(train.names) else None
-    if name and any(set(block.text(name)) - {"", "?", "NA"} for block in test.blocks([name])):
+    counts = (
+        Counter(text for block in test.blocks([name]) for text in block.text(name))
+        if name
+        else Counter()
+    )
+    real = counts.keys() - {""} - placeholders(counts, class_names)
+    # One label in all of many rows is a dummy, as in a competition's sample submission.
+    if real and (len(counts) > 1 or counts.total() < MIN_DUMMY_ROWS):
         log.warning("%s serves as the test set", found)
         return found
     log.warning("%s has no labels, so it is there for sgai.predict, not for testing", found)
@@ -181,7 +217,7 @@ def labelled_rows(
     labels, texts = [], Texts(table.path, [], [])
 
     def chunks() -> Iterator[np.ndarray]:
-        for block, features in table.encoded(needs_labels=True):
+        for block, features in table.encoded(class_names):
             labels.extend(block.text(name))
             if table.text:
                 texts.row_numbers.extend(block.row_numbers.tolist())

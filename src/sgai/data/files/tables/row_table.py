@@ -14,6 +14,7 @@ from sgai.data.files.limits import require_memory, require_within_limit
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.block import TEXT, Block, as_column, stripped
 from sgai.data.files.tables.header import Start, find_start, lacks_first_name
+from sgai.data.files.tables.numbers import looks_like_number
 from sgai.data.files.tables.sheet_rows import SheetRows
 from sgai.data.files.tables.table import BLOCK_ROWS, Table, clean_name
 from sgai.data.files.tables.text_rows import TextRows
@@ -72,11 +73,16 @@ class RowTable(StreamedTable):
         self.rows, self.path, self.skipped = rows, rows.path, skipped
         if isinstance(rows, TextRows):
             self.separator, self.separator_advice = rows.separator, rows.separator_advice
-        top = list(islice(self.nonblank_rows(header or 1), SEARCHED_ROWS))
+        top = []
+        for number, cells in rows:
+            if number >= (header or 1) and not is_blank(cells):
+                require_within_limit("features", len(cells) - 1, self.path)
+                top.append((number, cells))
+                if len(top) == SEARCHED_ROWS:
+                    break
         if not top:
             where = f" from row {header} on" if header else ""
             raise InputError(f"{self.path} holds no rows{where}")
-        require_within_limit("features", len(top[-1][1]) - 1, self.path)
         texts = {number: [clean_name(cell) for cell in cells] for number, cells in top}
         is_given = header is not None
         start = Start(0, bool(header)) if is_given else find_start(texts, known_names, known_values)
@@ -97,6 +103,14 @@ class RowTable(StreamedTable):
             cells, texts[number] = ["", *cells], ["", *texts[number]]
         self.has_header = start.is_header or bool(is_short)
         self.first_row = number + self.has_header
+        if self.separator and not (self.has_header or start.position):
+            self.first_row = 1  # the first rows may be all gaps
+        # Python's csv module ends lines in \r\r\n on Windows, unless it is told otherwise.
+        self.is_double_spaced = len(top) > 2 and all(n % 2 for n in texts)
+        is_named = self.has_header and not all(map(looks_like_number, filter(None, texts[number])))
+        self.header = texts[number] if is_named and len(cells) > 1 and not is_short else None
+        self.repeated_headers: set[int] = set()
+        self.empty_rows: set[int] = set()
         if start.position:
             log.warning("%s: the table starts in row %d, below a title", rows.path.name, number)
         if self.has_header:
@@ -112,21 +126,36 @@ class RowTable(StreamedTable):
         last_filled = max(i for i, cell in enumerate(texts[number]) if cell)
         self.min_width = last_filled + 1 if self.separator else 0
 
-    def nonblank_rows(self, first: int) -> Iterator[tuple[int, list[Any]]]:
-        empty_row = None
-        for number, cells in self.rows:
-            if number < first:
-                continue
-            if any(str(cell).strip() for cell in cells):
-                self.first_empty_row = empty_row
-                yield number, cells
-            elif len(cells) > 1 or not self.separator:
-                empty_row = empty_row or number
+    def is_empty_row(self, cells: list[Any]) -> bool:
+        """Whether a blank line is a row of gaps, which keeps its place, and not mere spacing."""
+        if not self.separator:
+            return True
+        if len(self.names) == 1:
+            return bool(cells) or not self.is_double_spaced
+        return len(cells) >= max(self.min_width, 2) and self.separator != " "
+
+    def is_header_again(self, cells: list[Any]) -> bool:
+        """As where files were joined end to end. Each may begin with a byte order mark."""
+        if not self.header or len(cells) < 2 or clean_name(cells[1]) != self.header[1]:
+            return False
+        first = clean_name(cells[0]).removeprefix("\ufeff").strip('"')
+        return [first, *map(clean_name, cells[1:])] == self.header
 
     def data_rows(self) -> Iterator[tuple[int, list[Any]]]:
         width = len(self.names)
-        for number, cells in self.nonblank_rows(self.first_row):
-            if len(cells) == width:
+        for number, cells in self.rows:
+            if number < self.first_row:
+                continue
+            if is_blank(cells):
+                if self.is_empty_row(cells):
+                    self.empty_rows.add(number)
+                    if self.keeps_empty_rows:
+                        yield number, [""] * width
+            elif self.is_header_again(cells):
+                if not self.repeated_headers:
+                    log.warning("%s: row %d repeats the header, and is no data", self.path, number)
+                self.repeated_headers.add(number)
+            elif len(cells) == width:
                 yield number, cells
             elif len(cells) >= self.min_width and not any(map(clean_name, cells[width:])):
                 yield number, cells[:width] + [""] * (width - len(cells))
@@ -137,3 +166,7 @@ class RowTable(StreamedTable):
 
     def column(self, position: int, cells: Sequence[Any]) -> pa.Array:
         return stripped(pa.array(cells, TEXT)) if self.separator else as_column(cells)
+
+
+def is_blank(cells: Sequence[Any]) -> bool:
+    return not any(str(cell).strip() for cell in cells)

@@ -26,8 +26,10 @@ class Table(ABC):
     has_header = True
     separator: str | None = None
     separator_advice = ""  # ends each error that a wrong separator could cause
+    # Rows of nothing but gaps get a prediction, but have no label to learn from.
+    keeps_empty_rows = False
+    empty_rows: Collection[int] = ()  # their numbers, once they are read
     order_advice = "set date_order (data.date_order in training) to dmy, mdy or ymd"
-    first_empty_row: int | None = None  # the first row of empty cells that has data below it
 
     @abstractmethod
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:

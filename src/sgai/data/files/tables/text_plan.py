@@ -9,7 +9,14 @@ from sgai.data.files.tables import quantities
 from sgai.data.files.tables.block import TEXT
 from sgai.data.files.tables.candidate import CONSTANT, EMPTY, INDEX, OTHER, Candidate, Plan
 from sgai.data.files.tables.category_plan import is_names, max_categories, plan_categories
-from sgai.data.files.tables.dates import DAY, NO_DATE, Dates, unknown_order, varying_parts
+from sgai.data.files.tables.dates import (
+    DAY,
+    NO_DATE,
+    Dates,
+    since_start_of,
+    unknown_order,
+    varying_parts,
+)
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.numbers import is_gap, matches
 
@@ -52,7 +59,8 @@ def plan_dates(column: Candidate, is_strict: bool) -> Plan | None:
     order = column.date_order or dates.evident_order()
     # Dates that are all in UTC stay so, whatever the offsets of those to predict.
     zone = getattr(column.cells.type, "tz", None) or ("UTC" if dates.is_utc else None)
-    seconds = dates.seconds(order, zone)
+    first_year = dates.first_year(order, column.is_training)
+    seconds = dates.seconds(order, zone, first_year)
     if (~np.isnan(seconds)).sum() < (1 if is_strict else 0.8) * dates.is_filled.sum():
         return None
     if dates.needs_order.any() and not order:
@@ -64,10 +72,13 @@ def plan_dates(column: Candidate, is_strict: bool) -> Plan | None:
         return EMPTY
     if not (parts := varying_parts(known)) and column.may_be_left_out:
         return CONSTANT
-    parts, first_day = parts or ["days"], int(known.min() // DAY)
+    # The first date itself would be one row's cell.
+    parts = parts or ["days"]
+    first_day = int(known.min() // DAY - since_start_of("Y", known.min(keepdims=True))[0])
     in_order = f" in the order {order}" if dates.needs_order.any() else ""
     column.note(f"holds dates or times{in_order}, which become the features {', '.join(parts)}")
-    return column.with_fills("dates", parts=parts, zone=zone, order=order, first_day=first_day)
+    origins = {"first_day": first_day, "first_year": first_year}
+    return column.with_fills("dates", parts=parts, zone=zone, order=order, **origins)
 
 
 def plan_amounts(column: Candidate, unit: str) -> Plan:

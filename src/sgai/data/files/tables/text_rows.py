@@ -11,12 +11,13 @@ from pathlib import Path
 from sgai._utils.errors import InputError
 from sgai.data.files.skipping import Skipped
 from sgai.data.files.tables.encoding import ENCODING_ADVICE, TextFile
+from sgai.data.files.tables.numbers import looks_like_number
 
 # A tie goes to the earlier one, because commas also occur inside numbers.
 SEPARATORS = "\t;|,"
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 SEPARATOR_NAMES |= {"bar": "|", "pipe": "|"}
-SAMPLED_LINES = 60
+SAMPLED_LINES, SAMPLED_CHARACTERS = 60, 2**22
 
 
 class TextRows(TextFile):
@@ -26,7 +27,7 @@ class TextRows(TextFile):
         super().__init__(path, encoding)
         self.skipped = skipped or Skipped("rows")
         with closing(self.lines()) as all_lines:
-            lines = list(islice(filter(str.strip, all_lines), SAMPLED_LINES))
+            lines = sampled(all_lines)
         if any("\0" in line for line in lines):
             raise InputError(
                 f"{path} is not a text file: save it as CSV, TSV, Parquet or xlsx, "
@@ -52,7 +53,7 @@ class TextRows(TextFile):
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with the number of its first line."""
         unread = ("\n" if text == self.preamble else text for text in self.lines())
-        number, again = 1, iter(list[str]())
+        number, width, again = 1, 0, iter(list[str]())
         while True:
             taken: list[str] = []  # the lines of the current row
             # pyarrow's reader refuses rows of uneven width, such as titles. Without `strict`, a
@@ -61,14 +62,50 @@ class TextRows(TextFile):
             reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
             try:
                 for cells in reader:
+                    is_odd = len(taken) > 1 or len(cells) < width
+                    if is_odd and self.has_literal_quotes(taken, width):
+                        break
                     yield number, cells
-                    number += len(taken)
+                    number, width = number + len(taken), len(cells) or width
                     taken.clear()
-                return
+                else:
+                    return
+                yield number, self.split(taken[0])
             except csv.Error as error:
-                fault = f"{self.path}, row {number}: a quote is misplaced or never closed ({error})"
-                self.skipped.add([number], fault, self.separator_advice)
-                number, again = number + 1, iter([*taken[1:], *again])
+                if self.separator == "\t" and self.has_literal_quotes(taken[:1], width):
+                    yield number, self.split(taken[0])
+                else:
+                    fault = f"a quote is misplaced or never closed ({error})"
+                    self.skipped.add(
+                        [number], f"{self.path}, row {number}: {fault}", self.separator_advice
+                    )
+            number, again = number + 1, iter([*taken[1:], *again])
+
+    def split(self, line: str) -> list[str]:
+        return line.rstrip("\r\n").split(self.separator)
+
+    def has_literal_quotes(self, lines: list[str], width: int) -> bool:
+        """Whether lines that quotes would join are each a row, as wide as the one before them.
+
+        Most TSV files have no quoting. In a CSV, the lines must also share a column of numbers.
+        """
+        rows = [self.split(line) for line in lines if line.strip("\r\n")]
+        if not rows or len(rows[0]) < 2 or any(len(row) != (width or len(rows[0])) for row in rows):
+            return False
+        if len(rows) == 1:
+            return self.separator == "\t" and len(lines) == 1
+        columns = zip(*rows, strict=True)
+        return self.separator == "\t" or any(all(map(looks_like_number, c)) for c in columns)
+
+
+def sampled(lines: Iterable[str]) -> list[str]:
+    """The first lines that are not blank, and fewer of them if they are very long."""
+    sample, size = [], 0
+    for line in islice(filter(str.strip, lines), SAMPLED_LINES):
+        sample.append(line)
+        if (size := size + len(line)) > SAMPLED_CHARACTERS and len(sample) > 2:
+            break
+    return sample
 
 
 def recorded(lines: Iterable[str], record: list[str]) -> Iterator[str]:
@@ -96,6 +133,8 @@ def likeliest_separator(lines: list[str]) -> str:
             widths = Counter(map(len, rows))
         except csv.Error:  # a whole line as one cell can exceed the csv module's size limit
             return 0
+        if separator == "\t":  # its quotes may be part of the text
+            widths |= Counter(line.count("\t") + 1 for line in text)
         count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
         return count if width > 1 else 0
 
