@@ -112,6 +112,10 @@ def test_usual_spellings_of_one_number_stay_one_feature():
     assert encoded(cells * 10, cells).tolist() == [[3], [3], [0], [0], [1], [1], [2.5]]
 
 
+def test_an_amount_that_training_never_had_is_still_a_number():
+    assert encoded([f"${i}" for i in range(20)] * 10, ["$7.50", "$30"]).tolist() == [[7.5], [30]]
+
+
 def test_text_with_one_value_like_a_number_is_categories():
     plan = plan_frame(
         pd.DataFrame({"x": ["1,5", "both", "neither"] * 9, "y": ["0.5", "2"] * 13 + ["1"]})

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import twin
 from helpers import blobs, logits
+from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -79,4 +80,4 @@ def test_columns_that_are_constant_but_for_rounding_do_no_harm(readout):
 def test_a_network_that_float32_cannot_hold_gets_a_warning():
     X, y = load_wine(return_X_y=True)
     with pytest.warns(UserWarning, match="float32 cannot hold this network"):
-        SlabClassifier().fit(X + 1e8, y)
+        SlabClassifier().fit(sparse.csr_array(X + 1e8), y)  # a dense array would lose its offset

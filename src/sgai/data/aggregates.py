@@ -21,13 +21,10 @@ def medians(values: np.ndarray) -> np.ndarray:
     [3.0, 2.0]
     """
     ordered, n = np.sort(values, 0), (~np.isnan(values)).sum(0)  # NaN comes last
-
-    def at(ranks: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(ordered, ranks.clip(0, len(values) - 1)[None], 0)[0]
-
-    low, high = at((n - 1) // 2), at(n // 2)
-    is_single = (n % 2 == 1) & (at(n // 2 - 1) != low)
-    return np.where(n < 2, 0, (low + np.where(is_single, at(n // 2 + 1), high)) / 2)
+    ranks = ((n - 1) // 2 + np.array([[-1], [0], [1]])) % len(values)
+    below, middle, above = ordered[ranks, np.arange(len(n))]
+    is_shared = (n % 2 == 1) & (below == middle)
+    return np.where(n < 2, 0, np.where(is_shared, middle, (middle + above) / 2))
 
 
 def large_offsets(values: np.ndarray) -> np.ndarray | None:

@@ -46,8 +46,8 @@ class AutoClassifier(NetworkClassifier):
     Attributes
     ----------
     network_ : torch.nn.Sequential
-        In float32, from unstandardised (n_rows, n_features) to (n_rows, n_classes) logits. A
-        frame's features are those that `encode` gives.
+        In float32, from unstandardised (n_rows, n_features) to (n_rows, n_classes) logits. The
+        features are those that `encode` gives.
     classes_ : ndarray of shape (n_classes,)
         The distinct labels, sorted.
     n_features_in_ : int

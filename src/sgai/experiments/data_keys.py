@@ -88,13 +88,12 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         "label": Option(
             None,
             NAME,
-            "The column of labels, which are kept as written. By default label, labels, class or "
-            "target, else the last column",
+            "The column of labels. By default label, labels, class or target, else the last column",
         ),
         "text": Option(None, NAME, "The column of texts that the backbone embeds"),
         "ignore": Option(None, NAMES, "Columns to leave out"),
         "include": Option(
-            None, NAMES, "Columns to use although they look like ids or are constant"
+            None, NAMES, "Columns to use although they look like ids, constants or the label"
         ),
         "categorical": Option(
             None, NAMES, "Columns to read as categories although they hold numbers, or many texts"

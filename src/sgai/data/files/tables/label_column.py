@@ -49,12 +49,18 @@ def labelled(table: Table, block: Block, name: str, unlabelled: Collection[str] 
         table.skipped.add(rows, fault)
     is_hidden = np.array([spelling in unlabelled for spelling in spellings], bool)[indices]
     if (is_hidden := is_hidden & ~is_empty).any():
+        first, count = table.unlabelled or (block.describe_cell(name, is_hidden), 0)
+        table.unlabelled = first, count + int(is_hidden.sum())
+    return block.rows(~(is_empty | is_hidden))
+
+
+def report_unlabelled(table: Table) -> None:
+    if table.unlabelled:
         log.warning(
             "warning: %s, which stands for no label, so %d such rows are left out; if it is a "
-            "class, add the column to data.categorical",
-            *(block.describe_cell(name, is_hidden), is_hidden.sum()),
+            "class, add the column to data.categorical in training",
+            *table.unlabelled,
         )
-    return block.rows(~(is_empty | is_hidden))
 
 
 def training_labels(block: Block, name: str, is_literal: bool) -> list[str]:

@@ -16,7 +16,7 @@ from sgai.data.files.tables.columns import Column, Encoder
 from sgai.data.files.tables.dates import Dates, unknown_order
 from sgai.data.files.tables.decimal_mark import find_decimal_mark
 from sgai.data.files.tables.finding import find_table
-from sgai.data.files.tables.label_column import labelled
+from sgai.data.files.tables.label_column import labelled, report_unlabelled
 from sgai.data.files.tables.opening import open_table
 from sgai.data.files.tables.row_table import RowTable
 from sgai.data.files.tables.table import Table, unnamed
@@ -89,6 +89,7 @@ class MatchedTable:
         for block, features in self.encoder.encoded(blocks):
             n_rows += len(block)
             yield block, features
+        report_unlabelled(self.table)
         self.table.skipped.report(n_rows)
         if not n_rows:
             what = "rows" if class_names is None else "rows with a label"

@@ -16,7 +16,7 @@ from sgai.data.files.tables.category_plan import (
     MIN_FREQUENT_ROWS,
     plan_categories,
 )
-from sgai.data.files.tables.numbers import ANY_NUMBER, matches
+from sgai.data.files.tables.numbers import ANY_NUMBER, matches, parse_numbers
 from sgai.data.files.tables.table import listed, unnamed
 from sgai.data.files.tables.text_plan import plan_dates
 
@@ -85,12 +85,11 @@ def rival_spellings(column: Candidate, values: np.ndarray) -> list[str]:
     """Frequent texts that differ but give one number, such as 01 and 1, or 250.1 and 250.10."""
     if column.cells.type != TEXT:
         return []
-    is_counted = column.is_training & ~np.isnan(values)
-    codes = column.cells.filter(is_counted).dictionary_encode()
-    _, first, counts = np.unique(codes.indices.to_numpy(), return_index=True, return_counts=True)
-    numbers, by_number = values[is_counted][first], defaultdict(list)
-    for i in np.flatnonzero(counts >= MIN_FREQUENT_ROWS):
-        by_number[numbers[i].hex()].append(codes.dictionary[i].as_py())  # -0.0 is a rounded number
+    found = column.cells.filter(column.is_training & ~np.isnan(values)).value_counts()
+    frequent = found.field("values").filter(found.field("counts").to_numpy() >= MIN_FREQUENT_ROWS)
+    numbers, by_number = parse_numbers(frequent, column.decimal)[0], defaultdict(list)
+    for text, number in zip(frequent.to_pylist(), numbers.tolist(), strict=True):
+        by_number[number.hex()].append(text)  # which keeps the rounded -0.0 apart from 0.0
     # Programs differ in whether they write 3 or 3.0, and True or TRUE.
     rivals = (
         texts

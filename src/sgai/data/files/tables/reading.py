@@ -24,6 +24,7 @@ from sgai.data.files.tables.label_column import (
     classes_of,
     default_label,
     labelled,
+    report_unlabelled,
     training_labels,
 )
 from sgai.data.files.tables.leaks import renamed_labels
@@ -100,6 +101,7 @@ def read_table(
     is_literal = label in as_categories
     hidden = () if is_literal else placeholders(filter(None, block.distinct(label)[0]))
     block = labelled(table, block, label, hidden)
+    report_unlabelled(table)
 
     def planner(block: Block, is_training: np.ndarray, leaks: Collection[str] = ()) -> Planner:
         choices = as_categories, included, date_order, reading, mark_gaps, text, leaks

@@ -29,6 +29,7 @@ class Table(ABC):
     # Rows of nothing but gaps get a prediction, but have no label to learn from.
     keeps_empty_rows = False
     empty_rows: Collection[int] = ()  # their numbers, once they are read
+    unlabelled: tuple[str, int] | None = None  # the first placeholder label read, and their number
     order_advice = "set date_order (data.date_order in training) to dmy, mdy or ymd"
 
     @abstractmethod

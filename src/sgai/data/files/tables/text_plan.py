@@ -8,7 +8,12 @@ from sgai.data.files.limits import require_within_limit
 from sgai.data.files.tables import quantities
 from sgai.data.files.tables.block import TEXT
 from sgai.data.files.tables.candidate import CONSTANT, EMPTY, INDEX, OTHER, Candidate, Plan
-from sgai.data.files.tables.category_plan import is_names, max_categories, plan_categories
+from sgai.data.files.tables.category_plan import (
+    FEW_CATEGORIES,
+    is_names,
+    max_categories,
+    plan_categories,
+)
 from sgai.data.files.tables.dates import (
     DAY,
     NO_DATE,
@@ -45,11 +50,13 @@ def plan_text(column: Candidate) -> Plan:
             return column.with_fills("duration")
     if Dates(sample).is_matched.mean() >= 0.8 and (plan := plan_dates(column, is_strict=is_few)):
         return plan
-    if is_names(n_values, len(filled)) or not is_few:
-        if unit := quantities.common_unit(filled):
+    is_varied = is_names(n_values, len(filled)) or not is_few
+    if n_values > FEW_CATEGORIES and (unit := quantities.common_unit(filled)):
+        is_readable = not quantities.parse_amounts(filled, unit, column.decimal)[1].any()
+        if is_readable or is_varied:  # among few values, other text means categories
             return plan_amounts(column, unit)
-        if matches(sample, r"^[\[({]").all() and (plan := plan_list(column)):
-            return plan
+    if is_varied and matches(sample, r"^[\[({]").all() and (plan := plan_list(column)):
+        return plan
     return plan_categories(column)
 
 
