@@ -1,5 +1,6 @@
 """Networks as users write them, and digits to set them from."""
 
+from copy import deepcopy
 from functools import cache
 
 import torch
@@ -79,6 +80,36 @@ class Encoder(nn.Module):
     def forward(self, x):
         tokens = (self.embed(x[:, 0]) + self.places).movedim(1, self.axis)
         return self.fc(self.block(tokens).mean(self.axis))
+
+
+def train(model, optimizer, steps):
+    X, y = digits()
+    for rows in torch.randint(len(y), (steps, 64)):
+        optimizer.zero_grad()
+        F.cross_entropy(model(X[rows]), y[rows]).backward()
+        optimizer.step()
+    return model
+
+
+def trained(make):
+    """As loaded from a checkpoint: a copy of its own, with no gradients."""
+    return deepcopy(trained_once(make))
+
+
+@cache
+def trained_once(make):
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(0)
+        model = make()
+        train(model, torch.optim.Adam(model.parameters(), 3e-3), steps=60).zero_grad()
+    return model
+
+
+def pretrained_body():
+    """A job's custom model."""
+    model = trained(Residual)
+    model.fc.reset_parameters()
+    return model
 
 
 def snapshot(model):

@@ -108,7 +108,7 @@ def main() -> None:
         data = splits("fashion_mnist", FEWER_ROWS.get(name, 55_000))
         torch.manual_seed(0)
         own = NETWORKS[name]().to(memory_format=torch.channels_last)
-        sgai.initialize(ours := deepcopy(own), data["train"])
+        sgai.initialize(ours := deepcopy(own), data["train"], seed=0)
         scores = accuracy(ours, data["test"]), *(after_one_epoch(m, data) for m in (ours, own))
         print("|", " | ".join([name, *(f"{score:.1f}" for score in scores)]), "|", flush=True)
 

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from helpers import command, config_of, digits_datamodule, image_tree, job
-from networks import Functional, Residual, changed, snapshot
+from networks import Functional, Residual, changed, snapshot, trained
 from sklearn.datasets import load_wine
 from torch import nn
 
@@ -114,6 +114,13 @@ def test_a_custom_model_loads_only_into_an_instance(standardize, rows, tmp_path)
         sgai.load(tmp_path, model=Residual())
     with pytest.raises(InputError, match=r"sgai.load\(path, model=instance\)"):
         predict_file(tmp_path, tmp_path / "any.npy", tmp_path / "p.csv")
+
+
+def test_a_custom_model_keeps_its_pretrained_body(tmp_path):
+    keys = "model=custom model._target_=networks.pretrained_body protocol=zero_epoch"
+    assert job(tmp_path, *keys.split())["test_accuracy"] > 0.9
+    model = sgai.load(tmp_path, model=Residual())
+    assert changed(model, trained(Residual).state_dict()) == {"fc"}
 
 
 def test_a_custom_model_needs_one_logit_for_each_class(tmp_path):

@@ -173,6 +173,34 @@ def test_a_gain_of_1_gives_calibrated_logits(width):
     assert losses[1] == min(losses)
 
 
+@pytest.mark.parametrize(
+    ("n_outputs", "share", "copies"),
+    [(2, 0.5, 1), (2, 0.15, 1), (1, 0.15, 1), (2, 0.5, 3)],
+    ids=["even classes", "a rare class", "one logit", "repeated rows"],
+)
+def test_on_noise_a_gain_of_1_predicts_the_classes_shares(n_outputs, share, copies):
+    X, y = torch.randn(200, 256), (torch.arange(200) < 200 * share).long()
+    model = nn.Sequential(nn.Linear(256, 32), nn.ReLU(), nn.Linear(32, n_outputs))
+    sgai.initialize(model, (X.repeat(copies, 1), y.repeat(copies)), gain=1)
+    logits = model(torch.randn(2000, 256))
+    probabilities = logits.softmax(1)[:, 1] if n_outputs == 2 else logits.sigmoid()
+    assert (probabilities - share).abs().mean() < 0.1
+
+
+def test_class_weight_makes_a_rare_class_count():
+    def recall(**options):
+        torch.manual_seed(0)
+        y = (torch.arange(1000) < 50).long()
+        model = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 2))
+        sgai.initialize(model, (torch.randn(1000, 2) + y[:, None], y), **options)
+        return model(torch.randn(1000, 2) + 1).argmax(1).float().mean()
+
+    # The best rules for these two normal distributions find 8% and 76% of the rare class.
+    assert recall() < 0.25
+    assert recall(class_weight="balanced") > 0.6
+    assert recall(class_weight={1: 19}) > 0.6
+
+
 def test_raw_columns_of_mixed_scales_need_no_standardising():
     X, y = load_wine(return_X_y=True)
     model = nn.Sequential(nn.Linear(13, 16), nn.ReLU(), nn.Linear(16, 3))
@@ -206,7 +234,7 @@ def test_with_no_readout_the_head_is_left_to_init():
     model = mlp()
     sgai.initialize(model, digits(), init="orthogonal", readout=None)
     torch.testing.assert_close(model[3].weight @ model[3].weight.T, torch.eye(10))
-    sgai.initialize(model, digits(), readout=None)
+    sgai.initialize(model, digits(), layers="all", readout=None)
     assert score(model) > 0.8
 
 

@@ -32,12 +32,37 @@ def test_modes_hooks_gradients_and_generators_stay():
 
 def test_the_seed_alone_decides_the_weights():
     first, second = Residual(), Residual()
-    sgai.initialize(first, digits())
+    sgai.initialize(first, digits(), seed=0)
     with torch.autocast("cpu"):
-        sgai.initialize(second, digits())
+        sgai.initialize(second, digits(), seed=0)
     assert not changed(second, first.state_dict())
-    sgai.initialize(second, digits(), seed=1)
+    sgai.initialize(second, digits(), layers="all", seed=1)
     assert changed(second, first.state_dict()) >= {"stem", "branch", "fc"}
+
+
+def start_of(model):
+    sgai.initialize(model, digits(), max_rows=100)
+    return model[1].weight
+
+
+def test_the_start_follows_the_scripts_seed():
+    def start(seed, is_seeded_last=False):
+        if not is_seeded_last:
+            torch.manual_seed(seed)
+        model = mlp()
+        if is_seeded_last:
+            torch.manual_seed(seed)
+        return start_of(model)
+
+    for order in (False, True):
+        assert torch.equal(start(1, order), start(1, order))
+        assert not torch.equal(start(1, order), start(2, order))
+
+
+def test_the_members_of_an_ensemble_get_different_starts():
+    torch.manual_seed(0)
+    first, second = mlp(), mlp()
+    assert not torch.equal(start_of(first), start_of(second))
 
 
 def test_layers_sets_only_a_pretrained_networks_head():
@@ -109,6 +134,47 @@ def test_a_model_that_works_in_place_leaves_the_data_alone():
     given = X - 0.5
     sgai.initialize(nn.Sequential(nn.ReLU(inplace=True), mlp()), (given, y))
     assert torch.equal(given, X - 0.5)
+
+
+class Variational(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.decoder = nn.Linear(64, 16), nn.Linear(16, 64)
+
+    def forward(self, x):
+        return self.decoder(mean := self.mean(x.flatten(1))), mean
+
+
+def with_outputs(count):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, count))
+
+
+@pytest.mark.parametrize(
+    ("model", "layers", "message"),
+    [
+        (with_outputs(64), None, "like an autoencoder"),
+        (with_outputs(64), "all", "like an autoencoder"),
+        (Variational(), None, "like an autoencoder"),
+        (with_outputs(128), None, "128 outputs for 10 classes"),
+    ],
+)
+def test_outputs_that_are_no_logits_are_refused_with_nothing_changed(model, layers, message):
+    before = snapshot(model)
+    with pytest.raises(ValueError, match=message):
+        sgai.initialize(model, digits(), layers)
+    assert not changed(model, before)
+
+
+@pytest.mark.parametrize(("count", "layers"), [(12, None), (1000, None), (128, "all")])
+def test_a_classifier_may_have_spare_outputs(count, layers):
+    sgai.initialize(model := with_outputs(count), digits(), layers)
+    assert score(model) > 0.9
+
+
+def test_the_named_layers_of_an_autoencoder_are_set():
+    before = snapshot(model := with_outputs(64))
+    sgai.initialize(model, digits(), layers="1")
+    assert changed(model, before) == {"1"}
 
 
 X, Y = digits()

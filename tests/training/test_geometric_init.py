@@ -1,5 +1,6 @@
 """`sgai.GeometricInit` in a user's own LightningModule."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 import torch
 from helpers import ROOT, quiet_trainer
 from lightning.pytorch import LightningModule
-from networks import Residual, changed, digits, score, snapshot
+from networks import Residual, changed, digits, score, snapshot, trained
 from torch.utils.data import DataLoader, TensorDataset
 
 import sgai
@@ -64,6 +65,30 @@ def test_it_runs_once_and_not_on_resume(tmp_path):
     quiet_trainer(callbacks=[callback]).fit(resumed, loader(), ckpt_path=tmp_path / "last.ckpt")
     assert not changed(resumed, trained)
     assert callback.summary is None
+
+
+def test_it_keeps_a_loaded_body_and_logs_why(caplog, monkeypatch):
+    module = Own()
+    module.network.load_state_dict(trained(Residual).state_dict())
+    module.network.fc.reset_parameters()
+    before, trainer = snapshot(module), quiet_trainer(callbacks=[sgai.GeometricInit()])
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    with caplog.at_level(logging.INFO, logger.name):
+        trainer.fit(module, loader())
+    assert changed(module, before) == {"network.fc"}
+    assert "network.norm    BatchNorm2d  left alone: it is trained" in caplog.text
+
+
+def test_it_follows_the_scripts_seed_and_takes_class_weight():
+    def start(seed):
+        torch.manual_seed(seed)
+        callback = sgai.GeometricInit(max_rows=100, class_weight="balanced")
+        quiet_trainer(callbacks=[callback]).fit(module := Own(), loader())
+        return module.network.stem.weight
+
+    assert torch.equal(first := start(1), start(1))
+    assert not torch.equal(first, start(2))
 
 
 def test_a_wrong_option_is_refused_at_once():

@@ -16,7 +16,7 @@ from sgai.geometry.standardizer import Standardizer, standardize
 from sgai.models.architectures.network import around, make_network
 from sgai.models.layerwise.initialize import set_layers
 from sgai.models.layerwise.summary import Summary
-from sgai.options.layerwise import Layerwise
+from sgai.options.layerwise import ALL, Layerwise
 from sgai.training.network_module import NetworkModule
 
 log = logging.getLogger(__name__)
@@ -56,13 +56,10 @@ class LayerwiseJob(Job):
     def initialized(self) -> tuple[dict[str, Tensor], Summary]:
         network = self.model.network.to(self.device)
         gain = None if self.config["protocol"] == "full" and self.config["epochs"] else 1.0
-        options = Layerwise.from_keys({**self.config, "gain": gain})
-        summary = set_layers(network, (self.source, self.labels), options)
-        n_logits, n_classes = summary.n_logits, len(self.dataset.class_names)
-        if n_logits != n_classes:
-            raise InputError(
-                f"the model gives {n_logits} logits, but the data has {n_classes} classes"
-            )
+        layers = None if self.config["model"]["name"] == "custom" else ALL  # it may be pretrained
+        options = Layerwise.from_keys({**self.config, "gain": gain, "layers": layers})
+        data, n_classes = (self.source, self.labels), len(self.dataset.class_names)
+        summary = set_layers(network, data, options, n_classes=n_classes)
         log.info("%s", summary)
         return {name: tensor.cpu() for name, tensor in network.state_dict().items()}, summary
 

@@ -10,7 +10,12 @@ from sgai.options.method import METHOD_OPTIONS, Method, NameOrFunction, built_in
 from sgai.options.parts import INITIALIZERS
 
 INIT, READOUT = built_in_or_own(INITIALIZERS), readouts(["ridge", "none"])
-LAYERS = checks.one_or_more('a list of names such as ["fc"]', checks.text(""), min_length=1)
+ALL = "all"
+LAYERS = checks.any_of(
+    'all, a list of names such as ["fc"]',
+    checks.one_of(ALL),
+    checks.one_or_more("", checks.text(""), min_length=1),
+)
 # A start at its calibrated gain is the more accurate one until training begins, and then the worse.
 TRAINING_GAIN = 0.3
 
@@ -24,9 +29,14 @@ class Layerwise:
     layers: Any = option(
         None,
         or_null(LAYERS),
-        "The only layers to set, named as in named_modules(). A block's name stands for its layers",
+        "The layers to set, trained or not, named as in named_modules(). A block's name stands for "
+        "its layers. By default, only those that are untrained",
     )
-    seed: int = option(0, checks.SEED, "Sets the sample and all random choices")
+    seed: int | None = option(
+        None,
+        or_null(checks.SEED),
+        "Sets the sample and all random choices. By default it follows torch.manual_seed",
+    )
     max_rows: int | None = option(
         None,
         or_null(checks.integer(ge=2)),
@@ -40,10 +50,8 @@ class Layerwise:
         None,
         or_null(POSITIVE),
         "Multiplies the ridge readout's calibrated logits. By default "
-        f"{TRAINING_GAIN}, from which training goes better, or 1 if all other layers are frozen "
-        "or not in layers",
+        f"{TRAINING_GAIN}, from which training goes better, or 1 if only the head is set",
     )
-    # Only a job sets it.
     class_weight: Any = option(*METHOD_OPTIONS["class_weight"])
 
     def __post_init__(self) -> None:
@@ -59,7 +67,7 @@ class Layerwise:
     def method(self) -> Method:
         """The options as initialisers and readouts get them."""
         refits = self.refits if self.readout == "ridge" else 0
-        return Method.from_keys(vars(self) | {"refits": refits})
+        return Method.from_keys(vars(self) | {"refits": refits, "seed": self.seed or 0})
 
 
 LAYERWISE_OPTIONS = checks.options_of(Layerwise)

@@ -1,14 +1,16 @@
 """`sgai.initialize` as a callback."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_info
 
 from sgai._utils.datamodules import apply_transfer_hooks
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.seeding import seeded
+from sgai.models.layerwise.guest import seed_of_script, unwrapped
 from sgai.models.layerwise.initialize import set_layers
 from sgai.models.layerwise.sample import Transformed
 from sgai.models.layerwise.summary import Summary
@@ -22,8 +24,9 @@ from sgai.training.private_api import loader_passed_to_fit
 class GeometricInit(Callback):
     """Runs `sgai.initialize` on a LightningModule and its training data when `fit` starts.
 
-    It does so once, and not when `fit` resumes from a checkpoint. The first rank sets the weights
-    for all. A module with no `forward` of its own must hold its network as one submodule.
+    It does so once, and not when `fit` resumes from a checkpoint. By default it keeps trained
+    layers, and it logs what it did. The first rank sets the weights for all. A module with no
+    `forward` of its own must hold its network as one submodule.
 
     Parameters
     ----------
@@ -40,11 +43,12 @@ class GeometricInit(Callback):
         *,
         init: NameOrFunction = Layerwise.init,
         readout: NameOrFunction | None = Layerwise.readout,
-        layers: Sequence[str] | None = Layerwise.layers,
-        seed: int = Layerwise.seed,
+        layers: str | Sequence[str] | None = Layerwise.layers,
+        seed: int | None = Layerwise.seed,
         max_rows: int | None = Layerwise.max_rows,
         refits: int = Layerwise.refits,
         gain: float | None = Layerwise.gain,
+        class_weight: str | Mapping[int, float] | None = Layerwise.class_weight,
     ) -> None:
         self._options = Layerwise.from_keys(locals())
         self.summary: Summary | None = None
@@ -60,17 +64,10 @@ class GeometricInit(Callback):
         is_trained = trainer.ckpt_path is not None or trainer.global_step > 0
         if is_trained or pl_module in self._initialized:
             return
-        if any(
-            tensor.numel() == 0 or type(tensor).__name__ == "DTensor"
-            for tensor in pl_module.parameters()
-        ):
-            raise InputError(
-                "GeometricInit needs whole weights: call sgai.initialize before sharding"
-            )
-        with seeded(self._options.seed):
-            loader = loader_passed_to_fit(
-                trainer
-            )  # on all ranks, as making it may synchronise them
+        seed = seed_of_script(unwrapped(pl_module))  # all ranks refuse sharded weights here
+        # On all ranks, as making the loader may synchronise them.
+        with seeded(seed if self._options.seed is None else self._options.seed):
+            loader = loader_passed_to_fit(trainer)
         summary = failure = None
         try:
             if trainer.is_global_zero:
@@ -85,6 +82,7 @@ class GeometricInit(Callback):
         if trainer.world_size > 1:
             state = {name: tensor.cpu() for name, tensor in pl_module.state_dict().items()}
             pl_module.load_state_dict(trainer.strategy.broadcast(state))
+        rank_zero_info("%s", summary)
         self.summary = summary
         self._initialized.add(pl_module)
 

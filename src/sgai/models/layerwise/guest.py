@@ -1,9 +1,11 @@
 """Leaves a user's model as it was found, apart from the layers that were set."""
 
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import jit, nn
 from torch.backends import mha
 from torch.nn.parallel import DistributedDataParallel
@@ -24,9 +26,35 @@ def unwrapped(model: Any) -> nn.Module:
         raise InputError("a TorchScript model takes no hooks: initialise it before scripting it")
     if not any(isinstance(module, Weighted) for module in model.modules()):
         raise InputError(f"{type(model).__name__} has no Linear or Conv1d/2d/3d layer to set")
+    if any(map(is_shard, model.parameters())):
+        raise InputError("the model's weights are sharded: call sgai.initialize before sharding")
     if any(parameter.is_meta for parameter in model.parameters()):
         raise InputError("the model is on the meta device: give it real weights first")
     return model
+
+
+def is_shard(parameter: nn.Parameter) -> bool:
+    if nn.parameter.is_lazy(parameter):
+        return False
+    return parameter.numel() == 0 or type(parameter).__name__ in ("DTensor", "FlatParameter")
+
+
+def seed_of_script(model: nn.Module) -> int:
+    """A seed that follows torch.manual_seed, and leaves the global generator where it is.
+
+    Models that were built together meet the generator in the same state, so their random weights
+    count too, or an ensemble would get one start. Straight after manual_seed, they do not.
+    """
+    current = torch.Generator().set_state(torch.get_rng_state())
+    just_seeded = torch.Generator().manual_seed(torch.initial_seed())
+    seed, first = (
+        int(torch.randint(2**32, [], generator=g, device="cpu")) for g in (current, just_seeded)
+    )
+    for parameter in model.parameters() if seed != first else ():
+        if not nn.parameter.is_lazy(parameter):
+            values = parameter.detach().flatten()[:4].tolist()
+            seed = zlib.crc32(repr(values).encode(), seed)
+    return seed
 
 
 @contextmanager
@@ -46,19 +74,24 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def restored_on_failure(modules: Iterable[nn.Module]) -> Iterator[None]:
+def restored_on_failure(modules: Iterable[nn.Module]) -> Iterator[Callable[[], None]]:
+    """Gives a function that restores them at any time."""
     saved = [
         (module, name, tensor, tensor.detach().to("cpu", copy=True))
         for module in modules
         for name, tensor in (*module.named_parameters("", False), *module.named_buffers("", False))
     ]
-    try:
-        yield
-    except BaseException:  # Ctrl-C too
+
+    def restore() -> None:
         for module, name, tensor, values in saved:
             setattr(module, name, tensor)  # a user's function may have replaced it
             if tensor.shape == values.shape:
                 tensor.copy_(values)
             else:
-                tensor.data = values.to(tensor.device)
+                tensor.data = values.to(tensor.device, copy=True)
+
+    try:
+        yield restore
+    except BaseException:  # Ctrl-C too
+        restore()
         raise

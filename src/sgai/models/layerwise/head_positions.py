@@ -1,11 +1,14 @@
 """How a model gets its logits from a head that gives an output at each position or token."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, linear
 
+from sgai._utils.errors import InputError
+from sgai.geometry.receptive_fields import mean_fields
 from sgai.models.layerwise.passes import Passes
 from sgai.models.layerwise.tracing import Call, logits_of
 
@@ -38,6 +41,19 @@ def find_reading(passes: Passes, head: Call) -> Reading | None:
         if cosine_similarity(given, expected, dim=0) > MIN_COSINE:
             return Reading(position, max(round(float(given.norm() / expected.norm())), 1))
     return None
+
+
+def head_outputs(passes: Passes, n_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The head's features, its logits before any softmax, and the labels, all on the CPU."""
+    head = passes.trace.head
+    if head is None or (reading := find_reading(passes, head)) is None:
+        raise InputError("no layer gives the logits")
+    layer = head.layer
+    reduce = partial(mean_fields, layer, position=reading.position)
+    features, labels = passes.inputs_of(head, n_rows, reduce)
+    bias = None if layer.bias is None else layer.bias.float()
+    logits = reading.factor * linear(features, layer.weight.flatten(1).float(), bias)
+    return features.cpu(), logits.cpu(), labels
 
 
 def centred(logits: Tensor) -> Tensor:

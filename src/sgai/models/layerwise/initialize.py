@@ -1,24 +1,33 @@
 """`sgai.initialize`: sample → each layer's inputs → its weights, in order → readout."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sgai._utils.errors import InputError
 from sgai._utils.seeding import seeded
 from sgai.geometry.products import full_precision
 from sgai.geometry.receptive_fields import Weighted
-from sgai.models.layerwise.guest import in_eval_mode, restored_on_failure, unwrapped
+from sgai.models.layerwise.distributed import on_all_ranks
+from sgai.models.layerwise.guest import in_eval_mode, restored_on_failure, seed_of_script, unwrapped
+from sgai.models.layerwise.head import require_logits
+from sgai.models.layerwise.head_positions import find_reading, head_outputs
+from sgai.models.layerwise.held_out import MAX_ROWS_PER_INPUT, Shrinkage, fit_shrinkage
 from sgai.models.layerwise.passes import Passes
-from sgai.models.layerwise.sample import draw_sample
+from sgai.models.layerwise.sample import Examples, draw_sample
 from sgai.models.layerwise.selection import chosen_modules, reasons_to_leave
 from sgai.models.layerwise.setter import Setter
 from sgai.models.layerwise.summary import Entry, Summary
-from sgai.models.layerwise.tracing import BatchNorm
+from sgai.models.layerwise.tracing import BatchNorm, Call
+from sgai.models.layerwise.trained import reasons_to_keep
 from sgai.options.docstrings import document_layerwise_options
-from sgai.options.layerwise import TRAINING_GAIN, Layerwise
+from sgai.options.layerwise import Layerwise
 from sgai.options.method import NameOrFunction
 from sgai.options.parts import initializer_traits
 
@@ -27,19 +36,21 @@ from sgai.options.parts import initializer_traits
 def initialize(
     model: nn.Module,
     data: Any,
+    layers: str | Sequence[str] | None = Layerwise.layers,
     *,
     init: NameOrFunction = Layerwise.init,
     readout: NameOrFunction | None = Layerwise.readout,
-    layers: Sequence[str] | None = Layerwise.layers,
-    seed: int = Layerwise.seed,
+    seed: int | None = Layerwise.seed,
     max_rows: int | None = Layerwise.max_rows,
     refits: int = Layerwise.refits,
     gain: float | None = Layerwise.gain,
+    class_weight: str | Mapping[int, float] | None = Layerwise.class_weight,
 ) -> Summary:
-    """Sets a classifier's layers in place, each from the class geometry of its own inputs.
+    """Sets a classifier's untrained layers in place, each from the class geometry of its inputs.
 
-    Frozen layers, train or eval mode, hooks and the global random state stay as they were. If it
-    fails, the model is unchanged.
+    Trained and frozen layers, train or eval mode, hooks and the global random state stay as they
+    were. If it fails, the model is unchanged. Under torch.distributed, all ranks that call it get
+    the same weights. All must call it if the model is inside DistributedDataParallel.
 
     Parameters
     ----------
@@ -64,52 +75,101 @@ def initialize(
     0  Linear  init=sgai, for a ReLU-like activation
     2  Linear  readout=ridge, for 3 classes
     """
-    return set_layers(model, data, Layerwise.from_keys(locals()))
+    options, inner = Layerwise.from_keys(locals()), unwrapped(model)
+
+    def read_along() -> None:
+        """A DataModule or a loader may itself wait for all ranks. The sample is not used."""
+        with seeded(0), suppress(InputError):
+            draw_sample(data, options.max_rows)
+
+    return on_all_ranks(model, inner, lambda: set_layers(inner, data, options), read_along)
 
 
 def set_layers(
-    model: nn.Module, data: Any, options: Layerwise, forward: nn.Module | None = None
+    model: nn.Module,
+    data: Any,
+    options: Layerwise,
+    forward: nn.Module | None = None,
+    n_classes: int | None = None,
 ) -> Summary:
-    """`forward` is the submodule to call, if the model itself cannot be called."""
+    """In this process alone.
+
+    `forward` is the submodule to call, if the model itself cannot be called. With `n_classes`, the
+    model must give exactly that many logits.
+    """
     model = unwrapped(model)
     chosen_modules(model, options.layers)  # a misspelt name is refused before any data is read
-    with seeded(options.seed), in_eval_mode(model), full_precision(next(model.parameters()).device):
+    seed = seed_of_script(model) if options.seed is None else options.seed
+    options = replace(options, seed=seed)
+    with seeded(seed), in_eval_mode(model), full_precision(next(model.parameters()).device):
         passes = Passes(model if forward is None else forward, draw_sample(data, options.max_rows))
-        calls, head = passes.trace.calls, passes.trace.head
-        reasons = reasons_to_leave(model, calls, options.layers)
+        require_logits(passes, options.layers, n_classes)
+        trace = passes.trace
+        with seeded(seed):  # so that judging the layers leaves the start as it would be without
+            kept = reasons_to_keep(model, passes) if options.layers is None else {}
+        reasons = reasons_to_leave(model, trace, options.layers, kept)
         if options.method.readout == "none" and initializer_traits(options.init).keeps_weights:
-            norms = [c.layer for c in calls if isinstance(c.layer, BatchNorm)]
-            reasons |= dict.fromkeys(norms, "no layer before it was changed")
-        free = [call for call in calls if reasons[call.layer] is None]
-        if not free:
-            found = {reason for reason in reasons.values() if reason and reason != "not in layers"}
+            for norm in (call.layer for call in trace.calls if isinstance(call.layer, BatchNorm)):
+                reasons[norm] = kept.get(norm, "no layer before it was changed")
+        free = [call for call in trace.calls if reasons[call.layer] is None]
+        found = {reason for reason in reasons.values() if reason and reason != "not in layers"}
+        if not free and found.isdisjoint(kept.values()):
             raise InputError(
                 f"no layer can be set: {'; '.join(sorted(found)) or 'none has weights'}"
             )
-        hidden = [call for call in free if isinstance(call.layer, Weighted) and call is not head]
-        passes.unsettled = [call.layer for call in free if isinstance(call.layer, BatchNorm)]
-        notes = dict.fromkeys(passes.unsettled, "running statistics from the sample")
-
-        setter = Setter(passes, options)
-        with restored_on_failure(call.layer for call in free):
-            for call in hidden:
-                notes[call.layer], reasons[call.layer] = setter.initialize(call)
-            if head in free:
-                assert head is not None
-                passes.settle([call.layer for call in calls[: calls.index(head)]])
-                gain = options.gain or (TRAINING_GAIN if hidden else 1.0)
-                notes[head.layer], reasons[head.layer] = setter.read_out(head, gain)
-            passes.settle(passes.unsettled)
+        with restored_on_failure(call.layer for call in free) as restore:
+            shrinkage = Shrinkage()
+            if needs_held_out_rows(passes, free, options):
+                fit_and_score = partial(held_out_logits, passes, free, options, restore)
+                with seeded(seed):
+                    shrinkage = fit_shrinkage(passes.sample, fit_and_score, options.method)
+            outcomes = Setter(passes, options).set_all(free, shrinkage)
             require_finite(model, [call.layer for call in free])
 
     names = {module: name for name, module in model.named_modules()}
-    entries = [
-        Entry(names[module], type(module).__name__, reason is None, reason or notes[module])
-        for module, reason in reasons.items()
-    ]
-    return Summary(
-        entries, names[head.layer] if head else None, passes.n_rows, passes.trace.n_logits
-    )
+    entries = []
+    for module, reason in reasons.items():
+        note, reason = outcomes.get(module, ("", reason))
+        entries.append(Entry(names[module], type(module).__name__, reason is None, reason or note))
+    if kept and not any(entry.changed for entry in entries):
+        warnings.warn(
+            "sgai changed no layer: it keeps trained ones, and its summary gives the reason for "
+            'each. To replace trained weights, pass layers="all" or the names of layers',
+            stacklevel=2,
+        )
+    head = names[trace.head.layer] if trace.head else None
+    return Summary(entries, head, passes.n_rows, trace.n_logits)
+
+
+def needs_held_out_rows(passes: Passes, free: list[Call], options: Layerwise) -> bool:
+    """Only a gain that was asked for is worth setting all layers several times."""
+    head = passes.trace.head
+    if options.gain is None or options.readout != "ridge" or head not in free:
+        return False
+    hidden = [c.layer for c in free if isinstance(c.layer, Weighted) and c is not head]
+    n_inputs = sum(layer.weight[0].numel() for layer in hidden)
+    reads_rows = initializer_traits(options.init).reads_rows
+    if not reads_rows or passes.n_rows >= MAX_ROWS_PER_INPUT * n_inputs:
+        return False
+    assert head is not None
+    with seeded(0):
+        return find_reading(passes, head) is not None
+
+
+def held_out_logits(
+    passes: Passes,
+    free: list[Call],
+    options: Layerwise,
+    restore: Callable[[], None],
+    rows: list[Examples],
+    held_out: list[Examples],
+) -> Tensor:
+    """(held-out rows, outputs) from the head, after all layers were set from `rows`."""
+    Setter(passes.over(rows), replace(options, gain=1.0)).set_all(free, Shrinkage())
+    scoring = passes.over(held_out)
+    logits = head_outputs(scoring, scoring.n_rows)[1]
+    restore()
+    return logits
 
 
 def require_finite(model: nn.Module, layers: Sequence[nn.Module]) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from inspect import signature
 from typing import Any
 
@@ -34,16 +35,16 @@ class Passes:
         self.trace = trace(model, lambda n: self.run(self.first_rows(n)))
         numbers = BATCH_NUMBERS.get(self.like.device.type, ACCELERATOR_BATCH_NUMBERS)
         self.batch_rows = numbers // self.trace.numbers_per_row
-        n_logits, last = self.trace.n_logits, max(int(group.labels.max()) for group in sample)
-        if last >= max(n_logits, 2):
-            raise InputError(
-                f"the labels go up to {last}, but the model gives {n_logits} logits, for the "
-                f"classes 0 to {max(n_logits, 2) - 1}"
-            )
 
     @property
     def n_rows(self) -> int:
         return sum(len(group.labels) for group in self.sample)
+
+    def over(self, sample: list[Examples]) -> "Passes":
+        """The same model and trace, for other rows."""
+        other = copy(self)
+        other.sample, other.unsettled = sample, []
+        return other
 
     def first_rows(self, n_rows: int) -> Examples:
         """With repeats, if the sample has too few."""

@@ -1,35 +1,42 @@
 """Which layers `initialize` may change, and the reason for each that it may not."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from torch import nn
 
 from sgai._utils.errors import InputError
 from sgai.geometry.receptive_fields import Weighted
-from sgai.models.layerwise.tracing import BatchNorm, Call
+from sgai.models.layerwise.tracing import BatchNorm, Trace
+from sgai.models.layerwise.weight_signs import is_constant
+from sgai.options.layerwise import ALL
 
 NORMS = nn.LayerNorm | nn.GroupNorm | nn.RMSNorm
 
 
 def chosen_modules(model: nn.Module, layers: Sequence[str] | None) -> set[nn.Module]:
+    if layers is None or layers == ALL:
+        return set(model.modules())
     modules = dict(model.named_modules(remove_duplicate=False))
-    for name in layers or ():
+    for name in layers:
         if name not in modules:
             weighted = [key for key, module in modules.items() if isinstance(module, Weighted)]
             close = get_close_matches(name, weighted) or weighted[-3:]
             raise InputError(f"layers names {name!r}, which the model lacks; it has {close}")
-    return {inner for name in layers or [""] for inner in modules[name].modules()}
+    return {inner for name in layers for inner in modules[name].modules()}
 
 
 def reasons_to_leave(
-    model: nn.Module, calls: Sequence[Call], layers: Sequence[str] | None
+    model: nn.Module, trace: Trace, layers: Sequence[str] | None, kept: Mapping[nn.Module, str]
 ) -> dict[nn.Module, str | None]:
-    """For each module with weights or statistics: None if it may be changed."""
+    """For each module with weights or statistics: None if it may be changed.
+
+    `kept` has the reasons of the modules that training has made worth keeping.
+    """
     chosen = chosen_modules(model, layers)
     uses = Counter(p for module in model.modules() for p in module.parameters(recurse=False))
-    reached = {call.layer: call for call in calls}
+    reached = {call.layer: call for call in trace.calls}
 
     def reason(module: nn.Module) -> str | None:
         own = list(module.parameters(recurse=False))
@@ -37,6 +44,8 @@ def reasons_to_leave(
             return "not in layers"
         if not all(parameter.requires_grad for parameter in own):
             return "frozen"
+        if module in kept:
+            return kept[module]
         if not isinstance(module, Weighted | BatchNorm):
             is_norm = isinstance(module, NORMS)
             return "it needs no data" if is_norm else "not a Linear layer or a plain convolution"
@@ -59,18 +68,24 @@ def reasons_to_leave(
         for module in model.modules()
         if isinstance(module, Weighted | BatchNorm) or list(module.parameters(recurse=False))
     }
-    # A BatchNorm's statistics go stale exactly when a layer before it changes.
-    is_stale = layers is None
-    for position, call in enumerate(calls):
-        if isinstance(call.layer, Weighted):
-            is_first = not any(isinstance(c.layer, Weighted) for c in calls[:position])
-            is_stale = (is_stale and not is_first) or reasons[call.layer] is None
-        elif is_stale and reasons[call.layer] == "not in layers" and is_trained(call.layer):
-            reasons[call.layer] = None
-        elif not is_stale and layers is None:
-            reasons[call.layer] = reasons[call.layer] or "no layer before it was changed"
+    for call in trace.calls:
+        if isinstance(norm := call.layer, BatchNorm):
+            earlier = [module for module in trace.upstream[norm] if isinstance(module, Weighted)]
+            # Its statistics go stale exactly when a layer before it changes.
+            if any(reasons[module] is None for module in earlier):
+                if reasons[norm] == "not in layers" and is_trainable(norm):
+                    reasons[norm] = None
+            elif earlier and layers is None and not is_untrained(norm):
+                reasons[norm] = reasons[norm] or "no layer before it was changed"
     return reasons
 
 
-def is_trained(norm: BatchNorm) -> bool:
+def is_trainable(norm: BatchNorm) -> bool:
     return norm.track_running_stats and all(p.requires_grad for p in norm.parameters())
+
+
+def is_untrained(norm: BatchNorm) -> bool:
+    """By its weights if it has any: a mere forward pass in train mode moves the statistics."""
+    if norm.affine:
+        return all(map(is_constant, norm.parameters()))
+    return norm.running_mean is None or not norm.running_mean.any()

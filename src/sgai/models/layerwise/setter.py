@@ -5,11 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+from torch import nn
 
 from sgai._utils.devices import geometry_device
 from sgai._utils.imports import name_of
 from sgai._utils.layers import Layer
-from sgai.geometry.receptive_fields import mean_fields, receptive_fields
+from sgai.geometry.receptive_fields import Weighted, mean_fields, receptive_fields
 from sgai.geometry.source import RowSource
 from sgai.initializers.loading import load_parts
 from sgai.initializers.protocol import LayerContext, Role
@@ -17,11 +18,12 @@ from sgai.initializers.unit_pairs import max_fields
 from sgai.initializers.user_function import UserFunction
 from sgai.models.layerwise.head import solve_head
 from sgai.models.layerwise.head_positions import find_reading
+from sgai.models.layerwise.held_out import Shrinkage
 from sgai.models.layerwise.passes import Passes
 from sgai.models.layerwise.sample import MAX_ROWS
-from sgai.models.layerwise.tracing import Call
+from sgai.models.layerwise.tracing import BatchNorm, Call
 from sgai.models.layerwise.writing import contiguous_weight, without_bias, write, zero_twin
-from sgai.options.layerwise import Layerwise
+from sgai.options.layerwise import TRAINING_GAIN, Layerwise
 from sgai.options.parts import initializer_traits
 
 # The most numbers of one layer's inputs that are held, and the most rows of them.
@@ -42,7 +44,21 @@ class Setter:
     def __init__(self, passes: Passes, options: Layerwise) -> None:
         self.passes, self.options, self.method = passes, options, options.method
         self.initializer, self.readout = load_parts(self.method, layerwise=True)
-        self.generator = torch.Generator().manual_seed(options.seed)
+        self.generator = torch.Generator().manual_seed(self.method.seed)
+
+    def set_all(self, free: list[Call], shrinkage: Shrinkage) -> dict[nn.Module, Outcome]:
+        """The hidden layers in order, then the head. BatchNorms follow the rows that reach them."""
+        passes, calls, head = self.passes, self.passes.trace.calls, self.passes.trace.head
+        hidden = [call for call in free if isinstance(call.layer, Weighted) and call is not head]
+        passes.unsettled = [call.layer for call in free if isinstance(call.layer, BatchNorm)]
+        outcomes = dict.fromkeys(passes.unsettled, Outcome("running statistics from the sample"))
+        outcomes |= {call.layer: self.initialize(call) for call in hidden}
+        if head is not None and head in free:
+            passes.settle([call.layer for call in calls[: calls.index(head)]])
+            gain = self.options.gain or (TRAINING_GAIN if hidden else 1.0)
+            outcomes[head.layer] = self.read_out(head, gain, shrinkage)
+        passes.settle(passes.unsettled)
+        return outcomes
 
     def initialize(self, call: Call) -> Outcome:
         layer, traits = call.layer, initializer_traits(self.method.init)
@@ -69,7 +85,7 @@ class Setter:
         write(layer, values)
         return Outcome(f"{note}, {described(call.role)}" if traits.layerwise_module else note)
 
-    def read_out(self, head: Call, gain: float) -> Outcome:
+    def read_out(self, head: Call, gain: float, shrinkage: Shrinkage) -> Outcome:
         layer, note = head.layer, f"readout={name_of(self.method.readout)}"
         if self.method.readout == "none":
             return self.initialize(head)
@@ -88,6 +104,7 @@ class Setter:
         features = features.to(geometry_device(features.device))
         fields = features[:MAX_ROWS, None].clone() if layer.bias is None else None
         values = solve_head(self.readout, features, labels, len(layer.weight), self.method)
+        values = shrinkage(values)
         if fields is not None:
             values = without_bias(
                 Layer(values.weight, values.bias - values.bias.mean() * (len(values.bias) > 1)),

@@ -4,9 +4,10 @@ torch.fx would refuse a `forward` that branches on its data, so this watches the
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +30,7 @@ ACTIVATIONS = {
 NORMS = {"batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm"}
 # Past these, a layer's outputs are mixed by other weights.
 MIXERS = {"linear", "embedding", "multi_head_attention_forward", "lstm", "gru", "matmul", "einsum"}
+SUMS = {"add", "iadd", "radd"}
 
 
 @dataclass(eq=False)
@@ -43,6 +45,8 @@ class Call:
     count: int = 1
     depth: int = 0  # the most weighted layers on a path from the input, with this one
     row_axis: int | None = None  # the axis of its input that grows with the batch
+    # The modules behind the other term of the first sum that its outputs enter.
+    added_to: set[nn.Module] = field(default_factory=set)
 
 
 @dataclass
@@ -51,6 +55,10 @@ class Trace:
     head: Call | None  # the layer that gives the logits
     n_logits: int
     numbers_per_row: int  # in the largest activation
+    output_sizes: list[int]  # the numbers for one row, in each tensor that the model returns
+    # For each module with weights or statistics, those that its inputs depend on.
+    upstream: dict[nn.Module, set[nn.Module]]
+    behind_logits: frozenset[nn.Module]
 
 
 class Origin(NamedTuple):
@@ -59,16 +67,27 @@ class Origin(NamedTuple):
 
 
 class Watcher(TorchFunctionMode):
-    """Marks each tensor with the nearest weighted layers that it comes from."""
+    """Marks each tensor with the nearest weighted layers that it comes from, and with all."""
 
-    def __init__(self, n_rows: int) -> None:
+    def __init__(self, model: nn.Module, n_rows: int) -> None:
         super().__init__()
         self.n_rows = n_rows
         self.calls: dict[nn.Module, Call] = {}
         self.origins: Any = WeakIdKeyDictionary()
         self.largest = 1
+        self.owners: dict[int, set[nn.Module]] = defaultdict(set)  # by a parameter's id
+        for module in model.modules():
+            for parameter in module.parameters(recurse=False):
+                self.owners[id(parameter)].add(module)
+        self.lineage: Any = WeakIdKeyDictionary()
+        self.upstream: dict[nn.Module, set[nn.Module]] = defaultdict(set)
+
+    def behind(self, *tensors: Tensor) -> frozenset[nn.Module]:
+        return frozenset().union(*(self.lineage.get(tensor, ()) for tensor in tensors))
 
     def after_layer(self, layer: nn.Module, args: Any, kwargs: Any, output: Tensor) -> None:
+        self.upstream[layer] |= self.behind(first_input(args, kwargs))
+        self.lineage[output] = self.behind(output) | {layer}
         if layer in self.calls:
             self.calls[layer].count += 1
         else:
@@ -85,7 +104,12 @@ class Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "").strip("_").removeprefix("special_")
-        sources = [self.origins[x] for x in tensors_in((args, kwargs)) if x in self.origins]
+        given = list(tensors_in((args, kwargs)))
+        if name in SUMS and len(given) == 2:
+            self.note_sum(*given)
+            self.note_sum(*reversed(given))
+        self.pass_lineage(given, given[:1] if name == "setitem" else list(tensors_in(result)))
+        sources = [self.origins[x] for x in given if x in self.origins]
         origins: set[Call] = set().union(*(source.calls for source in sources))
         depths = [source.depth for source in sources] or [0]
         if name == "hardtanh" and (kwargs or {}).get("min_val") == 0:
@@ -97,7 +121,7 @@ class Watcher(TorchFunctionMode):
                 call.role = call.role._replace(activation=ACTIVATIONS[name])
             elif name in NORMS and not (call.role.is_residual or call.role.norm):
                 call.role = call.role._replace(norm=name)
-            elif name in ("add", "iadd", "radd") and min(depths) < call.depth == max(depths):
+            elif name in SUMS and min(depths) < call.depth == max(depths):
                 call.role = call.role._replace(is_residual=True)
         for tensor in tensors_in(result):
             if not nn.parameter.is_lazy(tensor):
@@ -108,10 +132,28 @@ class Watcher(TorchFunctionMode):
                 self.origins[tensor] = Origin(max(depths), origins)
         return result
 
+    def pass_lineage(self, given: list[Tensor], results: list[Tensor]) -> None:
+        """By parameters, so that it covers modules of any kind, and calls such as F.linear."""
+        earlier = self.behind(*given)
+        owners = {owner for tensor in given for owner in self.owners.get(id(tensor), ())}
+        for tensor in results:
+            for owner in owners:
+                self.upstream[owner] |= earlier
+            if id(tensor) not in self.owners:
+                self.lineage[tensor] = earlier | owners
+
+    def note_sum(self, term: Tensor, other: Tensor) -> None:
+        for call in self.origins[term].calls if term in self.origins else ():
+            if not call.added_to and call.layer not in self.behind(other):
+                beside = set(self.behind(other) - self.behind(term))
+                before = self.origins[other].calls if other in self.origins else ()
+                call.added_to = beside or {earlier.layer for earlier in before}
+
 
 def trace(model: nn.Module, run: Callable[[int], Any]) -> Trace:
     """`run(n)` gives the model's output for n rows."""
-    (first, _), (second, logits) = watch(model, run, 2), watch(model, run, 3)
+    (first, _), (second, output) = watch(model, run, 2), watch(model, run, 3)
+    logits = logits_of(output)
     for layer, call in second.calls.items():
         smaller = first.calls[layer].input_shape if layer in first.calls else ()
         sizes = enumerate(zip(smaller, call.input_shape, strict=False))
@@ -137,7 +179,9 @@ def trace(model: nn.Module, run: Callable[[int], Any]) -> Trace:
         call.role = call.role._replace(is_first=call.depth == 1)
     if head:
         head.role = Role(is_first=head.role.is_first, is_head=True)
-    return Trace(calls, head, n_logits, math.ceil(second.largest / 3))
+    sizes_returned = [x.numel() // 3 for x in tensors_in(output) if x.is_floating_point()]
+    largest, behind_logits = math.ceil(second.largest / 3), second.behind(logits)
+    return Trace(calls, head, n_logits, largest, sizes_returned, second.upstream, behind_logits)
 
 
 def mark_pooling(calls: list[Call]) -> None:
@@ -149,8 +193,8 @@ def mark_pooling(calls: list[Call]) -> None:
             call.role = call.role._replace(layers_to_pooling=distance)
 
 
-def watch(model: nn.Module, run: Callable[[int], Any], n_rows: int) -> tuple[Watcher, Tensor]:
-    watcher = Watcher(n_rows)
+def watch(model: nn.Module, run: Callable[[int], Any], n_rows: int) -> tuple[Watcher, Any]:
+    watcher = Watcher(model, n_rows)
     with ExitStack() as stack:
         for layer in model.modules():
             if isinstance(layer, Weighted | BatchNorm):
@@ -163,7 +207,7 @@ def watch(model: nn.Module, run: Callable[[int], Any], n_rows: int) -> tuple[Wat
             raise InputError(
                 f"the model fails on {n_rows} rows of this data: {located(error)}"
             ) from error
-    return watcher, logits_of(output)
+    return watcher, output
 
 
 def logits_of(output: Any) -> Tensor:
