@@ -1,11 +1,19 @@
+import base64
+import io
+import os
+
 import numpy as np
 import pytest
 from helpers import image_tree
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
+from sgai._utils.cache import Cache
 from sgai._utils.errors import InputError
+from sgai.data.examples import thumbnail
 from sgai.data.files import limits
+from sgai.data.files.bit_depth import FULL
 from sgai.data.files.folder import read_folder
+from sgai.experiments.diagnostics_file import without_comment
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
@@ -44,7 +52,7 @@ def test_faint_16_bit_values_and_clear_pixels_are_kept(tmp_path):
     Image.fromarray(GREY.astype(np.uint16)).save(tmp_path / "test/dog/y.png")
     Image.new("LA", (6, 4), (0, 0)).save(tmp_path / "test/dog/z.png")
     rows = read_folder(tmp_path).test.features
-    np.testing.assert_allclose(rows[-2], GREY.ravel() / 65535, rtol=1e-6)
+    np.testing.assert_allclose(rows[-2], GREY.ravel() / 255, rtol=1e-6)
     assert (rows[-1] == 1).all()
 
 
@@ -122,3 +130,73 @@ def test_a_palette_of_greys_counts_as_grey(tmp_path, suffix):
     assert read_folder(tmp_path).fingerprint == expected
     with_palette(GREY).save(tmp_path / f"test/dog/red{suffix}")
     assert read_folder(tmp_path).input_shape == (3, 4, 6)
+
+
+@pytest.mark.parametrize("place", ["train/to sort", "test/to sort", "test/owl/deeper", "val/cat"])
+@pytest.mark.parametrize("files", [[], ["notes.txt"], [".DS_Store", "._0.png"]])
+def test_a_folder_without_images_is_no_class(tmp_path, place, files):
+    image_tree(tmp_path)
+    expected = read_folder(tmp_path).fingerprint
+    (tmp_path / place).mkdir(parents=True)
+    for name in files:
+        (tmp_path / place / name).touch()
+    assert read_folder(tmp_path).fingerprint == expected
+
+
+def test_empty_test_folders_are_no_test_set_and_a_jobs_figures_no_class(tmp_path, caplog):
+    image_tree(tmp_path, counts=[("train", 10), ("test", 0)])
+    (tmp_path / "train/outputs/today/figures").mkdir(parents=True)
+    Image.fromarray(GREY).save(tmp_path / "train/outputs/today/figures/confusion.png")
+    (tmp_path / "train/outputs/today/job").mkdir()
+    (tmp_path / "train/outputs/today/job/model.safetensors").touch()
+    dataset = read_folder(tmp_path)
+    assert (dataset.class_names, len(dataset.train), len(dataset.test)) == (["cat", "dog"], 16, 4)
+    assert "left out 1 folders" in caplog.text
+
+
+def test_a_file_that_is_replaced_unseen_by_its_dates_is_not_served_from_the_cache(
+    tmp_path, monkeypatch
+):
+    for path in image_tree(tmp_path / "images", mode="L"):
+        Image.fromarray(GREY).save(path, "BMP")
+    cache, stat, before = Cache(tmp_path / "cache", 10**6), os.stat, path.stat()
+    read_folder(tmp_path / "images", cache)
+    Image.fromarray(255 - GREY).save(path, "BMP")
+    # As on Windows, where a copy can keep all three dates.
+    monkeypatch.setattr(type(path), "stat", lambda p, **k: before if p == path else stat(p, **k))
+    rows = read_folder(tmp_path / "images", cache).test.features
+    np.testing.assert_allclose(rows[-1], 1 - GREY.ravel() / 255, atol=1e-6)
+
+
+def test_a_side_that_cannot_be_resized_in_little_memory_is_refused(tmp_path):
+    image_tree(tmp_path)
+    Image.new("1", (5_000_000, 1)).save(tmp_path / "test/dog/z.png")
+    with pytest.raises(InputError, match=r"z.png has a side of over 1,000,000 pixels"):
+        read_folder(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "gif", "webp", "tif"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_thumbnail_holds_only_pixels(tmp_path, suffix, mode):
+    secret, exif, texts = b"patient Jane Roe", Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x010E] = secret.decode()
+    texts.add_text("comment", secret)
+    marks = {
+        "comment": secret,
+        "exif": exif,
+        "icc_profile": secret,
+        "xmp": secret,
+        "pnginfo": texts,
+    }
+    Image.fromarray(GREY).convert(mode).save(path := tmp_path / f"x.{suffix}", **marks)
+    assert secret in path.read_bytes()
+    content = base64.b64decode(thumbnail(path, FULL))
+    assert secret not in content
+    np.testing.assert_allclose(Image.open(io.BytesIO(content)).convert("L"), GREY, atol=15)
+
+
+def test_a_report_drops_the_comment_from_a_stored_thumbnail():
+    Image.fromarray(GREY).save(content := io.BytesIO(), "JPEG", comment=b"Jane Roe")
+    shown = base64.b64decode(without_comment(base64.b64encode(content.getvalue()).decode()))
+    assert b"Jane" not in shown
+    np.testing.assert_allclose(Image.open(io.BytesIO(shown)), GREY, atol=15)

@@ -149,7 +149,6 @@ def test_a_folder_gives_its_pixels_and_class_names(tmp_path, mode, channels):
     [
         (lambda root: (root / "train/cat/0.png").write_text("x"), "0.png is not a readable"),
         (lambda root: (root / "test/dog").rename(root / "test/cow"), "class 'cow' is in"),
-        (lambda root: (root / "train/owl").mkdir(), "owl holds no images"),
         (
             lambda root: (root / "test/dog/1.png").write_bytes(b"\x89PNG\r\n"),
             "1.png is not a readable",

@@ -47,8 +47,8 @@ def test_both_start_a_convolutional_network(init):
     assert score(model) > 0.8
 
 
-def test_the_mean_readout_warns_of_few_rows(caplog):
+def test_the_mean_readout_warns_of_few_rows(recwarn):
     build(X, Y)
-    assert "readout=mean" not in caplog.text
-    build(X[:15], Y[:15])
-    assert "readout=mean starts poorly" in caplog.text
+    assert not [warning for warning in recwarn if "readout=mean" in str(warning.message)]
+    with pytest.warns(UserWarning, match="readout=mean starts poorly"):
+        build(X[:15], Y[:15])

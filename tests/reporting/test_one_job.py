@@ -23,7 +23,8 @@ from sgai.experiments.results import SLAB_FIELDS, read_result, write_result
 from sgai.reporting import job_tables
 from sgai.reporting.console import job_summary
 from sgai.reporting.job_plots import confusion_plot, importance_plot, reliability_plot
-from sgai.reporting.write import JOB_PLOTS, write_report
+from sgai.reporting.study import read_study
+from sgai.reporting.write import JOB_PLOTS, job_content, write_report
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -78,7 +79,7 @@ def test_the_confusion_matrix_and_the_scores_by_class_are_scikit_learns(finished
     np.testing.assert_allclose(np.transpose(found), precision_recall_fscore_support(y, predicted))
 
 
-def test_a_class_that_is_absent_or_never_predicted_has_a_dash_and_no_part_in_the_mean():
+def test_a_class_that_is_absent_or_never_predicted_has_a_dash_and_the_means_are_scikit_learns():
     y, predicted = [0, 0, 0, 1, 2], [0, 0, 3, 0, 2]
     cells = [[0, 0, 2], [0, 3, 1], [1, 0, 1], [2, 2, 1]]
     classes = job_tables.class_scores({"class_names": list("abcde"), "confusion": cells})
@@ -86,9 +87,20 @@ def test_a_class_that_is_absent_or_never_predicted_has_a_dash_and_no_part_in_the
         ["–", "0.00", "0.00"],
         ["0.00", "–", "0.00"],
     ]
-    options = {"labels": range(5), "average": "macro", "zero_division": np.nan}
+    options = {"average": "macro", "zero_division": 0}
     expected = precision_recall_fscore_support(y, predicted, **options)[:3]
     assert list(job_tables.class_means(classes).values()) == [f"{100 * v:.2f}" for v in expected]
+
+
+def test_never_predicting_the_rare_class_halves_the_mean_precision(stored):
+    changed = {"class_names": ["usual", "rare"], "confusion": [[0, 0, 98], [1, 0, 2]]}
+    diagnostics = json.loads((stored / FILE_NAME).read_text()) | changed
+    (stored / FILE_NAME).write_text(json.dumps(diagnostics))
+    assert "precision 49.00%, recall 50.00%, F1 49.49%" in page_of(stored)
+    scores = job_content(read_study(stored))["scores"]
+    assert (
+        dict(zip(scores.number_columns, *scores.rows, strict=True))["majority class %"] == "98.00"
+    )
 
 
 def test_a_column_of_categories_is_shuffled_whole_as_scikit_learn_does_before_encoding(finished):

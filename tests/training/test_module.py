@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 import torch
 import twin
 from helpers import ROOT, blobs, digits_datamodule, job, loader, logits, quiet_trainer, same_weights
@@ -216,3 +217,15 @@ def test_an_epochs_scores_count_each_row_of_many_batches_once():
     probabilities = model(torch.tensor(X)).detach().softmax(1).numpy()
     assert scores["val/loss"] == pytest.approx(log_loss(y, probabilities), rel=1e-5)
     assert scores["val/accuracy"] == pytest.approx((probabilities.argmax(1) == y).mean())
+
+
+def test_the_programs_global_settings_change_no_weight():
+    options = {"readout": "ridge", "components": 2}
+    expected = fitted(**options)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with sklearn.config_context(transform_output="pandas"):
+            found = fitted(**options)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(found.state_dict(), expected.state_dict())

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from sgai._utils.files import write_atomically
+from sgai._utils.files import TOKEN, write_atomically
 from sgai._utils.memo import Memo
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ warn_once = functools.cache(log.warning)
 T = TypeVar("T")
 Entry = dict[str, Tensor]
 SUFFIX = ".sgai-cache"
+PARTIAL_ENTRIES = f".{TOKEN}*.{TOKEN}.partial*"  # an entry's name begins with hex digits too
 CHECKSUM_BYTES = 32
 REMEMBERED_VALUES = 12  # of each kind
 
@@ -118,7 +119,7 @@ def write_entry(path: Path, entry: Entry) -> None:
 def evict(folder: Path, max_bytes: int) -> None:
     """Keeps the most recently used entries. A killed writer's partial file counts as one."""
     files = []
-    for path in folder.glob(f"*{SUFFIX}*"):
+    for path in (*folder.glob(f"*{SUFFIX}"), *folder.glob(PARTIAL_ENTRIES)):
         with suppress(FileNotFoundError):  # another job is evicting too
             status = path.stat()
             files.append((status.st_mtime_ns, status.st_size, path))

@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from sgai._utils.checks import COUNT, POSITIVE, SEED, Option, or_null
 from sgai._utils.drawing import STYLE, require_picture_path, save_figure
+from sgai._utils.errors import InputError
 from sgai.cli.arguments import FILE, TEXT, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
 from sgai.regions.comparison import DEFAULT_MARGIN_FRACTION, GRID_SIDE, Comparison, diameter
@@ -15,7 +16,9 @@ from sgai.regions.covers import DISK_TOLERANCE
 from sgai.regions.examples import EXAMPLES, read_shape
 from sgai.regions.figures import comparison_figure
 from sgai.regions.shapes import as_region, polygons_and_points
+from sgai.reporting.own_files import require_free_figure
 
+MAX_SIZE = 1e100  # areas must stay within float64
 KEYS = {
     "shape": Option("ring", TEXT, f"A GeoJSON or WKT file, or an example: {', '.join(EXAMPLES)}"),
     "margin": Option(
@@ -35,9 +38,12 @@ def main() -> None:
     with exit_on_usage_error():
         keys = read_keys(__doc__, KEYS)
         require_picture_path(keys["output"])
+        require_free_figure(keys["output"], [Path(keys["shape"]).expanduser()])
         torch.set_flush_denormal(True)  # saturated sigmoids give denormals, which are slow
         shape, radius = read_shape(keys["shape"]), keys["radius"]
         polygons_and_points(shape)  # rejects an empty or invalid shape before it is measured
+        if max(*map(abs, shape.bounds), radius or 0) > MAX_SIZE:
+            raise InputError(f"the shape's coordinates and radius must lie within ±{MAX_SIZE:g}")
         margin = keys["margin"] or DEFAULT_MARGIN_FRACTION * (diameter(shape) + 2 * (radius or 0))
         comparison = Comparison(as_region(shape, radius, DISK_TOLERANCE * margin), margin)
         pieces = comparison.cover.pieces

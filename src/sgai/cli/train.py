@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from sgai._utils.errors import log_warnings, naming_path
 from sgai._utils.memo import Memo
+from sgai._utils.sources import Sources, kept
 from sgai.cli.arguments import wants_help
 from sgai.cli.hydra_errors import exit_on_config_error
 from sgai.cli.plan import current_plan, is_planned
@@ -63,7 +64,7 @@ def main() -> None:
     register_launchers()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # after the table
     plan = current_plan()
-    with exit_on_config_error():
+    with exit_on_config_error(), kept(Sources()):
         try:
             hydra.main("pkg://sgai.conf", "train", version_base="1.3")(run_task)()
         except OSError:

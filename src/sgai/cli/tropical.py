@@ -17,6 +17,7 @@ from sgai._utils.errors import InputError
 from sgai.cli import tropical_jobs as jobs
 from sgai.cli.arguments import FILE, read_keys
 from sgai.cli.usage_errors import exit_on_usage_error
+from sgai.reporting.own_files import require_free_figure
 from sgai.tropical.analysis import Analysis
 from sgai.tropical.examples import Example, planar_example, trained_network
 from sgai.tropical.figures import analysis_figure, growth_figure
@@ -28,6 +29,8 @@ from sgai.tropical.windows import checked_bounds, spanning_rows
 
 DATA = one_of("moons", "circles", "digits", "mnist")
 WIDTHS = checks.one_or_more("a list such as [8,8]", POSITIVE_COUNT, min_length=1)
+# n units cut the window into about 0.3 n² regions, so more would be refused after their training.
+MAX_UNITS = 4000
 BOUNDS = checks.list_of("[[left,right],[bottom,top]]", checks.list_of("", checks.number()))
 KEYS = {
     "model": Option(
@@ -128,6 +131,8 @@ def analyse(keys: dict[str, Any]) -> Figure:
     path, output_names = keys["model"], None
     if path and keys["widths"] is not None:
         raise InputError("give either model or widths: widths is for a network to be trained")
+    if sum(keys["widths"] or []) > MAX_UNITS:
+        raise InputError(f"widths may add up to at most {MAX_UNITS:,}: more give too many regions")
     network: nn.Module
     if path and jobs.is_job(path):
         network = mlp = jobs.read_mlp(path)
@@ -172,5 +177,6 @@ def main() -> None:
         if keys["bounds"] is not None:
             checked_bounds(keys["bounds"], 2)  # before a network is trained
         require_picture_path(keys["output"])
+        require_free_figure(keys["output"], [keys["model"], keys["through"]])
         save_figure(show_growth(keys) if keys["growth"] else analyse(keys), keys["output"])
         print(f"wrote {keys['output']}")

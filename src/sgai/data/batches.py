@@ -52,7 +52,7 @@ class Batches:
         """
         self.rank, self.n_ranks = rank, n_ranks
         self.rows = rows
-        self.batch_size = batch_size
+        self.batch_size = min(batch_size, 2**62)  # torch takes only 64 bits
         self.seed = seed
         self.epoch = 0
         self.augmentation = augmentation

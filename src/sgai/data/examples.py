@@ -5,8 +5,11 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from sgai.data.dataset import Examples
 from sgai.data.files import images
+from sgai.data.files.bit_depth import Levels
 from sgai.data.files.packed import unpacked
 
 MAX_CHARACTERS, THUMBNAIL_SIDE = 400, 128
@@ -22,20 +25,22 @@ def shortened(text: str) -> str:
     return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}…"
 
 
-def image_examples(source: Path, root: Path, files: Sequence[Path]) -> Examples:
+def image_examples(source: Path, root: Path, files: Sequence[Path], levels: Levels) -> Examples:
     """The files lay under `root` while `source`, which may be an archive, was unpacked."""
 
     def examples(rows: Sequence[int]) -> list[dict[str, str]]:
         names = [files[i].relative_to(root) for i in rows]
         with unpacked(source) as again:
-            return [{"place": str(name), "thumbnail": thumbnail(again / name)} for name in names]
+            return [
+                {"place": str(name), "thumbnail": thumbnail(again / name, levels)} for name in names
+            ]
 
     return examples
 
 
-def thumbnail(path: Path) -> str:
-    """A JPEG in base64."""
-    image, content = images.read_photograph(path, THUMBNAIL_SIDE), io.BytesIO()
+def thumbnail(path: Path, levels: Levels) -> str:
+    """A JPEG in base64, of the pixels alone: Pillow would copy the file's comment."""
+    image, content = images.read_photograph(path, THUMBNAIL_SIDE, levels), io.BytesIO()
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    image.save(content, "JPEG", quality=80)
+    Image.frombytes(image.mode, image.size, image.tobytes()).save(content, "JPEG", quality=80)
     return base64.b64encode(content.getvalue()).decode()

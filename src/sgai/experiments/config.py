@@ -14,6 +14,7 @@ from sgai.experiments.add_ons import ADD_ONS, checked_add_ons, needs_logger
 from sgai.experiments.backbone_config import check_backbone, for_embedding_head
 from sgai.experiments.data_keys import checked_data
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
+from sgai.experiments.own_code import code_versions
 from sgai.options import Method
 from sgai.options.architectures import EMBEDDING, MODEL, SLAB_KEYS, checked_model, is_slab
 from sgai.options.layerwise import Layerwise
@@ -35,7 +36,13 @@ TRAINER_KEYS_SET_BY_THE_JOB = {
 
 
 def checked_config(composed: DictConfig) -> Config:
-    """The job's config with every value checked, `lam=1` made 1.0, and paths made absolute."""
+    """The job's checked keys. If they name code of the user's, `code` holds its versions."""
+    config = checked_keys(composed)
+    return config | ({"code": code} if (code := code_versions(config)) else {})
+
+
+def checked_keys(composed: DictConfig) -> Config:
+    """Every value checked, `lam=1` made 1.0, and paths made absolute."""
     job_keys = [str(key) for key in composed if key != "hydra"]
     given = cast(
         Config, OmegaConf.to_container(OmegaConf.masked_copy(composed, job_keys), resolve=True)

@@ -45,6 +45,7 @@ class History(Checkpoint):
         self.lightning_checks = "val_check_interval" in config["trainer"]
         self.by_step = bool(config["val_every"]) or self.lightning_checks
         self.owner = ""  # the config and the data that the checkpoints belong to
+        self.earlier_owner = ""  # the same, as an earlier release wrote it
         self.steps_per_epoch = 0  # set where Lightning's steps are blocks of batches
         self.epochs: list[dict[str, Any]] = []
         self.checks: list[dict[str, Any]] = []  # of validation rows, within epochs
@@ -62,9 +63,10 @@ class History(Checkpoint):
 
     def resumable_epochs(self) -> int:
         """Under early stopping, a run can go on only if it still has its best epoch."""
-        epochs = stored_epochs(self.checkpoint, self.owner)
+        owners = self.owner, self.earlier_owner
+        epochs = stored_epochs(self.checkpoint, owners)
         if self.patience and epochs:
-            kept = len(stored_epochs(self.best_checkpoint, self.owner)) - 1
+            kept = len(stored_epochs(self.best_checkpoint, owners)) - 1
             if kept not in (best_epoch(epochs), len(epochs)):  # it may be one epoch ahead
                 log.warning("starting again, as %s lacks the best epoch", self.best_checkpoint)
                 return 0

@@ -25,7 +25,7 @@ from sgai.experiments.dashboard import Dashboard, render
 from sgai.experiments.diagnostics import diagnose
 from sgai.experiments.diagnostics_file import write_diagnostics
 from sgai.experiments.history import History
-from sgai.experiments.job_data import load_data, remembered_dataset
+from sgai.experiments.job_data import earlier_fingerprint, load_data, remembered_dataset
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.review import Review, review
 from sgai.experiments.status import CHECKPOINT
@@ -72,6 +72,7 @@ class Job(ABC):
         self.dataset = self.data.dataset
         self.seconds = {"data": time.perf_counter() - reading_started}
         self.history.owner = f"{config_hash(config)} {self.data.fingerprint}"
+        self.history.earlier_owner = f"{config_hash(config)} {earlier_fingerprint(self.dataset)}"
         self.standardize = config["standardize"]
         if self.standardize == "auto" and config["init"] != AUTO_INIT:
             self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]

@@ -1,6 +1,7 @@
 """The data that a checked config names."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from sgai.data.backbones.embedder import Embedder
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
 from sgai.data.dataset import Dataset
+from sgai.data.files.bit_depth import FULL
 from sgai.data.readers import DOWNLOADS, read_dataset
+from sgai.experiments.own_code import texts_by_key
 from sgai.experiments.targets import instantiate_target
 from sgai.experiments.trainer import quiet_lightning
 
@@ -34,7 +37,17 @@ def remembered_dataset(config: Mapping[str, Any], memo: Memo) -> Dataset:
         read = partial(read_datamodule, partial(make_datamodule, keys), Path(data_dir))
     else:
         read = partial(read_dataset, keys, data_dir, cache_of(config), embedder_of(config))
-    return memo.get("data set", repr((keys, data_dir, config["backbone"])), read)
+    code = [config.get("code", {}).get(text) for text in texts_by_key(config).get("data", ())]
+    return memo.get("data set", repr((keys, data_dir, config["backbone"], code)), read)
+
+
+def earlier_fingerprint(dataset: Dataset) -> str | None:
+    """As releases made it that left out a backbone's settings, if they embedded the same pixels."""
+    if not (embedded := dataset.embedded):
+        return None
+    if dataset.preprocessing["backbone"].get("levels") not in (None, list(FULL)):
+        return None
+    return replace(dataset, embedded=embedded._replace(digests=embedded.digests[1:])).fingerprint
 
 
 def cache_of(config: Mapping[str, Any]) -> Cache:

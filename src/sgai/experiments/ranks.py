@@ -21,6 +21,7 @@ from omegaconf import OmegaConf
 from sgai._utils.cache import digest
 from sgai._utils.errors import InputError, log_warnings
 from sgai._utils.memo import Memo
+from sgai._utils.sources import Sources, current_sources, kept
 from sgai._utils.workers import WORKER_DEATHS, describe_exit, worker_pool
 from sgai.experiments.config import device_count
 from sgai.experiments.job_kinds import make_job
@@ -45,12 +46,13 @@ def run_on_ranks(config: Mapping[str, Any], folder: Path) -> Result | None:
         shared["GLOO_SOCKET_IFNAME"] = "lo"  # all ranks are on this machine
     job_logging = HydraConfig.initialized() and HydraConfig.get().job_logging
     logging_config = OmegaConf.to_container(job_logging, resolve=True) if job_logging else None
+    arguments = [config, folder, logging_config, current_sources()]
     with ExitStack() as stack:
         ranks = []
         for rank in range(count):
             # LOCAL_RANK tells Lightning that the processes are already there.
             pool = stack.enter_context(worker_pool(1, shared | {"LOCAL_RANK": str(rank)}))
-            ranks.append(pool.schedule(run_spawned_rank, [config, folder, logging_config]))
+            ranks.append(pool.schedule(run_spawned_rank, arguments))
         wait(ranks, return_when=FIRST_EXCEPTION)
         ended, _ = wait(ranks, SECONDS_TO_WAIT_FOR_THE_CAUSE)
         if errors := [error for rank in ended if (error := rank.exception())]:
@@ -59,11 +61,14 @@ def run_on_ranks(config: Mapping[str, Any], folder: Path) -> Result | None:
         return ranks[0].result()
 
 
-def run_spawned_rank(config: Mapping[str, Any], folder: Path, logging_config: Any) -> Result | None:
+def run_spawned_rank(
+    config: Mapping[str, Any], folder: Path, logging_config: Any, sources: Sources
+) -> Result | None:
     if logging_config:
         logging.config.dictConfig(logging_config)  # all ranks append to the job's log
     log_warnings()
-    return run_rank(config, folder, Memo())
+    with kept(sources):
+        return run_rank(config, folder, Memo())
 
 
 def run_rank(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result | None:

@@ -8,6 +8,7 @@ from typing import Any
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
 from sgai.experiments.job_name import config_hash, data_label
+from sgai.experiments.own_code import texts_by_key
 
 FORMAT_VERSION = 2  # a job on the paper's network still writes format 1
 FILE_NAME = "result.json"
@@ -73,8 +74,11 @@ def check_fields(result: Result) -> None:
 
 def check_config(config: Mapping[str, Any]) -> None:
     require_keys("config", config, "data init lam protocol rank readout seed tau val_fraction")
-    config_hash(config)  # these two raise if their keys are missing or malformed
+    config_hash(config)  # these three raise if their keys are missing or malformed
     data_label(config)
+    texts_by_key(config)
+    if not all(isinstance(version, str) for version in config.get("code", {}).values()):
+        raise ValueError("its field config has a malformed code")
 
 
 def require_keys(field: str, content: Mapping[str, Any], keys: str) -> None:

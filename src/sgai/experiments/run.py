@@ -1,17 +1,22 @@
 """Runs a job unless it is finished, and records in its folder how it ended."""
 
+import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
 from sgai._utils.errors import InputError, first_line, naming_path
 from sgai._utils.files import locked, remove_partial_files
 from sgai._utils.memo import Memo
-from sgai.experiments import status
+from sgai.data.backbones.backbone import require_same
+from sgai.experiments import results, status
 from sgai.experiments.config import rank_count
 from sgai.experiments.data_keys import may_be_old
+from sgai.experiments.job_data import earlier_fingerprint, remembered_dataset
 from sgai.experiments.job_kinds import make_job
 from sgai.experiments.launched import check_ranks, decision_of_first, first_decides, is_launched
 from sgai.experiments.old_reading import (
@@ -22,6 +27,7 @@ from sgai.experiments.old_reading import (
 from sgai.experiments.ranks import run_on_ranks, run_rank
 from sgai.experiments.results import Result, read_result, write_result
 from sgai.models.integrity import FILE_NAME, has_whole_model
+from sgai.training.checkpoints import set_aside
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +39,7 @@ def run_job(config: Mapping[str, Any], folder: Path, memo: Memo | None = None) -
         first_decides(lambda: status.require_own_folder(folder, config))
         try:
             if to_run := first_decides(lambda: prepare_unless_finished(config, folder, memo)):
-                write_result(folder, new_result(to_run, folder, memo) | {"config": dict(config)})
+                keep_result(folder, new_result(to_run, folder, memo) | {"config": dict(config)})
         except Exception as error:
             with suppress(OSError):  # a full disk must not hide the first error
                 status.mark_unfinished(folder, config, first_line(error))
@@ -56,11 +62,9 @@ def prepare_unless_finished(
 ) -> Mapping[str, Any] | None:
     """The config to run, with the reading that the job began with. None if it is finished."""
     if result := read_result(folder):
-        if not (as_begun := config_that_gives(result["data_fingerprint"], config, memo)):
-            what = "other data or data.reading" if "reading" in config["data"] else "other data"
-            raise InputError(f"{folder} holds a result for {what}: choose another output folder")
-        config = as_begun
+        config = config_of_result(result, config, folder, memo)
         if has_whole_model(folder):
+            require_same_backbone(config, folder, memo)
             log.warning("%s is already finished; this is its result", folder.name)
             return None
         log.warning("%s is missing or damaged, and is built again", folder / FILE_NAME)
@@ -73,6 +77,37 @@ def prepare_unless_finished(
         remove_partial_files(place)
     status.mark_unfinished(folder, config)
     return config
+
+
+def config_of_result(
+    result: Result, config: Mapping[str, Any], folder: Path, memo: Memo
+) -> Mapping[str, Any]:
+    """`config`, with the reading that gave this result. Refuses data that has changed since."""
+    fingerprint = result["data_fingerprint"]
+    if as_begun := config_that_gives(fingerprint, config, memo):
+        return as_begun
+    if config["backbone"] and fingerprint == earlier_fingerprint(remembered_dataset(config, memo)):
+        return config
+    other = " or data.reading" if "reading" in config["data"] else ""
+    other += " or another state of its backbone" if config["backbone"] else ""
+    raise InputError(f"{folder} holds a result for other data{other}: choose another output folder")
+
+
+def require_same_backbone(config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
+    """Its probe shows changes that no fingerprint can hold, as devices differ in their rounding."""
+    if config["backbone"]:
+        with safetensors.safe_open(folder / FILE_NAME, framework="numpy") as file:
+            stored = json.loads(file.metadata()["sgai"])["preprocessing"]["backbone"]
+        require_same(remembered_dataset(config, memo).preprocessing["backbone"], stored)
+
+
+def keep_result(folder: Path, result: Result) -> None:
+    """A lost model that is built again, as by another release, may not score as it did."""
+    earlier = read_result(folder)
+    if earlier and any(earlier.get(name) != result[name] for name in ("test_accuracy", "test_nll")):
+        kept = set_aside(folder / results.FILE_NAME)
+        log.warning("warning: the new model scores differently. The earlier result is now %s", kept)
+    write_result(folder, result)
 
 
 def new_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result:

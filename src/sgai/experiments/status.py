@@ -1,7 +1,9 @@
 """A job's state. Until it has a result, unfinished.json holds its config and its last error."""
 
 import json
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,10 @@ from sgai.models.integrity import has_whole_model
 
 FILE_NAME = "unfinished.json"
 CHECKPOINT = Path("checkpoints", "last.ckpt")
+JOB_FILES = (
+    *("model.safetensors", "diagnostics.json", "test_rows.csv"),
+    *(str(CHECKPOINT), str(CHECKPOINT.with_name("best.ckpt"))),
+)
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,30 @@ def mark_finished(folder: Path) -> None:
 
 
 def require_own_folder(folder: Path, config: Mapping[str, Any]) -> None:
-    """Refuses a folder that holds another config's work."""
+    """Refuses a folder that holds another config's work, or a user's file with a job's name."""
+    begun = read_unfinished(folder).get("config")
     if result := read_result(folder):
         kind, owner = "result", result["config"]
-    elif (folder / CHECKPOINT).exists():
-        kind, owner = "checkpoint", read_unfinished(folder).get("config", config)
+    elif begun and (folder / CHECKPOINT).exists():
+        kind, owner = "checkpoint", begun
     else:
+        taken = [name for name in JOB_FILES if (folder / name).exists()]
+        taken += [FILE_NAME] if not begun and (folder / FILE_NAME).exists() else []
+        if taken and not is_folder_of(config, folder):
+            raise InputError(f"a job would overwrite {folder / taken[0]}: choose another folder")
         return
     if config_hash(owner) != config_hash(config):
-        raise InputError(f"{folder} holds the {kind} of another config: choose another folder")
+        is_code = config_hash({**owner, "code": 0}) == config_hash({**config, "code": 0})
+        other = "another version of your code" if is_code else "another config"
+        raise InputError(f"{folder} holds the {kind} of {other}: choose another folder")
+
+
+def is_folder_of(config: Mapping[str, Any], folder: Path) -> bool:
+    """By its name or its checkpoint, for a job that has lost its JSON files."""
+    own = config_hash(config)
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / CHECKPOINT) as archive:
+        # `History.owner` has the hash. Unpickling it would need torch, which is slow to import.
+        pickles = (archive.read(name) for name in archive.namelist() if name.endswith("data.pkl"))
+        if any(own.encode() in content for content in pickles):
+            return True
+    return folder.name.endswith(own)

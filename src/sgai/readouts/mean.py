@@ -4,18 +4,16 @@ A plain sum would favour the class of highest rank. A baseline's units belong to
 gets a random output layer.
 """
 
-import logging
 from statistics import median
 
 import torch
 from torch import nn
 
+from sgai._utils.errors import warn
 from sgai.geometry.fit import Geometry
 from sgai.geometry.weights import log_factors
 from sgai.initializers.protocol import SlabContext, built_in
 from sgai.options.parts import INITIALIZERS, initializer_traits
-
-log = logging.getLogger(__name__)
 
 MIN_ROWS_PER_DIRECTION = 4
 
@@ -41,8 +39,8 @@ def warn_about_few_rows(geometry: Geometry) -> None:
     A new row then has a small z in every class's slabs, so all gates are open.
     """
     if median(s.n_rows / s.rank for s in geometry.spectra) < MIN_ROWS_PER_DIRECTION:
-        log.warning(
-            "warning: most classes have under %d rows for each direction. New rows then lie inside "
-            "the slabs of every class, and readout=mean starts poorly: use readout=ridge",
-            MIN_ROWS_PER_DIRECTION,
+        warn(
+            f"most classes have under {MIN_ROWS_PER_DIRECTION} rows for each direction. New rows "
+            "then lie inside the slabs of every class, and readout=mean starts poorly: use "
+            "readout=ridge"
         )

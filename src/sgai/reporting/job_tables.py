@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sgai.experiments.class_figures import MAX_CONFUSED_CLASSES, mistakes
@@ -24,10 +25,12 @@ class ClassScores(NamedTuple):
     f1: float | None
 
 
-def score_table(result: Result) -> Table:
+def score_table(result: Result, classes: Sequence[ClassScores] = ()) -> Table:
     log_loss = result.get("test_nll")
+    counts = [scores.rows for scores in classes]
     cells = {
         "test accuracy %": share(result["test_accuracy"]),
+        **({"majority class %": share(max(counts) / sum(counts))} if counts else {}),
         "balanced accuracy %": share(result["test_balanced_accuracy"]),
         "log loss": "–" if log_loss is None else f"{log_loss:.4f}",
         "calibration error %": share(result.get("test_calibration_error")),
@@ -66,11 +69,11 @@ def weakest_classes(classes: list[ClassScores]) -> list[ClassScores]:
 
 
 def class_means(classes: list[ClassScores]) -> dict[str, str]:
-    """Each score's mean over the classes that have it."""
-    columns = {name: [getattr(c, name) for c in classes] for name in ("precision", "recall", "f1")}
+    """scikit-learn's macro averages: over classes that occur or are predicted; 0/0 is 0."""
+    present = [scores for scores in classes if scores.rows or scores.predicted]
     return {
-        name: share(statistics.fmean(score for score in column if score is not None))
-        for name, column in columns.items()
+        name: share(statistics.fmean(getattr(scores, name) or 0 for scores in present))
+        for name in ("precision", "recall", "f1")
     }
 
 

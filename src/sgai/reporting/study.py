@@ -18,6 +18,7 @@ from sgai.experiments.keys import KEYS
 from sgai.experiments.results import Result
 from sgai.options.architectures import SLAB_KEYS, is_slab
 from sgai.reporting.inference import Spread
+from sgai.reporting.versions import version_marks, versions_of
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
@@ -182,6 +183,7 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
         for label, group in grouped(configs, data_label).items()
     }
     finished = [job.result for job in jobs if job.result]
+    code = versions_of(jobs)
     versions = grouped(finished, lambda result: source_of(result["config"]))
 
     def data_name(job: status.Status, config: Mapping[str, Any]) -> str:
@@ -194,6 +196,8 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
 
     def keys_of(job: status.Status, config: Mapping[str, Any]) -> Keys:
         keys = flatten(config) | {"data": data_name(job, config)}
+        for name, mark in version_marks(config, code).items():
+            keys[name] += mark
         keys |= {name: KEYS[name].default for name in shown if name not in keys}
         if len(kinds) > 1:
             return {"model": "slab"} | keys
@@ -210,7 +214,7 @@ def source_of(config: Mapping[str, Any]) -> str:
 
 def flatten(config: Mapping[str, Any]) -> Keys:
     keys = {}
-    for key, value in relevant_keys(config).items():
+    for key, value in (relevant_keys(config) | {"code": {}}).items():  # `version_marks` shows it
         for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
             keys[key if part == "name" and key not in ADD_ONS else f"{key}.{part}"] = inner
     for name in [name for name in keys if name.startswith(("callbacks.", "logger."))]:

@@ -13,13 +13,13 @@ from tabulate import tabulate
 
 from sgai._utils.drawing import STYLE, figure_bytes
 from sgai._utils.errors import InputError
-from sgai._utils.files import write_atomically
 from sgai._utils.spreadsheet import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
 from sgai.reporting import comparisons, findings, job_tables, latex, tables
 from sgai.reporting.curve_plots import learning_curves, time_to_accuracy
 from sgai.reporting.job_plots import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.names import method_name
+from sgai.reporting.own_files import replace_report
 from sgai.reporting.study import Study, read_study
 from sgai.reporting.sweep_plots import (
     gates_plot,
@@ -29,6 +29,7 @@ from sgai.reporting.sweep_plots import (
     tau_plot,
     width_plot,
 )
+from sgai.reporting.versions import version_notes
 
 T = TypeVar("T")
 
@@ -65,16 +66,21 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     """Writes the report into `folder`, and returns a summary for the console."""
     study = read_study(folder)
     reference = findings.reference(study.tuned, reference)
-    write_atomically(folder / "results.csv", csv_bytes(tables.csv_rows(study)))
     states = Counter(job.state for job, _ in study.jobs)
     job = job_content(study)
-    pictures = write_figures(folder, PLOTS, study if study.settings else None)
-    pictures |= write_figures(folder, JOB_PLOTS, job.get("diagnostics"))
+    files = figure_files(PLOTS, study if study.settings else None)
+    files |= figure_files(JOB_PLOTS, job.get("diagnostics"))
+    pictures = {
+        Path(name).stem: base64.b64encode(png).decode()
+        for name, png in files.items()
+        if png and name.endswith(".png")
+    }
     content: dict[str, Any] = {
         "name": folder.resolve().name,
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
         "has_slabs": bool(study.subspace_settings),
         "n_repeats": study.n_repeats,
+        "versions": version_notes(job for job, _ in study.jobs),
         "shared": tables.shared_keys(study),
         "trouble": tables.trouble_table(study),
         "tau": tables.tau_table(study),
@@ -89,12 +95,14 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         "pictures": pictures,
     }
     page = TEMPLATES.get_template("report.html").render(content)
-    write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
-
-    differences = comparisons.difference_rows(study, reference)
-    write_atomically(folder / "differences.csv", csv_bytes(differences))
     captioned = {caption: content[name] for name, caption in CAPTIONS.items()}
-    write_atomically(folder / "results.tex", latex.document(captioned).encode())
+    files |= {
+        "results.csv": csv_bytes(tables.csv_rows(study)),
+        "differences.csv": csv_bytes(comparisons.difference_rows(study, reference)),
+        "results.tex": latex.document(captioned).encode(),
+        "report.html": page.encode(errors="backslashreplace"),
+    }
+    replace_report(folder, files)
 
     headlines = [job["scores"]] if job else [content[name] for name in PRINTED]
     printed = [
@@ -102,7 +110,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         for table in headlines
         if table.rows
     ]
-    notes = filter(None, [job.get("lacking"), content["unpaired"]])
+    notes = filter(None, [job.get("lacking"), *content["versions"], content["unpaired"]])
     written = f"Wrote {folder / 'report.html'}, with CSV files, results.tex and figures/ beside it"
     return "\n\n".join([f"Jobs: {content['counts']}", *printed, *notes, written])
 
@@ -113,15 +121,15 @@ def job_content(study: Study) -> dict[str, Any]:
     if len(finished) != 1:
         return {}
     ((folder, result),) = finished
-    scores = job_tables.score_table(result)
     try:
         diagnostics = read_diagnostics(folder)
     except InputError as error:
         parts = "confusion matrix, scores by class, reliability plot or importance of columns"
+        scores = job_tables.score_table(result)
         return {"scores": scores, "lacking": f"This report has no {parts}: {error}."}
     classes = job_tables.class_scores(diagnostics)
     return {
-        "scores": scores,
+        "scores": job_tables.score_table(result, classes),
         "diagnostics": diagnostics,
         "n_rows": sum(scores.rows for scores in classes),
         "classes": job_tables.class_table(classes),
@@ -132,20 +140,14 @@ def job_content(study: Study) -> dict[str, Any]:
     }
 
 
-def write_figures(
-    folder: Path, plots: Mapping[str, Callable[[T], Figure | None]], subject: T | None
-) -> dict[str, str]:
-    """Saves each figure as PDF and PNG, and returns the PNGs in base64."""
-    (folder / "figures").mkdir(exist_ok=True)
-    pictures = {}
+def figure_files(
+    plots: Mapping[str, Callable[[T], Figure | None]], subject: T | None
+) -> dict[str, bytes | None]:
+    """Each figure as PDF and PNG, by path. None for one that this report lacks."""
+    files = {}
     for name, plot in plots.items():
         with rc_context(STYLE):
             figure = None if subject is None else plot(subject)
             for kind in ("pdf", "png"):
-                path = folder / "figures" / f"{name}.{kind}"
-                if figure is None:
-                    path.unlink(missing_ok=True)  # left by an earlier report
-                else:
-                    write_atomically(path, content := figure_bytes(figure, kind))
-                    pictures[name] = base64.b64encode(content).decode()  # the PNG comes last
-    return pictures
+                files[f"figures/{name}.{kind}"] = figure and figure_bytes(figure, kind)
+    return files

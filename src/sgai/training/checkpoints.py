@@ -1,7 +1,9 @@
 """Checkpoints that survive a `kill -9`, and the check of whether a job can resume from one."""
 
+import itertools
 import logging
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +30,14 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 raise error.__context__ or error from None
 
 
-def stored_epochs(path: Path, owner: str) -> list[dict[str, Any]]:
-    """The history of `owner`'s training that the checkpoint holds, from epoch 0; or nothing."""
+def set_aside(path: Path) -> Path:
+    """Renames what a job would overwrite, to the first free name such as result-1.json."""
+    names = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+def stored_epochs(path: Path, owners: Collection[str]) -> list[dict[str, Any]]:
+    """The history that the checkpoint holds, from epoch 0, if it is of one of `owners`."""
     if not path.exists():
         return []
     try:
@@ -40,7 +48,8 @@ def stored_epochs(path: Path, owner: str) -> list[dict[str, Any]]:
     except Exception as error:  # a damaged archive or pickle fails in many ways
         log.warning("starting again, as %s cannot be used: %s", path, first_line(error))
         return []
-    if history["owner"] != owner:
-        log.warning("starting again, as the data has changed since %s was written", path)
+    if history["owner"] not in owners:
+        kept = set_aside(path.parent)
+        log.warning("starting again, as the data has changed. The checkpoints are now in %s", kept)
         return []
     return history["epochs"]

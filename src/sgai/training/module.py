@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import geometry_device
 from sgai._utils.errors import InputError
 from sgai._utils.memory import fits
@@ -133,9 +134,10 @@ class SlabMLP(Classifier):
         if rows is None:
             return None
         features, labels = rows
-        self._weight_classes(labels, self._method.class_weight)
-        source = RowSource(features, self.trainer.strategy.root_device)
-        return build_network(source, labels, range(int(labels.max()) + 1), self._method)
+        with standard_settings():  # only now, as the user's loader may rely on the user's settings
+            self._weight_classes(labels, self._method.class_weight)
+            source = RowSource(features, self.trainer.strategy.root_device)
+            return build_network(source, labels, range(int(labels.max()) + 1), self._method)
 
     def _start_from(self, built: Built) -> None:
         self.geometry = built.geometry

@@ -9,6 +9,8 @@ from torch import Tensor
 from sgai._utils.errors import InputError
 from sgai._utils.matrices import finite_array
 
+MAX_COORDINATE = 1e100  # areas and their products must stay within float64
+
 
 @dataclass(frozen=True, eq=False)
 class Window:
@@ -56,6 +58,8 @@ def checked_bounds(bounds: Any, dimension: int) -> np.ndarray:
     array = finite_array("bounds", bounds, dimension, 2)
     if not (array[:, 0] < array[:, 1]).all():
         raise InputError(f"bounds must be (low, high) for each axis; got {array.tolist()}")
+    if np.abs(array).max() > MAX_COORDINATE:
+        raise InputError(f"bounds must lie within ±{MAX_COORDINATE:g}; got {array.tolist()}")
     return array
 
 

@@ -16,9 +16,11 @@ from sgai._utils.errors import InputError
 from sgai._utils.files import locked
 from sgai._utils.progress import progress_bar
 from sgai._utils.spool import spooled
-from sgai.data.backbones.backbone import Backbone
+from sgai.data.backbones.backbone import PROBE_VALUES, Backbone, require_same
 from sgai.data.backbones.photographs import PhotographBackbone
 from sgai.data.backbones.texts import TextBackbone
+from sgai.data.files import images
+from sgai.data.files.bit_depth import FULL, Levels
 
 # By the value of the key `data`, which is also the kind of a model file's `preprocessing`.
 BACKBONES: dict[str, type[Backbone]] = {"folder": PhotographBackbone, "table": TextBackbone}
@@ -32,19 +34,32 @@ class Embedder:
     device: str = "auto"
     device_index: int | None = None
     expected: Mapping[str, Any] | None = None  # a model file's record of its backbone
-    digests: list[str] = field(default_factory=list)  # of the samples of each `embed_all`
+    # For a job's fingerprint: one of the settings, then one of the samples of each `embed_all`.
+    digests: list[str] = field(default_factory=list)
 
     @cached_property
     def backbone(self) -> Backbone:
         """Loaded on first use, so that a fault in the data shows sooner."""
-        backbone = BACKBONES[self.kind](self.name, chosen_device(self.device, self.device_index))
-        if self.expected:
-            backbone.require_same(self.expected)
+        stored, device = self.expected or {}, chosen_device(self.device, self.device_index)
+        revision = stored.get("revision") if stored.get("name") == self.name else None
+        backbone = BACKBONES[self.kind](self.name, device, revision)
+        if stored:
+            require_same(backbone.record, stored)
+            levels = stored.get("levels", FULL)
+            backbone.levels = levels and Levels(*levels)
         return backbone
 
-    @cached_property
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        return self.backbone.record["settings"], self.backbone.levels or FULL
+
+    @property
     def own_cache(self) -> Cache:
-        return self.cache.at("embeddings", self.backbone.sha256, self.backbone.preprocessing())
+        """A needless miss costs only time, so the key also has what may vary between machines."""
+        backbone = self.backbone
+        probe = backbone.probe[:PROBE_VALUES].mul(1000).round().add(0)  # the sum turns -0 into 0
+        network = backbone.sha256, repr(backbone.model), probe
+        return self.cache.at("embeddings", images.REVISION, *network, *self.settings)
 
     def progress(self, total: int) -> tqdm:
         return progress_bar("Embedding", total, self.backbone.unit)
@@ -52,6 +67,8 @@ class Embedder:
     def embed_all(self, samples: Sequence[Any]) -> np.ndarray:
         """(n, length). Jobs that start together wait for the first, and then read the cache."""
         keys = [*map(self.key_of, samples)]
+        if not self.digests:
+            self.digests.append(digest(*self.settings))
         self.digests.append(digest(b"".join(keys)))
         with ExitStack() as stack:
             if folder := self.cache.folder:
@@ -65,10 +82,12 @@ class Embedder:
         self, samples: Sequence[Any], bar: tqdm, keys: Iterable[bytes] | None = None
     ) -> Iterator[np.ndarray]:
         """The embeddings of consecutive samples."""
-        start = 0
+        if self.kind == "folder" and self.expected:
+            self.backbone.levels = images.levels_for_model(self.expected, samples)
+        start, cache = 0, self.own_cache
         for block in cut(keys or map(self.key_of, samples), self.backbone.block_size):
             embed = partial(self.embed, samples[start : start + len(block)])
-            rows = self.own_cache.at(block).fetch(embed)["embeddings"].numpy()
+            rows = cache.at(block).fetch(embed)["embeddings"].numpy()
             start += len(block)
             bar.update(len(block))
             yield rows

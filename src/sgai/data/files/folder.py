@@ -13,9 +13,11 @@ from sgai._utils.spool import as_stored
 from sgai.data.backbones.embedder import Embedder
 from sgai.data.dataset import READING, Dataset, Embedded, Rows, decode_pixels
 from sgai.data.examples import image_examples
+from sgai.data.files.bit_depth import FULL
 from sgai.data.files.image_tree import find_splits, list_classes, unwrapped
-from sgai.data.files.images import read_images, readable_images
+from sgai.data.files.images import levels_of, read_images, readable_images
 from sgai.data.files.labels import class_indices, class_names_of
+from sgai.data.files.limits import require_within_limit
 from sgai.data.files.packed import unpacked
 from sgai.data.split import TEST_FRACTION, choose_test_rows
 
@@ -43,35 +45,38 @@ def read_folder(
         train_folder, test_folder = find_splits(unwrapped(root), test_root)
         train, test = list_classes(train_folder), list_classes(test_folder) if test_folder else {}
         if skip_unreadable:
+            require_within_limit(
+                "classes", len(set(train.values())), train_folder
+            )  # before decoding
             readable = set(readable_images([*train, *test]))
             train, test = ({f: part[f] for f in part if f in readable} for part in (train, test))
         class_names = class_names_of(train.values(), str(train_folder))
         labels = torch.cat(
             [class_indices([*part.values()], class_names, test_folder) for part in (train, test)]
         )
-        if (root, test_root) != (path, test_path):  # unpacked files never come again
-            cache = NO_CACHE
+        files, is_test = [*train, *test], torch.arange(len(labels)) >= len(train)
+        if not test:
+            is_test = choose_test_rows(labels, test_fraction)
+        train_files, test_files = (
+            list(compress(files, flags.tolist())) for flags in (~is_test, is_test)
+        )
+        # A bit depth belongs to the camera, so the test images may show it too.
+        levels = levels_of(files) if embedder or reading == READING else FULL
         # Read together, so that both splits get the same size and channels.
         if embedder:
-            stored = embedder.embed_all([*train, *test])
+            embedder.backbone.levels = levels
+            stored = embedder.embed_all(files)
         else:
-            stored = read_images([*train, *test], cache, size and (size[0], size[1]), reading)
-    held_out, is_test = None, torch.arange(len(labels)) >= len(train)
-    if not test:
-        is_test = choose_test_rows(labels, test_fraction)
+            stored = read_images(files, cache, size and (size[0], size[1]), reading, levels or FULL)
     rows = Rows(as_stored(stored), labels, decode=None if embedder else decode_pixels)
-    train_files, test_files = (
-        list(compress([*train, *test], flags.tolist())) for flags in (~is_test, is_test)
-    )
-    if not test:
-        held_out = {"file": [str(file.relative_to(root)) for file in test_files]}
+    held_out = None if test else {"file": [str(file.relative_to(root)) for file in test_files]}
     splits = rows.take(~is_test), rows.take(is_test)
     dataset = Dataset(*splits, class_names, tuple(stored.shape[1:]), held_out=held_out)
     if not embedder:
-        return dataset
+        return replace(dataset, preprocessing=dataset.preprocessing | {"levels": levels})
     examples = {
-        "train": image_examples(path, root, train_files),
-        "test": image_examples(test_path or path, test_root or root, test_files),
+        "train": image_examples(path, root, train_files, levels or FULL),
+        "test": image_examples(test_path or path, test_root or root, test_files, levels or FULL),
     }
     preprocessing = {"kind": "folder", "backbone": embedder.backbone.record}
     return replace(

@@ -16,15 +16,17 @@ IMAGE_SUFFIXES = ("bmp", "gif", "jfif", "jpeg", "jpg", "pgm", "png", "ppm", "tif
 TRAINING_NAMES = ("train", "training")
 TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # in order of preference
 SPLIT_NAMES = {*TRAINING_NAMES, *TEST_NAMES}
+JOB_FILES = ("model.safetensors", "unfinished.json")
 
 
 def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
-    children = subfolders(root)
+    children = image_folders(root)
     folders = {split_name(p): p for p in children} | {p.name.lower(): p for p in children}
     train = next((folders[name] for name in TRAINING_NAMES if name in folders), None)
     inside = visible_entries(train) if train else []
+    n_folders = len(image_folders(train)) if train else 0
     # A "train" folder that holds mostly images is a class (of trains), not a split.
-    if train is None or sum(map(Path.is_dir, inside)) <= sum(map(is_image, inside)):
+    if train is None or n_folders <= sum(map(is_image, inside)):
         if train and {path.name.lower() for path in children} <= SPLIT_NAMES:
             raise InputError(f"{train} holds no class folders: images belong in {train}/CLASS/")
         below = {frozenset(p.name for p in subfolders(path)) for path in children}
@@ -38,7 +40,7 @@ def find_splits(root: Path, test_path: Path | None) -> tuple[Path, Path | None]:
         return root, test_path and unwrapped(test_path, names_of(children))
     classes = names_of(subfolders(unwrapped(train)))
     tests = [folders[name] for name in TEST_NAMES if name in folders]
-    unlabelled = [path for path in tests if not subfolders(unwrapped(path, classes))]
+    unlabelled = [path for path in tests if not image_folders(unwrapped(path, classes))]
     test = test_path or next((path for path in tests if path not in unlabelled), None)
     if test and not test_path and "test" not in test.name.lower():
         log.warning("%s serves as the test set", test)
@@ -79,19 +81,39 @@ def split_name(folder: Path) -> str:
 
 def list_classes(split: Path) -> dict[Path, str]:
     """Each image file's class, in sorted order."""
-    folders = subfolders(split)
-    if not folders:
-        raise InputError(f"{split} holds no class folders: images belong in {split}/CLASS/")
-    classes = {path: name for path in list_images(split) if (name := class_of(path, split))}
-    filled = set(classes.values())
-    for folder in folders:
-        if unicodedata.normalize("NFC", folder.name) not in filled:
-            raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)})")
+    if not (folders := image_folders(split)):
+        raise InputError(
+            f"{split} holds no class folders with images ({', '.join(IMAGE_SUFFIXES)}): they "
+            f"belong in {split}/CLASS/"
+        )
+    if others := [folder for folder in subfolders(split) if folder not in folders]:
+        log.warning(
+            "warning: left out %d folders that hold no images, or a job's files, such as %s",
+            *(len(others), others[0]),
+        )
+    names = {unicodedata.normalize("NFC", folder.name) for folder in folders}
+    classes = {
+        path: name for path in list_images(split) if (name := class_of(path, split)) in names
+    }
     if loose := [path for path in visible_entries(split) if is_image(path)]:
         log.warning(
             "left out %d images outside the class folders, such as %s", len(loose), loose[0]
         )
     return classes
+
+
+def image_folders(folder: Path) -> list[Path]:
+    """The subfolders that could be classes. That of the jobs is none, despite its figures."""
+    return [
+        path
+        for path in subfolders(folder)
+        if any(map(is_image, files_below(path))) and not holds_jobs(path)
+    ]
+
+
+def holds_jobs(folder: Path) -> bool:
+    """As a job's folder, a sweep's, or outputs/ with a sweep in each subfolder."""
+    return any(any(folder.glob("*/" * depth + name)) for depth in range(3) for name in JOB_FILES)
 
 
 def class_of(path: Path, root: Path) -> str:

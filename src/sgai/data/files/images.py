@@ -1,12 +1,14 @@
 """Decodes image files into pixels of one size."""
 
+import hashlib
 import logging
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL
@@ -15,10 +17,11 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache, Entry
-from sgai._utils.errors import InputError, unreadable
+from sgai._utils.errors import InputError, unreadable, warn
 from sgai._utils.progress import progress_bar
 from sgai._utils.spool import rows_per_chunk, spooled
 from sgai.data.dataset import READING
+from sgai.data.files.bit_depth import FULL, Levels, grey_values, levels_for, low_byte_tiles, scaled
 from sgai.data.files.limits import require_size, require_within_limit
 from sgai.data.files.skipping import Skipped, UnreadableError
 
@@ -32,6 +35,8 @@ REVISION = 3
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 LONGEST_KEPT_SIDE, LONGEST_RESIZED_SIDE = 128, 64
 MEASURED_FILES = 200
+MAX_SIDE = 1_000_000  # Pillow needs tens of bytes for each pixel of a side, to resize it
+EIGHT_BIT_SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".webp")
 
 
 def readable_images(paths: Sequence[Path]) -> list[Path]:
@@ -49,7 +54,11 @@ def readable_images(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_images(
-    paths: Sequence[Path], cache: Cache, size: Size | None = None, reading: int = READING
+    paths: Sequence[Path],
+    cache: Cache,
+    size: Size | None = None,
+    reading: int = READING,
+    levels: Levels = FULL,
 ) -> np.ndarray:
     """(n, channels, height, width) as `read_image` gives them; one channel if all are grey."""
     height, width = size = size or default_size(paths)
@@ -64,7 +73,7 @@ def read_images(
         pixels, count = np.empty((0, 1, height, width), np.uint8), rows_per_chunk(size)
         with progress_bar("Reading", len(paths), "image") as bar:
             for start in range(0, len(paths), count):
-                entry = cached_block(paths[start : start + count], size, cache, reading)
+                entry = cached_block(paths[start : start + count], size, cache, reading, levels)
                 pixels = widened(entry["pixels"].numpy(), pixels)
                 require_size(len(paths), pixels[0].size, paths[0].parents[1])
                 n_resized += int(entry["n_resized"])
@@ -87,6 +96,34 @@ def read_images(
     return pixels
 
 
+def levels_of(paths: Sequence[Path]) -> Levels | None:
+    """The range that the 16-bit images among these use. None if there are none."""
+
+    def values(path: Path) -> np.ndarray | None:
+        if path.suffix.lower() in EIGHT_BIT_SUFFIXES:
+            return None
+        with opened(path) as file:
+            if file.mode[0] == "I":
+                return grey_values(file, path)
+            tiles = low_byte_tiles(file)
+            return deep_colours(upright(file, 1), path, tiles) if tiles else None
+
+    return levels_for(map(values, paths))
+
+
+def levels_for_model(stored: Mapping[str, Any], paths: Sequence[Path]) -> Levels:
+    """The `levels` in a model's record. If it was built on 8-bit images, those of `paths`."""
+    if levels := stored.get("levels", FULL):  # earlier releases took the full range
+        return Levels(*levels)
+    with suppress(UnreadableError):  # it is reported when it is read
+        if levels := levels_of(paths):
+            warn(
+                "this model was built on 8-bit images, so 16-bit ones are scaled by the range that "
+                f"they use, {levels.black:,} to {levels.white:,}"
+            )
+    return levels or FULL
+
+
 def default_size(paths: Sequence[Path]) -> Size:
     """The median size, scaled down unless the images are small and mostly of one size."""
     sizes = []
@@ -100,17 +137,25 @@ def default_size(paths: Sequence[Path]) -> Size:
     return max(round(median[0]), 1), max(round(median[1]), 1)
 
 
-def cached_block(paths: Sequence[Path], size: Size, cache: Cache, reading: int) -> Entry:
+def cached_block(
+    paths: Sequence[Path], size: Size, cache: Cache, reading: int, levels: Levels
+) -> Entry:
     def decode() -> Entry:
         images, resized = zip(
-            *(read_image(path, size, reading=reading) for path in paths), strict=True
+            *(read_image(path, size, reading=reading, levels=levels) for path in paths), strict=True
         )
         pixels = stack(images, max(map(len, images)))
         return {"pixels": pixels, "n_resized": torch.tensor(sum(resized))}
 
-    # The change time shows a replaced file even where a copy has kept its size and date.
-    stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    return cache.at("images", REVISION, reading, PIL.__version__, size, stamps).fetch(decode)
+    # By content, since a replaced file may keep its size and all its dates.
+    contents = (hashlib.sha256(content_of(path)).digest() for path in paths)
+    key = "images", REVISION, reading, levels, PIL.__version__, size
+    return cache.at(*key, list(contents)).fetch(decode) if cache.folder else decode()
+
+
+def content_of(path: Path) -> bytes:
+    with unreadable(path, "image"):
+        return path.read_bytes()
 
 
 def stack(images: Sequence[np.ndarray], channels: int) -> Tensor:
@@ -136,6 +181,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
             # Given a path, Pillow memory-maps an uncompressed TIFF, which scrambles a rotated one.
             with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
                 require_within_limit("pixels", file.width * file.height, path)
+                if max(file.size) > MAX_SIDE:
+                    raise InputError(f"{path} has a side of over {MAX_SIDE:,} pixels")
                 yield file
     except InputError as error:
         # Pillow names the stream that it was given, as Python prints one.
@@ -150,30 +197,50 @@ def upright_size(file: Image.Image) -> Size:
 
 
 def read_image(
-    path: Path, size: Size, *, grey: bool = False, reading: int = READING
+    path: Path, size: Size, *, grey: bool = False, reading: int = READING, levels: Levels = FULL
 ) -> tuple[np.ndarray, bool]:
     """The pixels, rotated upright and white where transparent, and whether they were resized.
 
-    The shape is (channels, height, width): uint8, or float32 in 0..1 for over 8 bits per channel.
+    The shape is (channels, height, width): uint8, or float32 in 0..1 for grey of over 8 bits.
     """
     with opened(path) as file:
-        is_resized = upright_size(file) != size
-        image = upright(file, max(size))
-        grey = grey or (reading > 1 and has_grey_palette(image))
-        image = to_float_grey(image, path) if image.mode[0] in "IF" else to_eight_bits(image, grey)
-    if is_resized:
+        image = decoded(file, path, max(size), levels)
+        if image.mode != "F":
+            image = to_eight_bits(image, grey or (reading > 1 and has_grey_palette(image)))
+    if is_resized := image.size[::-1] != size:
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), is_resized
 
 
-def read_photograph(path: Path, side: int) -> Image.Image:
+def read_photograph(path: Path, side: int, levels: Levels = FULL) -> Image.Image:
     """Upright, in 8 bits, and large enough to be scaled down to `side`."""
     with opened(path) as file:
-        image = upright(file, side)
-        if image.mode[0] not in "IF":
+        image = decoded(file, path, side, levels)
+        if image.mode != "F":
             return to_eight_bits(image, grey=False)
-        grey = np.asarray(to_float_grey(image, path))
-    return Image.fromarray((255 * grey).round().astype(np.uint8))
+    return Image.fromarray((255 * np.asarray(image)).round().astype(np.uint8))
+
+
+def decoded(file: Image.Image, path: Path, side: int, levels: Levels) -> Image.Image:
+    """Upright. Grey of over 8 bits comes in mode F, from 0 to 1, and all else in 8 bits."""
+    tiles = low_byte_tiles(file) if levels != FULL else None  # else the high bytes are enough
+    image = upright(file, side)
+    if image.mode[0] in "IF":
+        values = grey_values(image, path)
+        return Image.fromarray(values if image.mode == "F" else scaled(values, levels))
+    if not tiles:
+        return image
+    pixels = np.array(image)
+    pixels[..., :3] = (255 * scaled(deep_colours(image, path, tiles), levels)).round()
+    return Image.fromarray(pixels)
+
+
+def deep_colours(high: Image.Image, path: Path, tiles: list[Any]) -> np.ndarray:
+    """(height, width, 3) in uint16. It decodes the file again, for the low bytes."""
+    with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
+        file.tile = tiles
+        low = np.asarray(upright(file, 1))[..., : 1 if tiles[0].args == "ARGB" else 3]
+    return np.asarray(high)[..., :3].astype(np.uint16) << 8 | low
 
 
 def upright(file: Image.Image, side: int) -> Image.Image:
@@ -197,12 +264,3 @@ def to_eight_bits(image: Image.Image, grey: bool) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
-
-
-def to_float_grey(image: Image.Image, path: Path) -> Image.Image:
-    """Scales 16-bit or float pixels to 0..1. Pillow's own conversion would clip them at 255."""
-    white = 1 if image.mode == "F" else 65535
-    pixels = np.asarray(image).astype(np.float32)
-    if not (pixels.min() >= 0 and pixels.max() <= white):
-        raise InputError(f"{path} has values outside 0..{white}: rescale it, or use data=arrays")
-    return Image.fromarray(pixels / np.float32(white))

@@ -18,6 +18,7 @@ from hydra.core.utils import (
 )
 from omegaconf import DictConfig, open_dict
 
+from sgai._utils.sources import Sources, current_sources, kept
 from sgai.experiments.config import Config, checked_config
 from sgai.experiments.status import checked_status, mark_unfinished
 
@@ -30,6 +31,7 @@ class SweepJob:
     overrides: Sequence[str]
     number: int
     hydra_state: Any = field(default_factory=Singleton.get_state)
+    sources: Sources = field(default_factory=current_sources)  # as when the command began
 
     def compose(self) -> DictConfig:
         loader = self.launcher.hydra_context.config_loader
@@ -62,7 +64,8 @@ class SweepJob:
         setup_globals()
         configure_log(self.launcher.config.hydra.hydra_logging, self.launcher.config.hydra.verbose)
         self.announce()
-        return self.run_here()
+        with kept(self.sources):
+            return self.run_here()
 
     def report_failure(self, cause: str) -> JobReturn:
         """Records the failure of a job that was killed, for the closing table."""
