@@ -10,8 +10,11 @@ import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, config_of, job
+from leaks import stored_vectors
 from networks import Functional
+from safetensors.torch import load_file
 from sklearn.datasets import load_wine
+from sklearn.preprocessing import normalize
 
 import sgai
 from sgai.data.builtin.digits import read_digits
@@ -24,6 +27,8 @@ from sgai.reporting.write import write_report
 JOB = ROOT / "tests/stored/format-1"
 DEEP = ROOT / "tests/stored/format-2"
 HEADS = ROOT / "tests/stored/format-3"
+SMALL = ROOT / "tests/stored/format-3-small-classes"
+ROWLESS = ROOT / "tests/stored/format-4"
 
 
 def rows_of(path):
@@ -92,22 +97,55 @@ def test_a_stored_auto_classifier_predicts_as_it_did(tmp_path):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv").iloc[:, 1:], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["embedding", "auto"])
-def test_a_model_of_format_3_predicts_and_rejects_as_it_did(tmp_path, name):
+@pytest.mark.parametrize(
+    ("folder", "name"), [(HEADS, "embedding"), (HEADS, "auto"), (ROWLESS, "embedding")]
+)
+def test_a_model_of_format_3_or_4_predicts_and_rejects_as_it_did(tmp_path, folder, name):
     np.save(tmp_path / "wine.npy", load_wine().data)
-    predict_file(HEADS / f"{name}.safetensors", tmp_path / "wine.npy", tmp_path / "o.csv", 0.2)
+    predict_file(folder / f"{name}.safetensors", tmp_path / "wine.npy", tmp_path / "o.csv", 0.2)
     found = pd.read_csv(tmp_path / "o.csv").iloc[:, 1:].astype(float)
-    np.testing.assert_allclose(found, np.load(HEADS / "expected.npz")[name], atol=1e-3)
+    np.testing.assert_allclose(found, np.load(folder / "expected.npz")[name], atol=1e-3)
 
 
-def test_a_stored_head_takes_a_new_class(tmp_path):
+@pytest.mark.parametrize("folder", [HEADS, ROWLESS])
+def test_a_stored_head_takes_a_new_class(tmp_path, folder):
     X, y = load_wine(return_X_y=True)
-    estimator = pickle.loads((HEADS / "estimator.pickle").read_bytes())
-    expected = np.load(HEADS / "expected.npz")["embedding"][:, 1:]
+    estimator = pickle.loads((folder / "estimator.pickle").read_bytes())
+    expected = np.load(folder / "expected.npz")["embedding"][:, 1:]
     np.testing.assert_allclose(estimator.predict_proba(X), expected, atol=1e-3)
     assert estimator.partial_fit(X[y == 2], y[y == 2]).score(X, y) > 0.9
     np.savez(tmp_path / "new.npz", X=X[y == 2], y=y[y == 2])
-    update_file(HEADS / "embedding.safetensors", tmp_path / "new.npz", tmp_path / "new")
+    update_file(folder / "embedding.safetensors", tmp_path / "new.npz", tmp_path / "new")
     assert (
         sgai.load(tmp_path / "new")(torch.tensor(X).float()).argmax(1).numpy() == y
     ).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["embedding", "partial"])
+def test_an_old_head_predicts_as_it_did_and_is_written_again_without_its_rows(tmp_path, name):
+    X, file = load_wine().data, SMALL / "embedding.safetensors"
+    rows = normalize(X[1:])  # the first is a class, and so its mean
+
+    def n_rows_in(thing):
+        return (abs(rows[:, None] - stored_vectors(thing, 13)).max(2).min(1) < 1e-6).sum()
+
+    assert n_rows_in(load_file(file)) == len(rows)
+    estimator = pickle.loads((SMALL / f"{name}.pickle").read_bytes())
+    expected = np.load(SMALL / "expected.npz")["embedding"]
+    np.testing.assert_allclose(estimator.predict_proba(X), expected, atol=1e-3)
+    update_file(file, None, tmp_path / "new.safetensors", ["0"])
+    written = tmp_path / "new.safetensors", sgai.save(estimator, tmp_path)
+    assert [*map(n_rows_in, [estimator, sgai.load(file), *map(load_file, written)])] == [0] * 4
+    assert pickle.loads(pickle.dumps(estimator)).ranks_[3:].tolist() == [0, 0]
+
+
+def test_an_old_table_model_is_saved_again_without_its_small_classes_means(tmp_path):
+    estimator, X = pickle.loads((SMALL / "auto.pickle").read_bytes()), load_wine().data[:, :4]
+    expected = np.load(SMALL / "expected.npz")["auto"]
+    np.testing.assert_allclose(estimator.predict_proba(X), expected, atol=1e-5)
+    tensors = load_file(sgai.save(estimator, tmp_path))
+    means = tensors["extra.detector.scores.means"]
+    assert len(means) == 3  # of five classes
+    assert means.sum(0).abs().max() < 1e-4  # or it would be the sum of the other two
+    np.save(tmp_path / "wine.npy", X[np.r_[1:12, 62:74, 130:142]])
+    assert predict_file(tmp_path, tmp_path / "wine.npy", tmp_path / "o.csv", 0.1).n_unknown < 5

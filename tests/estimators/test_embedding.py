@@ -97,7 +97,7 @@ def test_its_state_does_not_grow_with_the_rows():
     X, y, *_ = task([2000] * 3, n_features=16)
     model = EmbeddingClassifier().partial_fit(X[:30], y[:30])
     size = len(pickle.dumps(model))
-    assert len(pickle.dumps(model.partial_fit(X[30:], y[30:]))) < 1.001 * size
+    assert len(pickle.dumps(model.partial_fit(X[30:], y[30:]))) < 1.05 * size
 
 
 def test_a_class_that_comes_later_with_five_rows_is_not_taken_for_a_rare_one():

@@ -1,15 +1,18 @@
 """On tables and arrays. tests/experiments/test_backbones.py has photographs and texts."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
 from helpers import job, spheres
+from safetensors.numpy import save_file
 from scipy import sparse
 
 import sgai
 from sgai._utils.errors import InputError
 from sgai.cli.arguments import TEXTS, parse
+from sgai.models import storage
 from sgai.models.onnx_file import write_onnx
 from sgai.prediction.run import predict_file
 from sgai.prediction.update import update_file
@@ -51,6 +54,39 @@ def test_a_removed_class_becomes_unknown(old, tmp_path):
     is_kept = np.isin(TRUTH, [0, 2])
     assert (found.prediction == TRUTH)[is_kept].mean() > 0.98
     assert found.unknown[is_kept].mean() < 0.12 < 0.8 < found.unknown[TRUTH == 1].mean()
+
+
+def test_of_two_updates_to_one_name_the_second_is_refused(old, tmp_path, monkeypatch):
+    save, new = storage.save, tmp_path / "new.safetensors"
+
+    def save_after_the_other(*arguments, **keys):
+        monkeypatch.undo()
+        update_file(old, None, new, ["2"])
+        save(*arguments, **keys)
+
+    monkeypatch.setattr(storage, "save", save_after_the_other)
+    with pytest.raises(InputError, match="another process has just written"):
+        update_file(old, None, new, ["1"])
+    assert sgai.load(new).class_names == ["0", "1"]
+
+
+def test_no_write_replaces_a_file_that_is_not_its_own_kind(tmp_path):
+    slab = sgai.SlabClassifier(rank=1).fit(X, Y)
+    model = sgai.load(sgai.save(slab, named := tmp_path / "saved.onnx"))
+    save_file({"weight": X}, tmp_path / "model.safetensors", {"format": "pt"})
+    onnx.save(onnx.ModelProto(producer_name="pytorch"), tmp_path / "model.onnx")
+    (tmp_path / "link.onnx").symlink_to(named)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(InputError, match="is not an sgai model"):
+        sgai.save(slab, tmp_path)
+    for name in "model.onnx", "saved.onnx", "link.onnx":
+        with pytest.raises(InputError, match="sgai did not export it"):
+            write_onnx(model, tmp_path / name)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    for _ in range(2):  # an empty file, and then its own
+        for name in "own.safetensors", "own.onnx":
+            (tmp_path / name).touch()
+        write_onnx(sgai.load(sgai.save(slab, tmp_path / "own.safetensors")), tmp_path / "own.onnx")
 
 
 def test_names_of_classes_stay_as_they_are_typed():
@@ -102,14 +138,14 @@ def test_reject_works_on_a_table_too_wide_for_its_covariance(tmp_path):
     assert unknown[200:].all()
 
 
-def test_reject_says_what_a_model_lacks(tmp_path, old, caplog):
+def test_reject_says_what_a_model_lacks(tmp_path, old):
     slab = sgai.save(sgai.SlabClassifier().fit(X, Y), tmp_path / "slab")
     single = sgai.save(sgai.EmbeddingClassifier().fit(CENTRES, range(4)), tmp_path / "single")
     for model, message in (slab, "needs a model from experiment=auto"), (single, "had one row"):
         with pytest.raises(InputError, match=message):
             predictions(model, T, tmp_path, reject=0.05)
-    predictions(old, T, tmp_path, reject=0.001)
-    assert "too few rows to set reject=0.001" in caplog.text
+    with pytest.warns(UserWarning, match="too few rows to set reject=0.001"):
+        predictions(old, T, tmp_path, reject=0.001)
 
 
 def test_onnx_gives_the_heads_probabilities(old, tmp_path):

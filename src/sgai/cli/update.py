@@ -3,6 +3,7 @@
 import logging
 
 from sgai._utils.checks import Option
+from sgai._utils.errors import log_warnings
 from sgai.cli.arguments import FILE, REQUIRED, TEXTS, read_keys
 from sgai.cli.backbone_keys import BACKBONE_KEYS, backbone_source
 from sgai.cli.usage_errors import exit_on_usage_error
@@ -14,13 +15,14 @@ KEYS = {
         None, FILE, "Labelled samples: a table, an npz file, or a folder or archive of CLASS/*"
     ),
     "output": Option(REQUIRED, FILE, "A .safetensors file, or a folder, that holds no model yet"),
-    "remove": Option(None, TEXTS, "Classes to forget, before any input is added"),
+    "remove": Option(None, TEXTS, "Classes to stop predicting, before any input is added"),
 }
 READING_KEYS = BACKBONE_KEYS | SKIPPING | TABLE_LAYOUT
 
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
+    log_warnings()
     with exit_on_usage_error():
         keys = read_keys(__doc__, KEYS | READING_KEYS)
         from sgai.prediction.update import update_file  # torch takes seconds to import

@@ -13,9 +13,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from sgai._utils.checks import checked
+from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import CPU
-from sgai._utils.errors import InputError
-from sgai.estimators.base import FLOATS, ScoringClassifier, seed_of
+from sgai._utils.errors import InputError, warn
+from sgai.data.files.labels import doubts_about
+from sgai.estimators.base import FLOATS, ScoringClassifier, label_counts, seed_of
 from sgai.geometry.rows import as_source
 from sgai.geometry.weights import class_factors
 from sgai.models.embedding.layers import Prepare, apply_head
@@ -30,7 +32,8 @@ class EmbeddingClassifier(ScoringClassifier):
     """Class subspaces for a pretrained network's embeddings, with calibrated probabilities.
 
     Each row is scaled to unit length, so only its direction counts. The shrinkage and the ranks are
-    chosen on held-out rows.
+    chosen on held-out rows. A pickle, a deep copy or a model file holds none of the rows, but the
+    mean of a class of one row is that row.
 
     Parameters
     ----------
@@ -45,7 +48,7 @@ class EmbeddingClassifier(ScoringClassifier):
     shrinkage_ : float
         Of the pooled covariance towards its mean eigenvalue, in 0..1.
     ranks_ : ndarray of shape (n_classes,)
-        The number of directions that each class keeps.
+        The number of directions that each class keeps: none, if it has under five rows.
     classes_ : ndarray of shape (n_classes,)
         The distinct labels so far, sorted.
     n_features_in_ : int
@@ -78,9 +81,12 @@ class EmbeddingClassifier(ScoringClassifier):
             raise InputError(f"fit needs 2 or more classes; got one class, {self.classes_[0]}")
         if isinstance(self.class_weight, dict):
             class_factors(self.classes_.tolist(), self.class_weight)  # refuses a misspelt class
-        _ = self._learnt.head
+        for note in doubts_about(label_counts(y), "y"):
+            warn(note)
+        self._learnt = self._learnt.without_rows()
         return self
 
+    @standard_settings()
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> "EmbeddingClassifier":
         """Adds rows of old or new classes. A call that fails changes nothing.
 
@@ -112,6 +118,7 @@ class EmbeddingClassifier(ScoringClassifier):
         """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
         return self._all_scores(X).softmax(1).numpy()
 
+    @standard_settings()
     def score_samples(self, X: Any) -> np.ndarray:
         """(n_rows,) minus each row's distance from the nearest class: higher is more familiar."""
         source = as_source(self._features(X), CPU)
@@ -132,7 +139,7 @@ class EmbeddingClassifier(ScoringClassifier):
     def ranks_(self) -> np.ndarray:
         check_is_fitted(self)
         ranks = np.zeros(len(self.classes_), int)
-        ranks[self._columns()] = self._learnt.head.ranks(self._learnt.statistics.counts).numpy()
+        ranks[self._columns()] = self._learnt.head.ranks().numpy()
         return ranks
 
     def _columns(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
 from sgai.estimators.network import NetworkClassifier
 from sgai.options.docstrings import document_options
@@ -50,6 +51,7 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
     random_state: Any = Method.seed
     device: Any = "cpu"
 
+    @standard_settings()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "SlabClassifier":
         """Builds the network from X (n_rows, n_features) and the labels y (n_rows,).
 
@@ -59,7 +61,8 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
         method.warn_about_inaccurate_gates()
         if method.is_auto:
             raise InputError("for init=auto, use sgai.AutoClassifier")
-        geometry = self._build(*self._training_rows(X, y), method, sample_weight).geometry
+        source, labels = self._training_rows(X, y, sample_weight)
+        geometry = self._build(source, labels, method, sample_weight).geometry
         assert geometry is not None
         self.ranks_ = np.array(geometry.ranks)
         return self

@@ -1,7 +1,7 @@
 """The subspace classifier as an estimator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from sgai._utils.checks import checked
+from sgai._utils.defaults import standard_settings
 from sgai.estimators.base import ScoringClassifier
-from sgai.geometry.fit import decompose_classes
+from sgai.geometry.fit import Geometry, decompose_classes
 from sgai.geometry.preparation import usable_rows
-from sgai.geometry.standardizer import standardize
+from sgai.geometry.spectrum import Spectrum
+from sgai.geometry.standardizer import Standardizer, standardize
 from sgai.geometry.subspace import subspace_distances
 from sgai.geometry.weights import log_factors, row_weights
 from sgai.options.docstrings import document_options
@@ -48,6 +50,7 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
     device: Any = "cpu"
     _offsets = torch.zeros(())  # for pickles that are older than class_weight
 
+    @standard_settings()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "SubspaceClassifier":
         """Decomposes each class of X (n_rows, n_features), given the labels y (n_rows,).
 
@@ -62,6 +65,8 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
         self._standardizer, source = standardize(source, method.standardize, labels)
         options = method.geometry_options(len(classes))
         self._geometry = decompose_classes(source, labels, classes, options)
+        if self._standardizer is not None:
+            self._standardizer, self._geometry = recentred(self._standardizer, self._geometry)
         self._offsets = 2 * log_factors(classes, method.class_weight)  # d is -2 times a logit
         self.ranks_ = np.array(self._geometry.ranks)
         return self
@@ -72,3 +77,21 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
             return self._offsets - subspace_distances(self._geometry, rows).total(self.lam)
 
         return score
+
+
+def recentred(standardizer: Standardizer, geometry: Geometry) -> tuple[Standardizer, Geometry]:
+    """The same distances, about the mean of the stored means.
+
+    About the rows' own mean, the other classes' means would give that of a class of one row.
+    """
+    means = torch.stack([spectrum.mean for spectrum in geometry.spectra])
+    sizes = torch.tensor([spectrum.n_rows for spectrum in geometry.spectra]).to(means)
+    shift = standardizer.undo(sizes @ means / sizes.sum())
+    step = standardizer(shift)
+
+    def moved(spectra: list[Spectrum]) -> list[Spectrum]:
+        return [replace(spectrum, mean=spectrum.mean - step) for spectrum in spectra]
+
+    subspaces = geometry.subspaces and moved(geometry.subspaces)
+    geometry = replace(geometry, spectra=moved(geometry.spectra), subspaces=subspaces)
+    return Standardizer(shift, standardizer.scale), geometry

@@ -44,5 +44,5 @@ class EmbeddingJob(Job):
 
     def own_fields(self) -> dict[str, Any]:
         head = self.learnt.head
-        width = int(head.ranks(self.learnt.statistics.counts).sum())
+        width = int(head.ranks().sum())
         return fields_without_geometry(head.network, width) | {"head": head.settings._asdict()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import geometry_device
 from sgai._utils.progress import progress_bar
 from sgai.geometry.components import CLUSTERING_RANK, split_class
@@ -68,9 +69,12 @@ def count_gates(spectra: Sequence[Spectrum]) -> int:
     return 2 * sum(spectrum.rank for spectrum in spectra)
 
 
+@standard_settings()
 @document_options
 def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.solver) -> Geometry:
     """Decomposes each class into a mean, directions and scales (equations 6 to 8).
+
+    The result is exact, so the rows of a class of two follow from it.
 
     Parameters
     ----------
@@ -97,20 +101,29 @@ def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.s
     classes, labels = encode_labels(y, len(features))
     source = RowSource(features, geometry_device(features.device))
     require_spread(source, labels, classes)
-    return decompose_classes(source, labels, classes, method.geometry_options(len(classes)))
+    options = method.geometry_options(len(classes))
+    return decompose_classes(source, labels, classes, options, is_exact=True)
 
 
 def decompose_classes(
-    source: RowSource, labels: Tensor, classes: Sequence[Any], options: GeometryOptions
+    source: RowSource,
+    labels: Tensor,
+    classes: Sequence[Any],
+    options: GeometryOptions,
+    *,
+    is_exact: bool = False,
 ) -> Geometry:
-    """`labels` index `classes`. If the data cannot give `options.n_gates`, it gets the nearest."""
+    """`labels` index `classes`. If the data cannot give `options.n_gates`, it gets the nearest.
+
+    Unless `is_exact`, the mean of a class of one or two rows is blurred.
+    """
     is_long = len(source) * source.n_features > LONG_WORK and source.ranks.rank == 0
 
     def decompose(groups: list[Tensor], rank: int | None, task: str = "Geometry") -> list[Spectrum]:
         found, cut = {}, Cut(options.tau, rank)
         with progress_bar(task, len(groups), "spectrum", show=is_long) as bar:
             for i, spectrum in points.solve(groups, cut, options.solver):
-                found[i] = spectrum
+                found[i] = spectrum if is_exact else points.blurred(spectrum, groups[i])
                 bar.update()
         return [found[i] for i in range(len(groups))]
 

@@ -11,6 +11,7 @@ from sgai.geometry.source import RowSource, group_by_class
 
 MAX_RANK = 32
 STEP_ROWS = 256  # of one class. The cost of a step is cubic in them
+ROUNDING = 2e-7  # of the scatter's trace
 
 
 class Moments(NamedTuple):
@@ -20,27 +21,49 @@ class Moments(NamedTuple):
     means: Tensor  # (K, d) float64
     factors: Tensor  # (K, R, d) the rows s_i v_i of equation 6, and zeros where a class has fewer
     scatter: Tensor  # (d, d) float64: XᵀX, for the rows less their class's mean
+    # (K, d) each class's part of the scatter's diagonal that its factors do not hold. Pickles of
+    # format 1 lack it, so it needs a default
+    tails: Tensor = torch.zeros(0)
 
     @classmethod
     def empty(cls, n_features: int) -> "Moments":
         means, scatter = (torch.zeros(n, n_features).double() for n in (0, n_features))
         factors = torch.zeros(0, min(MAX_RANK, n_features), n_features)
-        return cls(torch.zeros(0, dtype=torch.long), means, factors, scatter)
+        return cls(torch.zeros(0, dtype=torch.long), means, factors, scatter, means.float())
 
     @property
     def rank(self) -> int:
         """How many of the factors' rows are in use."""
         return max(min(int(self.counts.max()) - 1, self.factors.shape[1]), 0)
 
+    @property
+    def energies(self) -> Tensor:
+        """(K, R) the squared length s_i² of each factor."""
+        return self.factors.norm(dim=2).square()
+
+    def tail_root(self) -> Tensor:
+        """(d, d) rows whose scatter is the part that no class's factors hold, the longest first."""
+        values, vectors = torch.linalg.eigh(self.scatter - scatter_of(self.factors))
+        # Rounding errors have the shape of the factors, and would keep a trace of a dropped one.
+        values = values.where(values > ROUNDING * self.scatter.trace(), 0)
+        return (vectors * values.sqrt()).flip(1).T
+
     def for_classes(self, sources: Tensor) -> "Moments":
         """Class k becomes what class sources[k] was, or is empty where that is −1.
 
-        A class that is dropped takes its factors out of the pooled scatter, but not the rest.
+        A class that is dropped takes its factors out of the scatter. The rest of the scatter is
+        scaled down to the others' tails: its variances go, and some of its correlations stay.
         """
-        dropped = self.factors[~torch.isin(torch.arange(len(self.counts)), sources)].flatten(0, 1)
-        scatter = self.scatter - (dropped.T @ dropped).double()
         counts, means, factors = (rearranged(tensor, sources) for tensor in self[:3])
-        return Moments(counts, means, factors, scatter)
+        tails, scatter = rearranged(self.tails, sources), self.scatter
+        if (sources >= 0).sum() < len(self.counts):
+            root = self.tail_root() * (tails.sum(0) / self.tails.sum(0).clamp_min(1e-30)).sqrt()
+            # Correlations that noisier classes have set say little of the others.
+            variance = self.tails.sum() / self.counts.sum()
+            trust = float(tails.sum() / counts.sum().clamp_min(1) / variance.clamp_min(1e-30))
+            rest = torch.lerp(tails.sum(0).double().diag(), root.T @ root, min(trust, 1))
+            scatter = scatter_of(factors) + rest
+        return Moments(counts, means, factors, scatter, tails)
 
     def with_rows(self, source: RowSource, labels: Tensor) -> "Moments":
         """`source` gives float32 rows on the CPU, and `labels` index the classes."""
@@ -64,8 +87,20 @@ class Moments(NamedTuple):
         stacked = torch.cat([self.factors[classes, : self.rank], centred], 1)
         factors = leading_factors(stacked, self.factors.shape[1])
         self.factors[classes, : factors.shape[1]] = factors
+        if factors.shape[1] < min(stacked.shape[1:]):
+            lost = stacked.square().sum(1) - factors.square().sum(1)
+            self.tails[classes] += lost.clamp_min(0)
         self.means[classes] += shift * (new / (old + new).double())[:, None]
         self.counts[classes] += new
+
+
+def scatter_of(factors: Tensor) -> Tensor:
+    """(d, d) in float64, from (K, R, d)."""
+    width = factors.shape[2]
+    total = torch.zeros(width, width, dtype=torch.float64)
+    for rows in factors.flatten(0, 1).split(rows_per_chunk([width])):
+        total += rows.T @ rows
+    return total
 
 
 def steps(labels: Tensor, n_features: int) -> Iterator[tuple[Tensor, list[Tensor]]]:

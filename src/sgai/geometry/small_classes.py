@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sgai._utils.cache import digest
 from sgai._utils.errors import InputError
 from sgai.geometry.rows import are_identical
 from sgai.geometry.solvers.selection import Solved, solve
-from sgai.geometry.source import RowSource
+from sgai.geometry.source import RowSource, sample
 from sgai.geometry.spectrum import Cut, Spectrum
 
 MIN_ROWS_PER_DIRECTION = 2
+BLUR, BLUR_ROWS = 0.5, 256  # in standard deviations within a class, which these many rows give
 
 
 class PointClasses:
@@ -48,6 +51,25 @@ class PointClasses:
             for i in points:
                 (mean,) = self.source.take(groups[i][:1]).cpu()
                 yield i, replace(shape, mean=mean, n_rows=len(groups[i]))
+
+    def blurred(self, spectrum: Spectrum, rows: Tensor) -> Spectrum:
+        """Adds noise to the mean of a point or of two rows: a saved model would give them back."""
+        if len(rows) > 2 and not self.is_point(rows):
+            return spectrum
+        stored = replace(self.source, transforms=()).take(rows[:2]).cpu().float()
+        seed = int(digest(stored.sum(0))[:15], 16)  # repeatable, but only from the rows
+        noise = torch.randn(len(spectrum.mean), generator=torch.Generator().manual_seed(seed))
+        return replace(spectrum, mean=spectrum.mean + BLUR * self.deviations * noise)
+
+    @cached_property
+    def deviations(self) -> Tensor:
+        """(d,) within the lender. Points alone are taken to reach halfway to their neighbours."""
+        rows = self.source.take(sample(self.lender, BLUR_ROWS, 0)).cpu()
+        deviations = rows.std(0)
+        if self.is_point(self.lender):
+            gaps = torch.cdist(rows - rows[0], rows - rows[0]).fill_diagonal_(torch.inf).amin(1)
+            deviations *= gaps.median() / 2 / deviations.norm().clamp_min(1e-30)
+        return deviations
 
 
 def subspace_spectra(spectra: Sequence[Spectrum], owners: Sequence[int]) -> list[Spectrum] | None:

@@ -32,7 +32,7 @@ def splits(rows: Tensor, labels: Tensor) -> Steps:
         slopes = 2 * VALUE_SHARPNESS / (above - below).clip(MIN_GAP)
         found.append(np.stack([np.full(len(above), column), (above + below) / 2, slopes]))
     columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
-    return Steps(columns.long(), cuts, slopes)
+    return Steps(columns.long(), cuts, slopes).rounded()
 
 
 def split_bins(counts: np.ndarray) -> list[int]:

@@ -12,6 +12,7 @@ MIN_STEPS, MAX_STEPS = 3, 16  # for one column
 # The pre-activation at the knot on either side: a step between neighbouring values is sharper.
 SHARPNESS, VALUE_SHARPNESS = 1.5, 3.0
 MIN_GAP = 1e-3  # float32 could not place a sharper step
+SLOPE_GRID, CUT_GRID = 8, 4  # a slope keeps 3 bits, and a cut moves its pre-activation by ≤ 1/8
 
 
 class Steps(NamedTuple):
@@ -26,6 +27,13 @@ class Steps(NamedTuple):
 
     def joined(self, other: "Steps") -> "Steps":
         return Steps(*map(torch.cat, zip(self, other, strict=True)))
+
+    def rounded(self) -> "Steps":
+        """Nearly the same steps. An exact cut and slope would give the two cells beside it."""
+        fractions, exponents = self.slopes.frexp()
+        slopes = (fractions * SLOPE_GRID).round().ldexp(exponents) / SLOPE_GRID
+        cuts = (self.cuts.ldexp(exponents) * CUT_GRID).round().ldexp(-exponents) / CUT_GRID
+        return Steps(self.columns, cuts, slopes)
 
     def likeliest(self, relevance: Tensor, count: int) -> "Steps":
         """At most `count` steps, those of the most relevant columns first."""
@@ -54,7 +62,7 @@ def axis_steps(ordered: Tensor) -> Steps:
         slopes = 2 * sharpness / np.diff(knots).clip(MIN_GAP)
         found.append([np.full(len(slopes), column), (knots[1:] + knots[:-1]) / 2, slopes])
     columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
-    return Steps(columns.long(), cuts, slopes)
+    return Steps(columns.long(), cuts, slopes).rounded()
 
 
 def quantile_knots(values: np.ndarray, distinct: np.ndarray, count: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
 from sgai.models.storage import SavedNetwork
@@ -19,8 +21,10 @@ from sgai.options.architectures import SLAB
 # Old versions, which every runtime in use reads.
 OPSET, IR_VERSION = 13, 7
 MAX_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the names
+DESCRIBED = ("class_names", "feature_names", "input_shape", "preprocessing")
 
 
+@standard_settings()
 def write_onnx(model: SavedNetwork, path: Path) -> None:
     try:
         from onnx import helper
@@ -28,13 +32,30 @@ def write_onnx(model: SavedNetwork, path: Path) -> None:
         raise InputError("ONNX export needs the package onnx: pip install onnx") from error
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"output must be an .onnx file; got {path}")
+    if path.exists() and not is_replaceable(path):
+        raise InputError(f"{path} exists, and sgai did not export it: give another output")
+    is_taken = os.path.lexists(path)
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_BYTES:
         raise InputError("this model is larger than the 2 GB that one ONNX file holds")
     exported = slab_graph(model) if model.architecture == SLAB else traced_graph(model)
-    described = ("class_names", "feature_names", "input_shape", "preprocessing")
-    helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in described})
+    helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in DESCRIBED})
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, exported.SerializeToString())
+    try:
+        write_atomically(path, exported.SerializeToString(), replace=is_taken)
+    except FileExistsError as error:
+        raise InputError(f"another process has just written {path}: give a new name") from error
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether it is an earlier export, or empty."""
+    from google.protobuf.message import DecodeError
+    from onnx import ModelProto
+
+    try:
+        properties = ModelProto.FromString(path.read_bytes()).metadata_props
+    except DecodeError:
+        return False
+    return {entry.key for entry in properties}.issuperset(DESCRIBED) or not path.stat().st_size
 
 
 class WithProbabilities(nn.Sequential):

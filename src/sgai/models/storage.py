@@ -12,13 +12,15 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
+from sgai.models.embedding.old_extras import without_rows
 from sgai.models.integrity import FILE_NAME, checksum_of_bytes
 from sgai.models.restoring import restore_built_in, restore_into, restore_slab
-from sgai.options.architectures import SLAB, Architecture
+from sgai.options.architectures import EMBEDDING, SLAB, Architecture
 
-FORMAT_VERSION = 3  # a file gets the lowest format that can hold it
+FORMAT_VERSION = 4  # a file gets the lowest format that can hold it
 EXTRA = "extra."  # begins the names of tensors that are no part of the network
 PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
@@ -33,6 +35,9 @@ class SavedNetwork(nn.Sequential):
     preprocessing: dict[str, Any]  # from a file to the features
     _extras: dict[str, Tensor]  # for `reject` and `sgai.update`
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_extras": without_rows(getattr(self, "_extras", {}))}
+
 
 def save(
     network: nn.Sequential,
@@ -43,9 +48,13 @@ def save(
     feature_names: Sequence[str] | None = None,
     architecture: Architecture = SLAB,
     extras: Mapping[str, Tensor] | None = None,
+    *,
+    replace: bool = True,
 ) -> None:
-    """`path` is the file, or an existing folder."""
-    named = network.state_dict() | {EXTRA + name: tensor for name, tensor in (extras or {}).items()}
+    """`path` is the file, or an existing folder. Of two writers to a new name, one is refused."""
+    file, extras = path / FILE_NAME if path.is_dir() else path, without_rows(extras or {})
+    replace = replace and os.path.lexists(file)
+    named = network.state_dict() | {EXTRA + name: tensor for name, tensor in extras.items()}
     # Copies, as safetensors takes neither tied weights nor the channels-last layout.
     tensors = {
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
@@ -62,10 +71,22 @@ def save(
         description |= {"format_version": 2, "model": architecture}
     if extras or "backbone" in preprocessing:
         description |= {"format_version": 3, "model": architecture}
+    if architecture == EMBEDDING or has_new_encoding(preprocessing):
+        description |= {"format_version": 4, "model": architecture}
     description["sha256"] = checksum(tensors, description)
     # One entry: safetensors orders several at random, and equal models should be equal files.
     content = safetensors.torch.save(tensors, {"sgai": json.dumps(description)})
-    write_atomically(path / FILE_NAME if path.is_dir() else path, content)
+    try:
+        write_atomically(file, content, replace=replace)
+    except FileExistsError as error:
+        raise InputError(f"another process has just written {file}: give a new name") from error
+
+
+def has_new_encoding(preprocessing: Mapping[str, Any]) -> bool:
+    """Whether it has offsets or codes, which a release that knows only format 3 would misread."""
+    plans = [preprocessing, *preprocessing.get("columns", ())]
+    has_codes = any(part.startswith("=") for plan in plans for part in plan.get("parts", ()))
+    return has_codes or any("offsets" in plan for plan in plans)
 
 
 def checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:
@@ -97,9 +118,20 @@ def free_model_file(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"{file.parent} holds a finished job: give another path")
     if file.exists() and file.suffix != ".safetensors":
         raise InputError(f"{file} exists: give a new name, or one that ends in .safetensors")
+    if file.exists() and not is_replaceable(file):
+        raise InputError(f"{file} exists, and is not an sgai model: give a new name, or remove it")
     return file
 
 
+def is_replaceable(file: Path) -> bool:
+    try:
+        with safetensors.safe_open(file, framework="pt") as opened:
+            return "sgai" in (opened.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return file.is_file() and file.stat().st_size == 0  # as `tempfile` makes one
+
+
+@standard_settings()
 def load(job_dir: str | os.PathLike[str], model: nn.Module | None = None) -> Any:
     """Opens the network that a job saved. It needs neither the data nor Lightning.
 

@@ -1,6 +1,5 @@
 """Gives a saved head more rows or classes, or takes classes away, with none of its old data."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import CPU
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, warn
 from sgai._utils.spool import as_stored, spooled
 from sgai.data.files.labels import as_classes, match_spelling, similar_names
 from sgai.data.files.limits import require_within_limit
@@ -23,11 +23,10 @@ from sgai.options.architectures import EMBEDDING
 from sgai.prediction.embedded import BackboneSource
 from sgai.prediction.inputs import Chunk, Reading, read_chunks
 
-log = logging.getLogger(__name__)
-
 FEW_ROWS = 3
 
 
+@standard_settings()
 def update_file(
     model_path: Path,
     source: Path | None,
@@ -66,9 +65,7 @@ def update_file(
         learnt = learnt.for_classes(kept, names).with_rows(RowSource(features, CPU), indices)
         counts = Counter(labels)
         if few := [name for name in names[len(kept) :] if counts[name] < FEW_ROWS]:
-            log.warning(
-                "warning: %s may seldom be predicted, with under %d rows", listed(few), FEW_ROWS
-            )
+            warn(f"{listed(few)} may seldom be predicted, with under {FEW_ROWS} rows")
     if embedder and backbone and backbone.name:
         preprocessing = preprocessing | {"backbone": embedder.backbone.record}
     if len(names) < 2:
@@ -76,7 +73,7 @@ def update_file(
 
     file.parent.mkdir(parents=True, exist_ok=True)
     described = model.input_shape, preprocessing, model.feature_names, EMBEDDING
-    storage.save(learnt.head.network, file, names, *described, learnt.extras())
+    storage.save(learnt.head.network, file, names, *described, learnt.extras(), replace=False)
     changes = {"removed": [n for n in old if n not in kept], "new": names[len(kept) :]}
     return [
         *(f"{what} classes: {listed(changed)}" for what, changed in changes.items() if changed),
@@ -108,4 +105,4 @@ def labelled_rows(chunks: Iterable[Chunk], source: Path) -> tuple[Tensor, list[s
 def require_classes(names: Sequence[str]) -> None:
     require_within_limit("classes", len(names), "the new model")
     for note in similar_names(names, "the classes"):
-        log.warning(note)
+        warn(note)

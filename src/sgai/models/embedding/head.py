@@ -1,5 +1,6 @@
 """From the statistics to a calibrated network: choose the settings on spare rows, then use all."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,12 +11,20 @@ from sgai._utils.devices import CPU
 from sgai._utils.layers import Layer
 from sgai.geometry.products import full_precision
 from sgai.models.embedding import contrasts
-from sgai.models.embedding.held_out import Fold, best_gains, draw_folds, row_shares
+from sgai.models.embedding.held_out import (
+    Fold,
+    best_gains,
+    chances_of,
+    draw_folds,
+    held_labels,
+    row_shares,
+)
 from sgai.models.embedding.layers import ClassScores, head_network
+from sgai.models.embedding.masking import ranks_of
 from sgai.models.embedding.selection import choose_settings
 from sgai.models.embedding.statistics import Statistics
 from sgai.models.embedding.subspaces import Settings, Whitener
-from sgai.models.embedding.thresholds import fit_thresholds
+from sgai.models.embedding.thresholds import Distances, held_distances
 
 CONTRAST_SHARES = torch.tensor([0, 0.25, 0.5, 0.75])  # of the logits
 
@@ -24,38 +33,84 @@ class Gains(NamedTuple):
     distances: float
     contrasts: float
 
+    def times(self, factor: float) -> "Gains":
+        return Gains(self.distances * factor, self.contrasts * factor)
+
+    def scores(self, terms: Tensor) -> Tensor:
+        """(n, K) logits less the prior, from `held_terms`."""
+        return torch.einsum("t,tnk->nk", torch.tensor(self[: len(terms)]), terms)
+
+
+class Evidence(NamedTuple):
+    """What held-out rows have shown, which an update needs when they are gone."""
+
+    distances: Distances
+    information: float  # Fisher's, about the logarithm of the gains
+    contrast_share: float
+    n_changed: int  # rows added or removed since real rows chose the settings
+
 
 class Head(NamedTuple):
     network: nn.Sequential  # from unprepared features to logits
     settings: Settings
     gains: Gains
-    thresholds: Tensor | None  # see `fit_thresholds`; None if no class has two rows
+    thresholds: Tensor | None  # see `Distances.thresholds`; None if no class has two rows
+    evidence: Evidence | None = None  # None in that case too, and in pickles of format 1
 
-    def ranks(self, counts: Tensor) -> Tensor:
-        return (counts - 1).clamp_max(self.network.get_parameter("scores.directions").shape[1])
+    def ranks(self) -> Tensor:
+        lengths = self.network.get_parameter("scores.directions").norm(dim=2)
+        return (lengths > 1e-4 * lengths[:, :1]).sum(1)
 
     def extras(self) -> dict[str, Tensor]:
         return {} if self.thresholds is None else {"thresholds": self.thresholds}
 
 
-def fit_head(statistics: Statistics, totals: Tensor, settings: Settings | None = None) -> Head:
-    """`totals` (K,) are the priors, up to a factor. Given `settings`, there is no linear term."""
+def fit_head(
+    statistics: Statistics,
+    totals: Tensor,
+    settings: Settings | None = None,
+    stored: Statistics | None = None,
+) -> Head:
+    """`totals` (K,) are the priors, up to a factor. Given `settings`, there is no linear term.
+
+    The network is made from `stored`, which is `statistics.without_rows()`, or else from all.
+    """
     with full_precision(CPU):
-        folds, log_prior = draw_folds(statistics), log_shares(totals)
-        labels = torch.cat([fold.labels for fold in folds])
-        shares, is_held_out = row_shares(labels, totals), bool((statistics.counts > 1).any())
-        may_contrast = settings is None and is_held_out and 1 < len(totals) <= contrasts.MAX_CLASSES
-        settings = settings or choose_settings(folds, log_prior, shares)
-        terms = torch.cat(
-            [held_terms(f, settings, may_contrast, statistics.seed) for f in folds], 1
-        )
-        thresholds = None
+        folds = draw_folds(statistics, ranks_of(stored.moments) == 0 if stored else None)
+        labels, log_prior, counts = held_labels(folds), log_shares(totals), statistics.counts
+        shares, is_held_out = row_shares(labels, totals), bool((counts > 1).any())
+        with_contrasts = settings is None and is_held_out and may_contrast(len(totals))
+        settings = settings or choose_settings(folds, log_prior, shares).settings
+        terms = held_terms(folds, settings, with_contrasts, statistics.seed)
+        gains, share = choose_gains(terms, log_prior, labels, shares)
+        evidence = None
         if is_held_out:
-            thresholds = fit_thresholds(statistics, folds, settings, terms[0].amax(1))
-        del folds
-        gains = choose_gains(terms, log_prior, labels, shares)
-        network = final_network(statistics, settings, gains, log_prior)
-        return Head(network, settings, gains, thresholds)
+            distances = held_distances(folds, settings, -terms[0].amax(1), counts, counts)
+            information = fisher_information(gains.scores(terms), log_prior, shares)
+            n_rows = int(counts.sum())  # those of a single class choose nothing
+            evidence = Evidence(distances, information * n_rows, share, n_rows * (len(counts) < 2))
+        del folds, terms
+        return assembled(stored or statistics, settings, gains, log_prior, evidence)
+
+
+def assembled(
+    statistics: Statistics,
+    settings: Settings,
+    gains: Gains,
+    log_prior: Tensor,
+    evidence: Evidence | None,
+) -> Head:
+    network = final_network(statistics, settings, gains, log_prior)
+    if evidence is None:
+        return Head(network, settings, gains, None)
+    counts = statistics.counts
+    thresholds = evidence.distances.thresholds(statistics.prior_counts / counts)
+    distances = evidence.distances.sampled(int(counts.sum()))
+    return Head(network, settings, gains, thresholds, evidence._replace(distances=distances))
+
+
+def may_contrast(n_classes: int) -> bool:
+    return 1 < n_classes <= contrasts.MAX_CLASSES
 
 
 def log_shares(totals: Tensor) -> Tensor:
@@ -63,25 +118,41 @@ def log_shares(totals: Tensor) -> Tensor:
     return (totals / totals.sum()).clamp_min(1e-30).log()
 
 
-def held_terms(fold: Fold, settings: Settings, with_contrasts: bool, seed: int) -> Tensor:
+def held_terms(
+    folds: Sequence[Fold], settings: Settings, with_contrasts: bool, seed: int
+) -> Tensor:
     """(1 or 2, n, K) for the held-out rows: −d_k, and the linear term."""
-    subspaces = fold.whitener.subspaces(settings)
-    rows = linear(fold.rows, *subspaces.whitening)
-    terms = [-subspaces.distances(rows, settings)]
-    if with_contrasts:
-        terms.append(linear(rows, *contrasts.fit_contrasts(subspaces, seed)))
-    return torch.stack(terms)
+
+    def terms_of(fold: Fold) -> Tensor:
+        subspaces = fold.whitener.subspaces(settings)
+        rows = linear(fold.rows, *subspaces.whitening)
+        terms = [-subspaces.distances(rows, settings)]
+        if with_contrasts:
+            terms.append(linear(rows, *contrasts.fit_contrasts(subspaces, seed)))
+        return torch.stack(terms)
+
+    return torch.cat([*map(terms_of, folds)], 1)
 
 
-def choose_gains(terms: Tensor, log_prior: Tensor, labels: Tensor, shares: Tensor) -> Gains:
+def choose_gains(
+    terms: Tensor, log_prior: Tensor, labels: Tensor, shares: Tensor
+) -> tuple[Gains, float]:
+    """Also the linear term's share of the logits."""
     alone = best_gains(terms, log_prior, labels, shares)[0]
     if len(terms) == 1:
-        return Gains(float(alone), 0)
+        return Gains(float(alone), 0), 0
     mixtures = torch.stack([1 - CONTRAST_SHARES, CONTRAST_SHARES], 1) * alone
     scores = torch.einsum("ct,tnk->cnk", mixtures, terms)
     gains, losses = best_gains(scores, log_prior, labels, shares)
     best = losses.argmin()
-    return Gains(*(gains[best] * mixtures[best]).tolist())
+    return Gains(*(gains[best] * mixtures[best]).tolist()), float(CONTRAST_SHARES[best])
+
+
+def fisher_information(scores: Tensor, log_prior: Tensor, weights: Tensor) -> float:
+    """The weighted log loss's curvature in the logarithm of a factor for the (n, K) scores."""
+    chances = chances_of((scores + log_prior)[None])[0]
+    deviations = scores - (chances * scores).sum(1, keepdim=True)
+    return float((chances * deviations.square()).sum(1) @ weights)
 
 
 def final_network(

@@ -1,5 +1,6 @@
 """The spare rows as held-out rows, and the log loss that scores have on them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,15 +22,18 @@ class Fold(NamedTuple):
     labels: Tensor
 
 
-def draw_folds(statistics: Statistics) -> list[Fold]:
+def draw_folds(statistics: Statistics, is_small: Tensor | None = None) -> list[Fold]:
     """Each holds out another fifth of every class, or all its spare rows if those are fewer.
 
     The only row of a class is never held out. If no class has more, the fitted rows have to do.
+    The classes that the (K,) `is_small` marks have no directions, as in the final head.
     """
     counts, n_embedded = statistics.counts, statistics.prepare.n_embedded
     if (counts < 2).all():
-        source, labels = statistics.spare(statistics.is_spare)
-        return [Fold(Whitener(statistics.all_moments(), n_embedded), source.features, labels)]
+        moments = statistics.all_moments()
+        return [Fold(Whitener(moments, n_embedded), moments.means.float(), counts.nonzero()[:, 0])]
+    if not statistics.is_spare.any():
+        return []
     numbers = fold_numbers(statistics)
     folds: list[Fold] = []
     for number in range(N_FOLDS):
@@ -40,7 +44,8 @@ def draw_folds(statistics: Statistics) -> list[Fold]:
             )
             source, labels = statistics.spare(is_held)
             some = sample(torch.arange(len(labels)), SPARE_ROWS, statistics.seed)
-            folds.append(Fold(Whitener(moments, n_embedded), source.take(some), labels[some]))
+            whitener = Whitener(moments, n_embedded, is_small)
+            folds.append(Fold(whitener, source.take(some), labels[some]))
     return folds
 
 
@@ -57,19 +62,29 @@ def fold_numbers(statistics: Statistics) -> Tensor:
     return together.where(distinct[:, None] > 1, plain)
 
 
+def held_labels(folds: Sequence[Fold]) -> Tensor:
+    return torch.cat([torch.zeros(0, dtype=torch.long), *(fold.labels for fold in folds)])
+
+
 def row_shares(labels: Tensor, class_totals: Tensor) -> Tensor:
     """(n,) weights that sum to 1, and give each class among the labels its part of the totals."""
-    weights = (class_totals[labels] / labels.bincount()[labels]).float().clamp_min(1e-30)
+    weights = row_totals(labels, class_totals).clamp_min(1e-30)
     return weights / weights.sum()
 
 
+def row_totals(labels: Tensor, class_totals: Tensor) -> Tensor:
+    """(n,) each class's total, shared equally among its rows."""
+    return (class_totals[labels] / labels.bincount()[labels]).float()
+
+
 def best_gains(
-    scores: Tensor, offsets: Tensor, truth: Tensor, shares: Tensor
+    scores: Tensor, offsets: Tensor, truth: Tensor, shares: Tensor, wrong_share: float | None = None
 ) -> tuple[Tensor, Tensor]:
     """For each of C candidates, the gain with the least log loss, and that loss.
 
     The logits are gain · scores + offsets, from (C, n, k) scores. `truth` (n,) indexes their last
-    axis. One more row is imagined, wrong by the usual gap, or the gain could be infinite.
+    axis. One more row is imagined, wrong by the usual gap, or the gain could be infinite. A
+    `wrong_share` replaces that row's weight.
     """
     if scores.shape[2] < 2:
         return torch.ones(len(scores)), torch.zeros(len(scores))
@@ -77,7 +92,7 @@ def best_gains(
     best = scores.topk(2).values
     gaps = (best[..., 0] - best[..., 1]).median(1).values.clamp_min(1e-2)
     scores = (scores - scores.gather(2, index)) / gaps[:, None, None]
-    imagined = 1 / (1 / shares.square().sum() + 2)  # by the effective number of rows
+    imagined = wrong_share or 1 / (1 / shares.square().sum() + 2)  # by the effective rows
     low, high = (torch.full((len(scores),), bound) for bound in LOG_GAINS)
     for _ in range(BISECTIONS):  # the loss is convex in the gain
         middle = (low + high) / 2

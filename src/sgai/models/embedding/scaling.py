@@ -25,6 +25,9 @@ def fit_prepare(source: RowSource, n_embedded: int, max_width: int | None = None
     n_values = torch.from_numpy((matrix != 0).sum(0))[n_embedded:]
     if (is_rare := n_values < min(ENOUGH_VALUES, matrix.shape[0] / 4)).any():
         scale[is_rare] = scale[is_rare].clamp_min(scale[is_rare].quantile(0.9))
+    # Coarse values serve as well. The median, or a rare column's scale, would be one row's cell.
+    step = (scale / 8).log2().floor().exp2()
+    shift, scale = (shift / step).round() * step, ((4 * scale.log2()).round() / 4).exp2()
     width = min(n_features, max_width or n_features)
     if width < n_features:  # random signs, so that a sum of features keeps distances (CountSketch)
         scale *= torch.randint(2, scale.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1

@@ -23,18 +23,14 @@ class Trial(NamedTuple):
     settings: Settings
 
 
-def choose_settings(folds: Sequence[Fold], log_prior: Tensor, shares: Tensor) -> Settings:
+def choose_settings(folds: Sequence[Fold], log_prior: Tensor, shares: Tensor) -> Trial:
     """`shares` weights the held-out rows of all folds."""
     most = max(fold.whitener.moments.rank for fold in folds)
     ranks = [RANKS[0], *(rank for rank in RANKS[1:] if rank < most)]
 
     def best_at(shrinkage: float, column_weight: float) -> Trial:
         grid = [Settings(shrinkage, g, rank, column_weight) for g in GAMMAS for rank in ranks]
-        parts = [near_distances(f, f.whitener.subspaces(grid[0]), grid) for f in folds]
-        distances, classes = (torch.cat(part) for part in zip(*parts, strict=True))
-        scores, truth = -distances.permute(2, 0, 1).contiguous(), torch.zeros_like(classes[:, 0])
-        losses = best_gains(scores, log_prior[classes], truth, shares)[1]
-        return Trial(float(losses.min()), grid[int(losses.argmin())])
+        return best_of(grid, folds, log_prior, shares)
 
     weights = COLUMN_WEIGHTS if len(folds[0].whitener.blocks) > 1 else (1.0,)
     best = min(best_at(SHRINKAGES[0], weight) for weight in weights)
@@ -42,7 +38,18 @@ def choose_settings(folds: Sequence[Fold], log_prior: Tensor, shares: Tensor) ->
         if not (trial := best_at(shrinkage, best.settings.column_weight)).loss < best.loss:
             break
         best = trial
-    return best.settings
+    return best
+
+
+def best_of(
+    grid: Sequence[Settings], folds: Sequence[Fold], log_prior: Tensor, shares: Tensor
+) -> Trial:
+    """The settings of the grid differ only in γ and the rank."""
+    parts = [near_distances(f, f.whitener.subspaces(grid[0]), grid) for f in folds]
+    distances, classes = (torch.cat(part) for part in zip(*parts, strict=True))
+    scores, truth = -distances.permute(2, 0, 1).contiguous(), torch.zeros_like(classes[:, 0])
+    losses = best_gains(scores, log_prior[classes], truth, shares)[1]
+    return Trial(float(losses.min()), grid[int(losses.argmin())])
 
 
 def near_distances(

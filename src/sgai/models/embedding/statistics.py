@@ -1,21 +1,24 @@
 """All that the head keeps of its training rows. Its size depends only on the classes and features.
 
-A random few rows of each class are kept whole and apart from the moments. So the settings and the
-probabilities can always be fitted on rows that the moments have not seen.
+Until the head is fitted, a random few rows of each class are kept whole and apart from the moments,
+so that it can be tuned on rows that they have not seen. Only `without_rows` is ever stored.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import CPU
 from sgai._utils.memory import require
 from sgai.geometry.moments import MAX_RANK, Moments, rearranged
 from sgai.geometry.source import RowSource
 from sgai.models.embedding.layers import Prepare
+from sgai.models.embedding.masking import masked
 
 SPARE_ROWS, MIN_SPARE_ROWS = 2000, 2  # in all, and of each class
 NO_ROW = 2.0  # a ticket above all that are drawn
@@ -66,7 +69,9 @@ class Statistics:
 
     def with_rows(self, source: RowSource, labels: Tensor) -> "Statistics":
         """`source` holds unprepared features on the CPU, and `labels` index the classes."""
-        source = source.through(self.prepare).through(Tensor.float)
+        return self.with_prepared_rows(source.through(self.prepare).through(Tensor.float), labels)
+
+    def with_prepared_rows(self, source: RowSource, labels: Tensor) -> "Statistics":
         random = np.random.default_rng([self.seed, int(self.counts.sum())])
         old_rows, old_labels = self.spare(self.is_spare)
         n_old, n_classes = len(old_labels), len(self.tickets)
@@ -93,17 +98,50 @@ class Statistics:
         return RowSource(self.spare_rows[is_chosen], CPU), is_chosen.nonzero()[:, 0]
 
     def all_moments(self) -> Moments:
-        return self.moments.with_rows(*self.spare(self.is_spare))
+        return self.absorbing(self.is_spare).moments
+
+    def absorbing(self, is_chosen: Tensor) -> "Statistics":
+        """The spare rows under a (K, m) mask join the moments."""
+        if not is_chosen.any():
+            return self
+        tickets, order = self.tickets.masked_fill(is_chosen, NO_ROW).sort(stable=True)
+        order = order[:, : int((tickets != NO_ROW).sum(1).max())]
+        rows = self.spare_rows.take_along_dim(order[..., None], 1)
+        moments = self.moments.with_rows(*self.spare(is_chosen))
+        tickets = tickets[:, : order.shape[1]].clone()  # a pickle holds all of a view's storage
+        return replace(self, moments=moments, spare_rows=rows, tickets=tickets)
+
+    def without_rows(self) -> "Statistics":
+        """What may be stored: no spare rows, and no moments from which rows follow."""
+        statistics = self.absorbing(self.is_spare)
+        return replace(statistics, moments=masked(statistics.moments))
 
     def as_tensors(self) -> dict[str, Tensor]:
-        own = {name: getattr(self, name) for name in ("spare_rows", "tickets", "least_counts")}
-        return self.moments._asdict() | own | {"seed": torch.tensor(self.seed)}
+        """All but the spare rows."""
+        own = {"least_counts": self.least_counts, "seed": torch.tensor(self.seed)}
+        return self.moments._asdict() | own
 
     @classmethod
     def from_tensors(cls, prepare: Prepare, tensors: Mapping[str, Tensor]) -> "Statistics":
-        moments = Moments(*(tensors[name] for name in Moments._fields))
-        spare = tensors["spare_rows"], tensors["tickets"]
-        return cls(prepare, moments, *spare, tensors["least_counts"], int(tensors["seed"]))
+        """A file of format 3 has spare rows, and no tails."""
+        moments = with_tails(Moments(*(tensors[n] for n in Moments._fields if n in tensors)))
+        rows = tensors.get("spare_rows", torch.zeros(len(moments.counts), 0, prepare.width))
+        tickets = tensors.get("tickets", torch.zeros(rows.shape[:2]))
+        return cls(prepare, moments, rows, tickets, tensors["least_counts"], int(tensors["seed"]))
+
+    @standard_settings()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, moments=with_tails(state["moments"]))
+
+
+def with_tails(moments: Moments) -> Moments:
+    """Estimates the tails where an older release stored none, from each class's last factor."""
+    if len(moments.tails) == len(moments.counts):
+        return moments
+    energies = moments.energies
+    shares = energies[:, -1] * (moments.counts - 1 - energies.shape[1]).clamp_min(0).sqrt()
+    totals = moments.tail_root().square().sum(0).float()
+    return moments._replace(tails=torch.outer(shares / shares.sum().clamp_min(1e-30), totals))
 
 
 def places_in_class(labels: Tensor, tickets: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ from torch import Tensor
 from sgai._utils.layers import Layer
 from sgai._utils.spool import rows_per_chunk
 from sgai.geometry.moments import Moments, leading_factors
+from sgai.geometry.source import RowSource
 from sgai.models.embedding.layers import BLOCK, class_distances
+from sgai.models.embedding.masking import without_directions
 
 FLOOR = 1e-4  # of the mean total variance, for features that are constant in every class
 MIN_WHITENED_VARIANCE = 1e-3
@@ -57,14 +59,19 @@ class Whitener:
     The embedding and the other columns are whitened apart, as their scales have nothing in common.
     """
 
-    def __init__(self, moments: Moments, n_embedded: int) -> None:
-        self.moments, self.n_embedded = moments, n_embedded
+    def __init__(self, moments: Moments, n_embedded: int, is_small: Tensor | None = None) -> None:
+        """The classes that the (K,) `is_small` marks get no directions."""
+        self.given, self.n_embedded, self.is_small = moments, n_embedded, is_small
+        self.moments = moments if is_small is None else without_directions(moments, is_small)
         self.centre = moments.means.mean(0)
+
+    def with_rows(self, source: RowSource, labels: Tensor) -> "Whitener":
+        return Whitener(self.given.with_rows(source, labels), self.n_embedded, self.is_small)
 
     @cached_property
     def blocks(self) -> list[tuple[Tensor, Tensor]]:
         """Eigenvalues and eigenvectors of the pooled within-class covariance."""
-        counts, means, _, scatter = self.moments
+        counts, means, _, scatter, _ = self.moments
         pooled = scatter / max(int(counts.sum()) - len(counts), 1)
         totals = pooled.diagonal() + (means - self.centre).square().mean(0)
         blocks = []
@@ -84,7 +91,7 @@ class Whitener:
             delta = (values / shrunk).mean().clamp_min(MIN_WHITENED_VARIANCE)
             matrices.append((vectors * (weight / (delta * shrunk).sqrt()).float()) @ vectors.T)
         matrix = torch.block_diag(*matrices)  # symmetric
-        counts, means, factors, _ = self.moments
+        counts, means, factors, *_ = self.moments
         rank = max(self.moments.rank, 1)
         axes = factors.new_empty(len(counts), rank, len(matrix))
         for part in torch.arange(len(counts)).split(rows_per_chunk(axes.shape[1:], 2**20)):

@@ -42,7 +42,7 @@ def unseen_verdicts(
     with full_precision(CPU), progress_bar("Checking labels", N_FOLDS, "fold") as bar:
         for fold in folds[folds >= 0].unique():
             held, others = (folds == fold).nonzero()[:, 0], (folds != fold).nonzero()[:, 0]
-            statistics = learn(prepare, source.subset(others), labels[others], seed).statistics
+            statistics = learn(prepare, source.subset(others), labels[others], seed).stored
             network = final_network(statistics, head.settings, head.gains, log_shares(totals))
             for chunk in held.split(source.chunk_rows):
                 rows.append(chunk)

@@ -1,29 +1,30 @@
 """Tells rows that are unlike the training rows, by a threshold on their familiarity −min_k d_k."""
 
-import logging
 import math
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, warn
 from sgai._utils.spool import rows_per_chunk
 from sgai.geometry.source import RowSource, stratified_sample
+from sgai.geometry.twins import MIN_DISTINCT_ROWS, could_recur, row_hashes
 from sgai.models.embedding.head import fit_head
 from sgai.models.embedding.layers import apply_head, restore_head
 from sgai.models.embedding.learnt import learn
+from sgai.models.embedding.masking import MIN_ROWS
+from sgai.models.embedding.old_extras import DETECTOR
 from sgai.models.embedding.scaling import fit_prepare
 from sgai.models.embedding.subspaces import Settings
 from sgai.models.storage import SavedNetwork
 from sgai.options.architectures import EMBEDDING
 
-log = logging.getLogger(__name__)
-
-DETECTOR = "detector."  # begins the names of its tensors
 SETTINGS = Settings(shrinkage=0.3, gamma=0.3, rank=4)
 MAX_ROWS, MAX_VALUES, MAX_WIDTH = 5000, 2**27, 256
 MAX_GROUPS = 50  # more classes share them
+MIN_GROUP_ROWS = 10  # smaller classes share one
 
 
 def table_detector(source: RowSource, labels: Tensor, seed: int) -> dict[str, Tensor]:
@@ -31,10 +32,41 @@ def table_detector(source: RowSource, labels: Tensor, seed: int) -> dict[str, Te
     groups = labels % MAX_GROUPS
     size = min(MAX_ROWS, rows_per_chunk([source.n_features], MAX_VALUES))
     rows = stratified_sample(groups, size, seed).sort().values
-    source = source.subset(rows)
-    learnt = learn(fit_prepare(source, 0, MAX_WIDTH), source, groups[rows], seed)
+    groups = large_groups(groups[rows], is_distinct(source.subset(rows)))
+    if not (is_kept := groups >= 0).any():
+        return {}
+    source = source.subset(rows[is_kept])
+    learnt = learn(fit_prepare(source, 0, MAX_WIDTH), source, groups[is_kept], seed)
     head = fit_head(learnt.statistics, learnt.totals, SETTINGS)
     return head.network.state_dict(prefix=DETECTOR) | head.extras()
+
+
+def large_groups(groups: Tensor, is_distinct: Tensor) -> Tensor:
+    """(n,) new group numbers, or −1 for rows to leave out: a small group would give them back.
+
+    Small groups become one. If that is still small, it joins the next smallest, unless it has so
+    few rows that they would stand out there.
+    """
+    sizes = groups[is_distinct].bincount(minlength=int(groups.max()) + 1)
+    is_small = sizes < MIN_GROUP_ROWS
+    numbers, n_pooled = (~is_small).cumsum(0) - 1, int(sizes[is_small].sum())
+    if n_pooled < MIN_ROWS:
+        numbers[is_small] = -1
+    elif n_pooled < MIN_GROUP_ROWS and not is_small.all():
+        numbers[is_small] = sizes[~is_small].argmin()
+    else:
+        numbers[is_small] = (~is_small).sum()
+    return numbers[groups]
+
+
+def is_distinct(source: RowSource) -> Tensor:
+    """(n,) false for a copy of an earlier row, unless rows could be equal by chance."""
+    source, flags = source.alone(), torch.ones(len(source), dtype=torch.bool)
+    first = np.unique(row_hashes(source), return_index=True)[1]
+    if len(first) >= MIN_DISTINCT_ROWS:
+        copies = torch.from_numpy(np.setdiff1d(np.arange(len(source)), first))
+        flags[copies] = could_recur(source, copies)
+    return flags
 
 
 def unknown_test(model: SavedNetwork, share: float) -> Callable[[Tensor], Tensor]:
@@ -43,16 +75,13 @@ def unknown_test(model: SavedNetwork, share: float) -> Callable[[Tensor], Tensor
     if not own and model.architecture != EMBEDDING:
         raise InputError(
             "reject needs a model from experiment=auto, model=embedding, AutoClassifier or "
-            "EmbeddingClassifier; this one does not know how its training rows lay"
+            f"EmbeddingClassifier; for a table, one of {MIN_ROWS} or more rows"
         )
     if (thresholds := model._extras.get("thresholds")) is None:
         raise InputError("reject needs held-out rows, and every class of this model had one row")
     network: nn.Sequential = restore_head(own, math.prod(model.input_shape)) if own else model
     threshold = np.interp(share, np.linspace(0, 1, len(thresholds)), thresholds.numpy())
     if thresholds[0] == threshold < thresholds[len(thresholds) // 2]:
-        log.warning(
-            "warning: this model had too few rows to set reject=%g, and may flag a larger share",
-            share,
-        )
+        warn(f"this model had too few rows to set reject={share:g}, and may flag a larger share")
     margin = 1e-4 * max(abs(threshold), 1)  # so that rounding cannot flag a row that recurs
     return lambda rows: ~(apply_head(network, rows, familiarity=True) >= threshold - margin)
