@@ -65,6 +65,35 @@ def test_the_members_of_an_ensemble_get_different_starts():
     assert not torch.equal(start_of(first), start_of(second))
 
 
+def test_empty_weights_are_shards_but_an_empty_placeholder_is_not():
+    model = mlp()
+    model.marks_the_device = nn.Parameter(torch.empty(0))
+    sgai.initialize(model, digits(), max_rows=100)
+    model[1].weight.data = torch.empty(0)
+    with pytest.raises(ValueError, match="before sharding"):
+        sgai.initialize(model, digits())
+
+
+def test_a_compiled_submodule_is_set():
+    model = mlp()
+    sgai.initialize(nn.Sequential(torch.compile(model)), digits())
+    assert score(model) > 0.9
+
+
+def test_a_script_may_work_in_float64():
+    class Doubled(Residual):
+        def forward(self, x):
+            return super().forward(x @ torch.eye(8))
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        sgai.initialize(model := Doubled(), digits())
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert score(model.float()) > 0.9
+
+
 def test_layers_sets_only_a_pretrained_networks_head():
     model = Residual()
     before = snapshot(model)
@@ -202,6 +231,7 @@ X, Y = digits()
         (mlp(), [(X, Y % 2, Y)], {}, "a later one than the second could be the labels"),
         (mlp(), [{"image": X, "id": Y, "label": Y}], {}, "a batch has image, id"),
         (mlp(), [], {}, "no rows"),
+        (mlp(), (X[:2], Y[:2]), {}, "3 or more rows; got 2"),
         (Functional(), (X, Y), {"layers": ["fc1"]}, r"lacks; it has \['fc'"),
         (mlp(), (X, Y), {"init": "he"}, "init must be"),
         (mlp(), (X, Y), {"readout": "mean"}, "readout must be"),

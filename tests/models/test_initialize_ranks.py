@@ -18,6 +18,7 @@ from sgai.models.layerwise import distributed as sharing
 WRAPPERS = {
     "DDP": DistributedDataParallel,
     "DDP in a wrapper": lambda model: nn.DataParallel(DistributedDataParallel(model)),
+    "DDP as a part": lambda model: nn.Sequential(DistributedDataParallel(model)),
     "inside DDP": lambda model: DistributedDataParallel(model).module,
     "bare": lambda model: model,
 }

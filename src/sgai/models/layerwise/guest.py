@@ -1,8 +1,9 @@
 """Leaves a user's model as it was found, apart from the layers that were set."""
 
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,10 +14,12 @@ from torch.nn.parallel import DistributedDataParallel
 from sgai._utils.errors import InputError
 from sgai.geometry.receptive_fields import Weighted
 
+Parallel = nn.DataParallel | DistributedDataParallel
+
 
 def unwrapped(model: Any) -> nn.Module:
     """The module inside torch.compile and DataParallel, which share its weights."""
-    if isinstance(model, nn.DataParallel | DistributedDataParallel):
+    if isinstance(model, Parallel):
         return unwrapped(model.module)
     if hasattr(model, "_orig_mod"):
         return unwrapped(model._orig_mod)
@@ -26,17 +29,19 @@ def unwrapped(model: Any) -> nn.Module:
         raise InputError("a TorchScript model takes no hooks: initialise it before scripting it")
     if not any(isinstance(module, Weighted) for module in model.modules()):
         raise InputError(f"{type(model).__name__} has no Linear or Conv1d/2d/3d layer to set")
-    if any(map(is_shard, model.parameters())):
+    if any(map(is_sharded, model.modules())):
         raise InputError("the model's weights are sharded: call sgai.initialize before sharding")
     if any(parameter.is_meta for parameter in model.parameters()):
         raise InputError("the model is on the meta device: give it real weights first")
     return model
 
 
-def is_shard(parameter: nn.Parameter) -> bool:
-    if nn.parameter.is_lazy(parameter):
-        return False
-    return parameter.numel() == 0 or type(parameter).__name__ in ("DTensor", "FlatParameter")
+def is_sharded(module: nn.Module) -> bool:
+    """By FSDP or tensor parallelism, or by DeepSpeed, which leaves empty weights."""
+    own = [p for p in module.parameters(recurse=False) if not nn.parameter.is_lazy(p)]
+    if isinstance(module, Weighted) and any(parameter.numel() == 0 for parameter in own):
+        return True
+    return any(type(parameter).__name__ in ("DTensor", "FlatParameter") for parameter in own)
 
 
 def seed_of_script(model: nn.Module) -> int:
@@ -66,11 +71,42 @@ def in_eval_mode(model: nn.Module) -> Iterator[None]:
         for module in modes:
             module.training = False
         mha.set_fastpath_enabled(False)  # in eval mode it would skip layers, or nest their inputs
-        yield
+        with without_wrappers(model):
+            yield
     finally:
         mha.set_fastpath_enabled(had_fast_path)
         for module, mode in modes.items():
             module.training = mode
+
+
+@contextmanager
+def without_wrappers(model: nn.Module) -> Iterator[None]:
+    """For submodules: compiled ones skip new hooks, and DDP's `forward` waits for other ranks."""
+    with ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:  # else nothing is compiled, and this would import it
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for module in model.modules():
+            if isinstance(module, Parallel) and "forward" not in vars(module):
+                vars(module)["forward"] = module.module
+                stack.callback(vars(module).pop, "forward")
+        yield
+
+
+def with_present_defaults() -> Callable[[], AbstractContextManager[None]]:
+    """A context with the script's default dtype and device, on which its `forward` may rely."""
+    dtype, device = torch.get_default_dtype(), torch.get_default_device()
+
+    @contextmanager
+    def context() -> Iterator[None]:
+        outer = torch.get_default_dtype()
+        torch.set_default_dtype(dtype)
+        try:
+            with nullcontext() if device.type == "cpu" else device:
+                yield
+        finally:
+            torch.set_default_dtype(outer)
+
+    return context
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from sgai._utils.layers import Layer
 from sgai.geometry.source import RowSource
 from sgai.geometry.twins import first_twins
 from sgai.geometry.weights import row_weights
-from sgai.models.layerwise.sample import Examples
+from sgai.models.layerwise.sample import MIN_ROWS, Examples
 from sgai.options import Method
 from sgai.readouts.calibration import smoothed_loss
 from sgai.readouts.folds import draw_folds
@@ -64,7 +64,7 @@ def fit_shrinkage(
     for fold in folds.parts:
         is_held = torch.isin(torch.arange(len(labels)), distinct[fold])
         is_fitted = ~is_held[firsts]
-        if len(labels[is_fitted].unique()) > 1:
+        if is_fitted.sum() >= MIN_ROWS and len(labels[is_fitted].unique()) > 1:
             scored.append(logits_after_fit(rows(is_fitted), rows(is_held)))
             held.append(is_held.nonzero()[:, 0])
     if not scored:

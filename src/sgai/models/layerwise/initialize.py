@@ -10,12 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
 from sgai._utils.seeding import seeded
 from sgai.geometry.products import full_precision
 from sgai.geometry.receptive_fields import Weighted
 from sgai.models.layerwise.distributed import on_all_ranks
-from sgai.models.layerwise.guest import in_eval_mode, restored_on_failure, seed_of_script, unwrapped
+from sgai.models.layerwise.guest import (
+    in_eval_mode,
+    restored_on_failure,
+    seed_of_script,
+    unwrapped,
+    with_present_defaults,
+)
 from sgai.models.layerwise.head import require_logits
 from sgai.models.layerwise.head_positions import find_reading, head_outputs
 from sgai.models.layerwise.held_out import MAX_ROWS_PER_INPUT, Shrinkage, fit_shrinkage
@@ -101,8 +108,10 @@ def set_layers(
     chosen_modules(model, options.layers)  # a misspelt name is refused before any data is read
     seed = seed_of_script(model) if options.seed is None else options.seed
     options = replace(options, seed=seed)
-    with seeded(seed), in_eval_mode(model), full_precision(next(model.parameters()).device):
-        passes = Passes(model if forward is None else forward, draw_sample(data, options.max_rows))
+    scripts_defaults, device = with_present_defaults(), next(model.parameters()).device
+    with standard_settings(), seeded(seed), in_eval_mode(model), full_precision(device):
+        sample = draw_sample(data, options.max_rows)
+        passes = Passes(model if forward is None else forward, sample, scripts_defaults)
         require_logits(passes, options.layers, n_classes)
         trace = passes.trace
         with seeded(seed):  # so that judging the layers leaves the start as it would be without

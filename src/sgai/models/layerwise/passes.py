@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from copy import copy
 from inspect import signature
 from typing import Any
@@ -28,8 +28,13 @@ class Reached(Exception):
 class Passes:
     """The model must be in eval mode. `unsettled` BatchNorms follow the rows that reach them."""
 
-    def __init__(self, model: nn.Module, sample: list[Examples]) -> None:
-        self.model, self.sample = model, sample
+    def __init__(
+        self,
+        model: nn.Module,
+        sample: list[Examples],
+        around_forward: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self.model, self.sample, self.around_forward = model, sample, around_forward
         self.like = next(p for p in model.parameters() if p.is_floating_point())
         self.unsettled: list[nn.Module] = []
         self.trace = trace(model, lambda n: self.run(self.first_rows(n)))
@@ -58,6 +63,10 @@ class Passes:
             )
             for name, x in batch.inputs.items()
         }
+        with self.around_forward():
+            return self.call(inputs)
+
+    def call(self, inputs: dict[str, Tensor]) -> Any:
         if len(inputs) == 1:
             return self.model(*inputs.values())
         parameters = signature(self.model.forward).parameters

@@ -16,6 +16,7 @@ from sgai._utils.datamodules import apply_transfer_hooks, datamodule_base, overr
 from sgai._utils.errors import InputError, first_line
 from sgai.geometry.source import RowSource, stratified_sample
 
+MIN_ROWS = 3  # the readout fits on two, and checks on a third
 MAX_ROWS, MAX_NUMBERS = 10_000, 2**28
 # A stream may never end, so the sample is drawn from at most this many times its own size.
 STREAM_FACTOR = 10
@@ -48,6 +49,8 @@ def draw_sample(data: Any, max_rows: int | None) -> list[Examples]:
             raise InputError("the inputs hold NaN or infinity")
     if len(classes := torch.cat([group.labels for group in groups]).unique()) < 2:
         raise InputError(f"the data needs 2 or more classes; all labels are {int(classes[0])}")
+    if (n_rows := sum(len(group.labels) for group in groups)) < MIN_ROWS:
+        raise InputError(f"the sample needs {MIN_ROWS} or more rows; got {n_rows}")
     return groups
 
 

@@ -20,7 +20,7 @@ MIN_TELLING_WEIGHTS = 2048
 MIN_MODEL_WEIGHTS = 64
 HEAD_ROWS, HEAD_NUMBERS = 1024, 2**24
 MIN_Z_SCORE = 4.5
-MIN_LOSS_DROP = 0.02  # as a share of the loss of predicting the classes' shares
+MIN_TOTAL_LOSS_DROP = 7  # over all rows; on noise, chance gives this about once in e⁷ times
 # Of a solved head's fit. A tiny random head can be right by luck, but seldom nearly as right.
 MIN_SHARE_WITH_HINT, MIN_SHARE, MIN_SHARE_AT_DEFAULT = 0.2, 0.6, 0.8
 
@@ -66,7 +66,7 @@ def trained_modules(model: nn.Module, passes: Passes) -> list[nn.Module]:
         trained.add(head)
     # A script that draws biases in its own way draws the head's too.
     if head is None or has_usual_start(head):
-        trained.update(filter(weight_signs.has_moved_bias, hidden))
+        trained.update(layer for layer in hidden if weight_signs.has_moved_bias(layer))
     return [module for module in model.modules() if module in trained]
 
 
@@ -152,7 +152,7 @@ def share_of_best_fit(logits: Tensor, features: Tensor, labels: Tensor) -> float
         # A single logit is that of class 1, beside 0 for class 0.
         return entropy - float(cross_entropy(pad(scores, (int(scores.shape[1] == 1), 0)), labels))
 
-    if not (own := loss_drop(logits)) > MIN_LOSS_DROP * entropy or len(labels.unique()) < 2:
+    if not (own := loss_drop(logits)) > MIN_TOTAL_LOSS_DROP / len(labels):
         return 0.0
     solved = solve_head(ridge.initialize, features.clone(), labels, logits.shape[1], Method())
     return own / max(loss_drop(linear(features.double(), *solved)), own)
