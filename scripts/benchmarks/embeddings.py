@@ -3,6 +3,9 @@
 import csv
 import warnings
 from collections import defaultdict
+from copy import deepcopy
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +18,12 @@ from sklearn.preprocessing import normalize
 from tabulate import tabulate
 from torchmetrics.functional.classification import multiclass_calibration_error
 
+import sgai
 from sgai import EmbeddingClassifier
 from sgai._utils.cache import Cache
 from sgai.data.backbones.embedder import Embedder
 from sgai.data.readers import read_dataset
+from sgai.prediction.update import update_file
 
 CACHE = Cache(OUTPUT / "cache", 2 * 10**9)
 TEXTS = Embedder("table", "sentence-transformers/all-MiniLM-L6-v2", CACHE)
@@ -112,13 +117,35 @@ def updates(train: Split, test: Split) -> None:
     for name, parts in {"groups of classes": groups, "random batches": batches}.items():
         head = EmbeddingClassifier()
         for part in range(10):
-            head.partial_fit(*train.take(parts == part))
-        print(f"CLINC150 in ten {name}: {head.score(*test):.1%}")
+            head = deepcopy(head.partial_fit(*train.take(parts == part)))  # which drops the rows
+        print(f"CLINC150 in ten {name}, stored after each: {summary(head, test)}")
     head, few = EmbeddingClassifier().fit(*train.take(groups > 0)), few_shots(train, 0)
     head.partial_fit(*few.take(np.isin(few.y, train.y[groups == 0])))
     is_new = np.isin(test.y, train.y[groups == 0])
     new, old = (head.score(*test.take(rows)) for rows in (is_new, ~is_new))
     print(f"A tenth of the classes added by {SHOTS} rows: {new:.1%} on those, {old:.1%} on others")
+
+
+def summary(head: EmbeddingClassifier, test: Split) -> str:
+    pair = torch.from_numpy(head.predict_proba(test.X)), torch.from_numpy(test.y)
+    error = multiclass_calibration_error(*pair, len(head.classes_))
+    share = (head.score_samples(test.X) < np.quantile(head._learnt.head.thresholds, 0.05)).mean()
+    return f"{head.score(*test):.1%}, calibration error {error:.1%}, flagged {share:.1%}"
+
+
+def removals(train: Split, test: Split) -> None:
+    n_classes, random = train.y.max() + 1, np.random.default_rng(0)
+    noise = Split(random.normal(size=train.X.shape), n_classes + np.arange(len(train.y)) % 20)
+    with_noise = Split(*map(np.concatenate, zip(train, noise, strict=True)))
+    cases = ("half of the classes", train, n_classes // 2), ("noise", with_noise, n_classes)
+    for name, rows, n_kept in cases:
+        with TemporaryDirectory() as folder:
+            old, new = sgai.save(EmbeddingClassifier().fit(*rows), folder), Path(folder, "new")
+            update_file(old, None, new, [str(k) for k in range(n_kept, rows.y.max() + 1)])
+            network, (X, y) = sgai.load(new), test.take(test.y < n_kept)
+        accuracy = (network(torch.from_numpy(X)).argmax(1).numpy() == y).mean()
+        fresh = EmbeddingClassifier().fit(*train.take(train.y < n_kept)).score(X, y)
+        print(f"CLINC150 after removing {name}: {accuracy:.1%}; never given them: {fresh:.1%}")
 
 
 if __name__ == "__main__":
@@ -128,4 +155,5 @@ if __name__ == "__main__":
     seeds(sets)
     unknown_queries(*sets["CLINC150"])
     updates(*sets["CLINC150"])
+    removals(*sets["CLINC150"])
     compare(sets)

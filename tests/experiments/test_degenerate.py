@@ -47,11 +47,11 @@ def test_a_class_of_identical_rows_is_learnt(tmp_path):
 
 @pytest.mark.usefixtures("blank_pictures")
 @pytest.mark.parametrize("model", ["readout=gaussian", "model=mlp"])
-def test_a_row_of_9999s_is_left_out_with_a_note(tmp_path, caplog, model):
+def test_a_row_of_9999s_is_left_out_with_a_note(tmp_path, model):
     spoilt = X.copy()
     spoilt[3:5] = 9999
-    assert table_job(tmp_path, spoilt, Y, model)["initial_test_accuracy"] > 0.94
-    assert "built without 2 of" in caplog.text
+    with pytest.warns(UserWarning, match="built without 2 of"):
+        assert table_job(tmp_path, spoilt, Y, model)["initial_test_accuracy"] > 0.94
 
 
 def test_a_tables_units_do_not_matter(tmp_path):

@@ -58,11 +58,7 @@ class Moments(NamedTuple):
         tails, scatter = rearranged(self.tails, sources), self.scatter
         if (sources >= 0).sum() < len(self.counts):
             root = self.tail_root() * (tails.sum(0) / self.tails.sum(0).clamp_min(1e-30)).sqrt()
-            # Correlations that noisier classes have set say little of the others.
-            variance = self.tails.sum() / self.counts.sum()
-            trust = float(tails.sum() / counts.sum().clamp_min(1) / variance.clamp_min(1e-30))
-            rest = torch.lerp(tails.sum(0).double().diag(), root.T @ root, min(trust, 1))
-            scatter = scatter_of(factors) + rest
+            scatter = scatter_of(factors) + root.T @ root
         return Moments(counts, means, factors, scatter, tails)
 
     def with_rows(self, source: RowSource, labels: Tensor) -> "Moments":

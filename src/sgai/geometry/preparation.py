@@ -1,17 +1,14 @@
 """From the training rows to those that a network is built from."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, warn
 from sgai.geometry.outliers import gross_outliers
 from sgai.geometry.source import RowSource
 from sgai.geometry.weights import normalised
-
-log = logging.getLogger(__name__)
 
 
 def usable_rows(
@@ -39,11 +36,9 @@ def usable_rows(
     cache = source.cache.at(source.ranks.size)
     is_outlier = cache.remember("outliers", lambda: gross_outliers(source, labels))
     if is_outlier.any() and source.ranks.rank == 0:
-        log.warning(
-            "the network is built without %d of %d training rows: each holds a value far beyond "
-            "all others of its feature",
-            is_outlier.sum(),
-            len(source),
+        warn(
+            f"the network is built without {int(is_outlier.sum())} of {len(source)} training rows: "
+            "each holds a value far beyond all others of its feature"
         )
     return without(is_outlier, source, labels)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from sgai._utils.devices import CPU
-from sgai.geometry.moments import rearranged
+from sgai.geometry.moments import MAX_RANK, rearranged
 from sgai.geometry.products import full_precision
 from sgai.models.embedding.head import (
     Evidence,
@@ -42,6 +42,7 @@ ENOUGH_ROWS, ENOUGH_SHARE = 200, 1 / 4
 # The log loss that other settings must save: in sum on real rows, and on average on synthetic ones.
 REAL_MARGIN, SYNTHETIC_MARGIN, SMALL_MARGIN = 3.0, 0.1, 0.01
 USUAL_SHARE = 0.5  # of the linear term, where held-out embeddings choose it
+CONFUSED_LOSS = 0.2  # synthetic twins of real embeddings stay far below it
 WRONG_SHARE = 0.005  # fixed, so that a synthetic gain does not depend on the number of rows
 DOUBT = 0.5  # the standard error of a gain's change, as a share of that change
 LOG_FACTORS = (-8.0, 8.0)  # by which new rows may change the gains
@@ -118,10 +119,9 @@ def updated_head(
 
         gains, evidence = carried_over(earlier, synthetic, settings, max_rows)
         evidence = evidence._replace(n_changed=0 if is_chosen_anew else n_changed)
-        share = evidence.contrast_share
-        lacks_term = share < USUAL_SHARE if settings != chosen else is_doubtful and share == 0
-        if lacks_term and may_contrast(len(counts)) and not is_chosen_anew:
-            gains, evidence = with_usual_share(gains, evidence, synthetic.folds, settings, totals)
+        if (settings != chosen or is_doubtful) and may_contrast(len(counts)) and not is_chosen_anew:
+            least = USUAL_SHARE if settings != chosen else 0
+            gains, evidence = with_share(gains, evidence, synthetic, settings, totals, least)
         del synthetic
         if folds:
             new = NewRows(folds, counts, counts - old_counts, statistics.seed)
@@ -216,15 +216,27 @@ def remixed(gains: Gains, evidence: Evidence, mix: Gains, share: float) -> tuple
     return mix.times(alone * (1 - share) / mix.distances), evidence._replace(contrast_share=share)
 
 
-def with_usual_share(
-    gains: Gains, evidence: Evidence, synthetic: list[Fold], settings: Settings, totals: Tensor
+def with_share(
+    gains: Gains,
+    evidence: Evidence,
+    synthetic: Synthetic,
+    settings: Settings,
+    totals: Tensor,
+    least: float,
 ) -> tuple[Gains, Evidence]:
-    """Unless the linear term does harm. Gaussian rows have no need of it, but real ones do."""
-    terms, labels = held_terms(synthetic, settings, True, 0), held_labels(synthetic)
+    """Sets the linear term's share with no real rows. One above `least` is kept, if in doubt.
+
+    Synthetic rows can judge it only if they are many and often confused. Otherwise they need no
+    such term where real ones do, and it gets its usual share unless that does clear harm.
+    """
+    terms, labels = held_terms(synthetic.folds, settings, True, 0), held_labels(synthetic.folds)
     arguments = log_shares(totals), labels, row_shares(labels, totals)
     alone, losses = best_gains(terms, *arguments)
+    if losses[0] > CONFUSED_LOSS and synthetic.counts.median() > MAX_RANK:
+        return remixed(gains, evidence, *choose_gains(terms, *arguments))
     mix = Gains(float(alone[0]) * (1 - USUAL_SHARE), float(alone[1]) * USUAL_SHARE)
-    if best_gains(mix.scores(terms)[None], *arguments)[1] > losses[0] + SYNTHETIC_MARGIN:
+    does_harm = best_gains(mix.scores(terms)[None], *arguments)[1] > losses[0] + SYNTHETIC_MARGIN
+    if does_harm or evidence.contrast_share > least:
         return gains, evidence
     return remixed(gains, evidence, mix, USUAL_SHARE)
 
