@@ -12,6 +12,8 @@ from helpers import command, job
 
 resource = pytest.importorskip("resource")
 
+OLD = "<h1>sgai report: old"  # as an earlier report's page, which may be replaced
+
 
 def with_files_of_at_most(n_bytes, cwd, module, *arguments):
     """Like a full disk, this limit fails a write part of the way through."""
@@ -58,6 +60,6 @@ def test_a_job_names_the_file_and_goes_on_once_there_is_room(tmp_path):
 def test_the_other_commands_name_their_file_and_keep_the_old_one(tmp_path, module, arguments, name):
     job(tmp_path / "job", "epochs=0")
     np.save(tmp_path / "X", np.random.default_rng(0).random((300, 64)))
-    (old := tmp_path / (arguments.partition("output=")[2] or "report.html")).write_text("old")
+    (old := tmp_path / (arguments.partition("output=")[2] or "report.html")).write_text(OLD)
     assert name in with_files_of_at_most(3000, tmp_path, module, *arguments.split())
-    assert old.read_text() == "old"
+    assert old.read_text() == OLD

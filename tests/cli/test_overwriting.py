@@ -1,13 +1,12 @@
 """Jobs, reports and figures replace no file of the user's, and no work of another job."""
 
 import json
-import shutil
 import sys
 import threading
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, job
+from helpers import job
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -60,7 +59,8 @@ def test_a_job_without_its_result_runs_again_and_a_differing_result_is_kept():
 
 
 def test_a_report_replaces_only_its_own_files():
-    shutil.copytree(ROOT / "tests/stored/format-1", "job")
+    job(Path("job"), "protocol=zero_epoch")
+    Path("job/diagnostics.json").unlink()  # fewer figures
     unused = own_file("figures/width.png")
     write_report(Path())
     Path(MANIFEST).unlink()  # as after an earlier release

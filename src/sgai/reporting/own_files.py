@@ -50,11 +50,12 @@ def reports_own(folder: Path, found: Mapping[str, bytes]) -> set[str]:
     if (folder / MANIFEST).exists():
         hashes = (folder / MANIFEST).read_text(errors="replace").split()
         return {name for name in found if hashlib.sha256(found[name]).hexdigest() in hashes}
-    # As after an earlier release. Its page has a copy of each figure.
+    # As after an earlier release. Its page has a copy of each figure, but may omit that of times.
     ours = {name for name, start in BEGINNINGS.items() if re.match(start, found.get(name, b""))}
     page = found["report.html"] if "report.html" in ours else b""
     for name, content in found.items():
-        if name.endswith(".png") and content and base64.b64encode(content) in page:
+        is_png = page and name.endswith(".png") and is_plot(content)
+        if is_png and (name == "figures/time_to_accuracy.png" or base64.b64encode(content) in page):
             ours |= {name, name.replace(".png", ".pdf")} & found.keys()
     return ours
 
@@ -65,11 +66,12 @@ def require_free_figure(output: Path, inputs: Iterable[Path | None]) -> None:
         return
     if any(path and path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"output={output} would overwrite an input")
-    # Matplotlib signs its PNG, PDF and SVG files. A paper may embed a signed PDF, but has no such
-    # Producer of its own.
-    content = output.read_bytes()
-    is_pdf = content.startswith(b"%PDF")
-    producers = re.findall(rb"/Producer ?\((.{10})", content) if is_pdf else []
-    is_plot = set(producers) == {b"Matplotlib"} if is_pdf else b"Matplotlib v" in content[:1000]
-    if content and not is_plot:
+    if (content := output.read_bytes()) and not is_plot(content):
         raise InputError(f"output={output} exists and is not a plot: give another name")
+
+
+def is_plot(content: bytes) -> bool:
+    """Matplotlib signs its PNG, SVG and PDF files. A paper that embeds one has two signatures."""
+    if content.startswith(b"%PDF"):
+        return set(re.findall(rb"/Producer ?\((.{10})", content)) == {b"Matplotlib"}
+    return b"Matplotlib v" in content[:1000]

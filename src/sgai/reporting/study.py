@@ -214,7 +214,9 @@ def source_of(config: Mapping[str, Any]) -> str:
 
 def flatten(config: Mapping[str, Any]) -> Keys:
     keys = {}
-    for key, value in (relevant_keys(config) | {"code": {}}).items():  # `version_marks` shows it
+    relevant = relevant_keys(config)
+    relevant.pop("code", None)  # `version_marks` shows it
+    for key, value in relevant.items():
         for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
             keys[key if part == "name" and key not in ADD_ONS else f"{key}.{part}"] = inner
     for name in [name for name in keys if name.startswith(("callbacks.", "logger."))]:

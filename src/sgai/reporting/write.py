@@ -149,5 +149,5 @@ def figure_files(
         with rc_context(STYLE):
             figure = None if subject is None else plot(subject)
             for kind in ("pdf", "png"):
-                files[f"figures/{name}.{kind}"] = figure and figure_bytes(figure, kind)
+                files[f"figures/{name}.{kind}"] = figure_bytes(figure, kind) if figure else None
     return files

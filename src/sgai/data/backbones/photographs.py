@@ -95,4 +95,6 @@ class PhotographBackbone(Backbone):
     def record(self) -> dict[str, Any]:
         return super().record | {"levels": self.levels and list(self.levels)}
 
-    content_of = staticmethod(images.content_of)
+    @staticmethod
+    def content_of(sample: Path) -> bytes:
+        return images.content_of(sample)
