@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -68,6 +68,8 @@ class EmbeddingClassifier(ScoringClassifier):
     class_weight: Any = None
     random_state: Any = 0
     device = "cpu"
+    if TYPE_CHECKING:  # not a field of the dataclass
+        _learnt: Learnt = field(init=False)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_learnt")
@@ -109,7 +111,7 @@ class EmbeddingClassifier(ScoringClassifier):
             class_weight = {name: class_weight.get(name, 1.0) for name in seen.tolist()}
         learnt = learnt.for_classes(old, seen.tolist()).weighted(seen.tolist(), class_weight)
         learnt = learnt.with_rows(as_source(X, CPU), torch.from_numpy(np.searchsorted(seen, y)))
-        self._learnt: Learnt = learnt
+        self._learnt = learnt
         self._seen: np.ndarray = seen  # the classes that have rows
         self.classes_, self._label_name = named, name or getattr(self, "_label_name", None)
         return self

@@ -48,7 +48,7 @@ def write_onnx(model: SavedNetwork, path: Path) -> None:
 
 def is_replaceable(path: Path) -> bool:
     """Whether it is an earlier export, or empty."""
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
     from onnx import ModelProto
 
     try:

@@ -14,10 +14,11 @@ from sgai.geometry.moments import rearranged
 from sgai.geometry.products import full_precision
 from sgai.geometry.source import RowSource
 from sgai.geometry.weights import class_factors
+from sgai.models.embedding.earlier import Earlier
 from sgai.models.embedding.head import Head, fit_head
 from sgai.models.embedding.layers import Prepare
 from sgai.models.embedding.statistics import Statistics
-from sgai.models.embedding.updating import Earlier, updated_head
+from sgai.models.embedding.updating import updated_head
 
 
 @dataclass(frozen=True, eq=False)
