@@ -96,3 +96,17 @@ def test_a_result_of_the_new_reading_does_not_pass_for_one_of_the_old():
     assert "part_id" not in sgai.load("new").feature_names
     with pytest.raises(InputError, match=r"or data\.reading: choose another output folder"):
         new_job("columns.csv", "data.reading=1")
+
+
+def test_a_finished_job_is_kept_although_its_columns_are_now_encoded_otherwise(caplog):
+    shutil.copytree(ROOT / "tests/stored/format-3-reading", ".", dirs_exist_ok=True)
+    stored = json.loads(Path("job/result.json").read_bytes())
+    config = config_for("parts.csv", "protocol=zero_epoch", "rank=2", "epochs=10")
+    assert run_job(config, Path("job")) == stored
+    assert "'label_text' is left out (the label under another name)" in caplog.text
+    predict_file(Path("job"), Path("parts.csv"), Path("now.csv"))
+    then = pd.read_csv("job/predictions.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), then, atol=1e-5)
+    Path("parts.csv").write_text(Path("parts.csv").read_text().replace("matt", "gloss", 1))
+    with pytest.raises(InputError, match="holds a result for other data"):
+        run_job(config, Path("job"))

@@ -130,7 +130,7 @@ def test_prediction_gives_the_jobs_accuracy(trained):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("plain.txt", 'spy, agent; secret\r\n\r\n"never" stop, nope wrong\r\n'),
+        ("plain.txt", 'spy, agent; secret\r\n"never" stop, nope wrong\r\n'),
         ("headed.txt", 'Query\nspy, agent; secret\n"never" stop, nope wrong'),
         ("quoted.csv", 'query\n"spy, agent; secret"\n"""never"" stop, nope wrong"\n'),
         ("typed.csv", '\ufeffquery\nspy, agent; secret\n"""never"" stop, nope wrong"\n'),

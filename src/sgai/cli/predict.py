@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from sgai._utils.checks import FRACTION, Option
+from sgai._utils.errors import log_warnings
 from sgai.cli.arguments import FILE, REQUIRED, read_keys
 from sgai.cli.backbone_keys import BACKBONE_KEYS, backbone_source
 from sgai.cli.usage_errors import exit_on_usage_error
@@ -32,6 +33,7 @@ KEYS = {
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
+    log_warnings()
     with exit_on_usage_error():
         keys = read_keys(__doc__, KEYS)
         from sgai.prediction.run import predict_file  # torch takes seconds to import

@@ -16,14 +16,15 @@ from sklearn.utils.validation import (
 
 from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
-from sgai.data.aggregates import medians, sampled_rows
 from sgai.data.files.labels import require_classes
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_within_limit
 from sgai.data.files.tables.frames import encode_frame, is_frame, plan_frame
 from sgai.estimators.base import FLOATS, class_name, label_counts
 from sgai.estimators.network import NetworkClassifier, counted_rows
+from sgai.geometry.aggregates import medians, sampled_rows
 from sgai.geometry.preparation import usable_rows
 from sgai.geometry.weights import row_weights
+from sgai.models.embedding.old_extras import without_rows
 from sgai.models.embedding.unknown import table_detector
 from sgai.options.docstrings import document_options
 from sgai.options.parts import AUTO_INIT, AUTO_READOUT
@@ -71,6 +72,12 @@ class AutoClassifier(NetworkClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_detector" in state:  # one from an older pickle may hold a class of one row
+            state["_detector"] = without_rows(state["_detector"])
+        return state
 
     @standard_settings()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AutoClassifier":

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from sgai._utils.errors import warn
 from sgai._utils.layers import Layer
 from sgai._utils.matrices import finite_array
-from sgai.data.aggregates import large_offsets, sampled_rows
 from sgai.estimators.base import FLOATS, ScoringClassifier, seed_of
+from sgai.geometry.aggregates import large_offsets, sampled_rows
 from sgai.geometry.source import RowSource
 from sgai.models.build import Built, build_network
 from sgai.models.inference import FixedNetwork

@@ -1,4 +1,4 @@
-"""Lets a job that read its files by `data.reading=1` keep its result, or go on as it began."""
+"""Lets a job whose files are now read differently keep its result, or go on as it began."""
 
 import logging
 from collections.abc import Mapping
@@ -13,7 +13,8 @@ from sgai._utils.memo import Memo
 from sgai.data.dataset import Dataset
 from sgai.data.readers import read_dataset
 from sgai.experiments.data_keys import may_be_old
-from sgai.experiments.job_data import cache_of, remembered_dataset
+from sgai.experiments.job_data import cache_of, earlier_fingerprint, embedder_of, remembered_dataset
+from sgai.models.integrity import stored_preprocessing
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +26,20 @@ def config_that_gives(fingerprint: str, config: Config, memo: Memo) -> Config | 
     if config["backbone"] or not may_be_old(config["data"]):
         return config if remembered_dataset(config, memo).fingerprint == fingerprint else None
 
+    def first_reading() -> Dataset | None:
+        old = old_dataset(with_reading(config, 1))
+        return old if old and old.fingerprint == fingerprint else None
+
     def changes() -> str | None:
         try:
             new = remembered_dataset(config, memo)
         except InputError as error:
-            if not old_dataset(config, fingerprint):
+            if not first_reading():
                 raise
             return f"it is refused ({error})"
         if new.fingerprint == fingerprint:
             return ""
-        return differences(old, new) if (old := old_dataset(config, fingerprint)) else None
+        return differences(old, new) if (old := first_reading()) else None
 
     if not (changed := memo.get("reading", (repr(config["data"]), fingerprint), changes)):
         return None if changed is None else config
@@ -46,26 +51,48 @@ def config_that_gives(fingerprint: str, config: Config, memo: Memo) -> Config | 
     return with_reading(config, 1)
 
 
+def is_data_of(fingerprint: str, config: Config, folder: Path, memo: Memo) -> bool:
+    """Whether the data is that of a finished job, if it is encoded as the job's model says."""
+    new = remembered_dataset(config, memo)
+    if fingerprint == earlier_fingerprint(new):
+        return True
+    if (plan := stored_preprocessing(folder)).get("kind") != "table":
+        return False
+    if not (old := old_dataset({**config, "data": {**config["data"], "stored_plan": plan}})):
+        return False
+    if fingerprint not in (old.fingerprint, earlier_fingerprint(old)):
+        return False
+    log.warning(
+        "warning: %s is now read differently: %s. This job keeps its result and its model; another "
+        "hydra.sweep.dir runs it anew",
+        *(Path(config["data"]["path"]).name, differences(old, new)),
+    )
+    return True
+
+
 def with_reading(config: Config, reading: int | None) -> Config:
     return {**config, "data": {**config["data"], "reading": reading}} if reading else config
 
 
-def old_dataset(config: Config, fingerprint: str) -> Dataset | None:
-    """The data by the old reading, if it has this fingerprint. Its notes would only confuse."""
+def old_dataset(config: Config) -> Dataset | None:
+    """The data as it was once read, or None if it is refused. Its notes would only confuse."""
     readers = logging.getLogger("sgai.data")
-    level, keys = readers.level, with_reading(config, 1)["data"]
+    level = readers.level
     readers.setLevel(logging.ERROR)
     try:
-        dataset = read_dataset(keys, config["data_dir"], cache_of(config))
+        return read_dataset(
+            config["data"], config["data_dir"], cache_of(config), embedder_of(config)
+        )
     except InputError:
         return None
     finally:
         readers.setLevel(level)
-    return dataset if dataset.fingerprint == fingerprint else None
 
 
 def differences(old: Dataset, new: Dataset) -> str:
     before, now = old.preprocessing, new.preprocessing
+    if now.get("levels") and now["levels"] != before["levels"]:
+        return "16-bit images are scaled by the range that they use, not by 65,535"
     if now["kind"] != "table":
         return "palette images that are grey have one channel, not three"
     if before["file_columns"] != now["file_columns"]:
@@ -76,8 +103,12 @@ def differences(old: Dataset, new: Dataset) -> str:
     for column in before["columns"]:
         if (found := columns.get(name := column["name"])) is None:
             changes.append(f"{name!r} is left out ({now.get('left_out', {}).get(name, 'empty')})")
-        elif found != column:
+        elif found.get("kind") != column.get("kind") or ("fill" in found) != ("fill" in column):
             changes.append(f"{name!r} is read as {found.get('kind', 'categories')}")
+        elif found != column:
+            changes.append(
+                f"{name!r} has other {'categories' if 'categories' in found else 'constants'}"
+            )
     more = f", and {len(changes) - 12:,} more" if len(changes) > 12 else ""
     return f"column {', '.join(changes[:12])}{more}" if changes else "its test rows differ"
 

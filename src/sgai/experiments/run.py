@@ -1,13 +1,10 @@
 """Runs a job unless it is finished, and records in its folder how it ended."""
 
-import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-import safetensors
 
 from sgai._utils.errors import InputError, first_line, naming_path
 from sgai._utils.files import locked, remove_partial_files
@@ -16,17 +13,18 @@ from sgai.data.backbones.backbone import require_same
 from sgai.experiments import results, status
 from sgai.experiments.config import rank_count
 from sgai.experiments.data_keys import may_be_old
-from sgai.experiments.job_data import earlier_fingerprint, remembered_dataset
+from sgai.experiments.job_data import remembered_dataset
 from sgai.experiments.job_kinds import make_job
 from sgai.experiments.launched import check_ranks, decision_of_first, first_decides, is_launched
 from sgai.experiments.old_reading import (
     checkpoint_fingerprint,
     config_that_gives,
+    is_data_of,
     with_reading,
 )
 from sgai.experiments.ranks import run_on_ranks, run_rank
 from sgai.experiments.results import Result, read_result, write_result
-from sgai.models.integrity import FILE_NAME, has_whole_model
+from sgai.models.integrity import FILE_NAME, has_whole_model, stored_preprocessing
 from sgai.training.checkpoints import set_aside
 
 log = logging.getLogger(__name__)
@@ -86,7 +84,7 @@ def config_of_result(
     fingerprint = result["data_fingerprint"]
     if as_begun := config_that_gives(fingerprint, config, memo):
         return as_begun
-    if config["backbone"] and fingerprint == earlier_fingerprint(remembered_dataset(config, memo)):
+    if is_data_of(fingerprint, config, folder, memo):
         return config
     other = " or data.reading" if "reading" in config["data"] else ""
     other += " or another state of its backbone" if config["backbone"] else ""
@@ -96,8 +94,7 @@ def config_of_result(
 def require_same_backbone(config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
     """Its probe shows changes that no fingerprint can hold, as devices differ in their rounding."""
     if config["backbone"]:
-        with safetensors.safe_open(folder / FILE_NAME, framework="numpy") as file:
-            stored = json.loads(file.metadata()["sgai"])["preprocessing"]["backbone"]
+        stored = stored_preprocessing(folder)["backbone"]
         require_same(remembered_dataset(config, memo).preprocessing["backbone"], stored)
 
 

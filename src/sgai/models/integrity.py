@@ -29,3 +29,11 @@ def has_whole_model(folder: Path) -> bool:
         return stored in (None, checksum_of_bytes({k: v["data"] for k, v in tensors}, description))
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
         return False
+
+
+def stored_preprocessing(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has no whole model."""
+    if not has_whole_model(folder):
+        return {}
+    with safetensors.safe_open(folder / FILE_NAME, framework="numpy") as file:
+        return json.loads(file.metadata()["sgai"]).get("preprocessing", {})

@@ -123,9 +123,13 @@ def image_features(files: list[Path], reading: Reading) -> Iterator[Tensor]:
             yield from map(torch.from_numpy, embedder.blocks(files, bar))
         return
     channels, height, width = reading.model.input_shape
+    levels = images.levels_for_model(reading.model.preprocessing, files)
     for start in range(0, len(files), BLOCK_ROWS):
         batch = files[start : start + BLOCK_ROWS]
-        read = [images.read_image(file, (height, width), grey=channels == 1)[0] for file in batch]
+        read = [
+            images.read_image(file, (height, width), grey=channels == 1, levels=levels)[0]
+            for file in batch
+        ]
         pixels = images.stack(read, channels).flatten(1)
         yield pixels if pixels.is_floating_point() else pixels.float().div_(255)
 

@@ -16,13 +16,13 @@ from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai._utils.spool import as_stored, rows_per_chunk, spooled
-from sgai.data.aggregates import large_offsets
 from sgai.data.dataset import Dataset, Rows, decode_pixels
 from sgai.data.files.array_names import Pair, find_pairs
 from sgai.data.files.labels import class_indices, class_names_of, placeholders
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_size
 from sgai.data.files.stored_arrays import StoredArray, arrays_in
 from sgai.data.split import TEST_FRACTION, choose_test_rows
+from sgai.geometry.aggregates import large_offsets
 from sgai.models.storage import PIXELS
 
 log = logging.getLogger(__name__)

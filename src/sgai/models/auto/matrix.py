@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from sgai.geometry.aggregates import medians
 from sgai.geometry.columns import FAR
 from sgai.geometry.source import RowSource, sample
 from sgai.geometry.sparse_source import SparseSource
@@ -37,7 +38,7 @@ def standardized(source: RowSource) -> tuple[Matrix, Standardizer]:
     """
     size = max(MEDIAN_VALUES // source.n_features, DENSITY_ROWS)
     some = source.take(sample(torch.arange(len(source)), size, seed=0))
-    median = some.median(0).values
+    median = torch.from_numpy(medians(some.numpy())).to(some)
     usual = (some - median).abs_().where(some != median, torch.nan).nanmedian(0).values
     reach = (REACH * usual).nan_to_num(torch.inf).float().numpy()
     matrix = shifted(source, median)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sgai.data.aggregates import large_offsets, medians
 from sgai.data.files.tables.block import Block
 from sgai.data.files.tables.columns import Column, values_of
 from sgai.data.files.tables.table import Table
+from sgai.geometry.aggregates import large_offsets, medians
 
 Plan = Column | str  # the column's encoding, or one of these reasons
 INDEX, ID, CONSTANT, EMPTY = "an index", "an id", "constant", "empty"
