@@ -86,9 +86,9 @@ def test_quotes_in_a_tsv_are_text(tmp_path, kind):
 
 
 def test_stray_quotes_swallow_no_rows_of_a_csv(tmp_path):
-    (tmp_path / "t.csv").write_text('n,note\n1,"so\n2,plain\n3,it is"\n4,"a\nb, c"\n')
+    (tmp_path / "t.csv").write_text('n,note\n1,"so\n2,plain\n3,it is"\n4,"a\n12,c"\n')
     notes = [cells[1] for _, cells in TextRows(tmp_path / "t.csv", None, None)]
-    assert notes == ["note", '"so', "plain", 'it is"', "a\nb, c"]
+    assert notes == ["note", '"so', "plain", 'it is"', "a\n12,c"]
 
 
 @pytest.mark.parametrize(
@@ -178,3 +178,20 @@ def test_an_endless_line_is_refused_before_its_end(tmp_path, piece, keys):
     (tmp_path / "t.csv.gz").write_bytes(content[:-20])
     with pytest.raises(InputError, match="too long for a row"):
         read_table(tmp_path / "t.csv.gz", **keys)
+
+
+@pytest.mark.parametrize("name", ["average", "Total"])
+def test_small_numbers_that_add_up_by_chance_are_data(tmp_path, name):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers(-2, 3, (2500, 2)), columns=["a", "b"])
+    dataset = read(tmp_path, frame.assign(grade=random.choice(["good", name, "poor"], 2500)))
+    assert len(dataset.train) + len(dataset.test) == 2500
+
+
+def test_totals_of_amounts_with_two_captions(tmp_path):
+    def written(frame):
+        return frame.assign(mass=frame.mass.map("${:.3f}".format))[["site", "mass", "grade"]]
+
+    frame, last = FRAME.assign(site=["a", "b"] * 30), footer(NUMBERS.sum(), "Total")
+    whole = written(pd.concat([frame, last.assign(site="Total")]))
+    assert content(read(tmp_path, whole)) == content(read(tmp_path, written(frame)))

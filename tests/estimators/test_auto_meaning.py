@@ -64,7 +64,6 @@ def test_no_cell_of_one_row_is_in_a_saved_model(tmp_path):
         (["dark red", "blue"], ["Dark  Red", "BLUE"]),
         (["straße", "é"], ["STRASSE", "E\u0301"]),
         (["a", "A"], ["a", "A"]),
-        (["NA", "red"], [None, "red"]),
         ([None, "red"], ["?", "red"]),
         (pd.Categorical(["01", "20"]), [1, 20]),
     ],
@@ -76,6 +75,31 @@ def test_a_category_in_another_spelling_is_the_same(train, new):
         found = encoded(train, new)
     np.testing.assert_array_equal(found, encoded(train, train[:2]))
     assert found.sum(0).tolist() == found.sum(1).tolist() == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:.*not seen in training")
+@pytest.mark.parametrize(
+    ("categories", "is_gap"),
+    [(["NA", "red", "blue"], True), (["NA", "EU", "AS"], False), (["-", "+", "."], False)],
+)
+def test_a_gap_is_only_a_category_that_stands_for_one(categories, is_gap):
+    assert encoded(categories * 5, [None]).sum() == is_gap
+
+
+def test_each_name_is_judged_alone_for_its_spellings(tmp_path):
+    labels = np.resize(["K_Scratch", "k_scratch", "A", "a", "Bumps", "bumps", "Bumps"], 121)
+    assert read(tmp_path, X.assign(grade=labels)).class_names == ["A", "Bumps", "K_Scratch", "a"]
+
+
+def test_numbers_that_two_programs_wrote_are_no_codes():
+    cells = [form.format(i / 10) for i in range(1, 30) for form in ("{}", "{:.2f}")]
+    assert encoded(cells * 5, cells).shape[1] == 1
+
+
+@pytest.mark.parametrize("placeholder", ["1900-01-01", "9999-12-31"])
+def test_a_placeholder_date_does_not_move_the_century(placeholder):
+    days = [*pd.date_range("2020", "2023", 30).strftime("%Y-%m-%d"), placeholder]
+    np.testing.assert_array_equal(encoded(days, ["05-Mar-22"]), encoded(days, ["2022-03-05"]))
 
 
 def test_spellings_in_training_are_one_category_or_class_unless_they_are_codes(tmp_path):
@@ -181,6 +205,7 @@ def test_rows_of_weight_zero_have_no_effect(is_frame):
 RENAMED = {
     "words": np.where(IS_HIGH, "good", "bad"),
     "numbers": IS_HIGH * 7,
+    "capitals": np.where(IS_HIGH, np.resize(["good", "Good"], 121), "bad"),
     "a mark": np.where(IS_HIGH, 1, np.nan),
     "with gaps": pd.Series(np.where(IS_HIGH, "good", "bad")).mask(np.arange(121) % 9 == 0),
 }

@@ -259,3 +259,19 @@ def test_minilm_keeps_every_tensor_and_a_fresh_twin_is_set():
     assert changes(model, batches) == {"classifier"}  # its pooler was never trained
     model.config.update({"num_hidden_layers": 1, "hidden_size": 24, "intermediate_size": 32})
     assert changes(fresh := Auto.from_config(model.config), batches) == linear_layers(fresh)
+
+
+@pytest.mark.parametrize("n_epochs", [0, 50])
+def test_a_small_body_from_a_normal_start_without_biases(n_epochs):
+    first, second = nn.Linear(64, 32, bias=False), nn.Linear(32, 16, bias=False)
+    body = with_start(nn.Sequential(nn.Flatten(), first, nn.ReLU(), second), init.kaiming_normal_)
+    model = nn.Sequential(body, nn.ReLU(), nn.Linear(16, 10))
+    optimizer = torch.optim.SGD(model.parameters(), 0.02)
+    for _ in range(n_epochs):
+        for rows in torch.randperm(len(Y)).split(64):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(X[rows]), Y[rows]).backward()
+            optimizer.step()
+    model[2], before = nn.Linear(16, 3), first.weight.clone()
+    sgai.initialize(model, (X, Y % 3))
+    assert torch.equal(first.weight, before) == (n_epochs > 0)

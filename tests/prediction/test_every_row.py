@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tables import measurements
+from tables import measurements, save_xlsx
 
 import sgai
 from sgai._utils.errors import InputError
@@ -143,6 +143,8 @@ def test_a_model_with_no_names_reads_arff(tmp_path):
         ("new/test.csv", "new/../new/test.csv"),
         ("new/test.csv", "train.csv"),
         ("new/test.csv", "book.xlsx"),
+        ("new/test.csv", "sheets.xlsx"),
+        ("new/test.csv", "japanese.csv"),
     ],
 )
 def test_predictions_overwrite_no_data(models, tmp_path, source, output):
@@ -150,6 +152,8 @@ def test_predictions_overwrite_no_data(models, tmp_path, source, output):
     for name in ("new/test.csv", "train.csv"):
         X.to_csv(tmp_path / name, index=False)
     X[:5].to_excel(tmp_path / "book.xlsx")
+    save_xlsx(tmp_path / "sheets.xlsx", predictions=[["prediction", "p_low"]], notes=[["mine"]])
+    (tmp_path / "japanese.csv").write_text("長さ、幅,色\n1,2\n", "shift_jis")
     (tmp_path / "new/notes.csv").write_text("who,what\nme,this\n")
     (tmp_path / "link.csv").hardlink_to(tmp_path / "new/test.csv")
     before = (tmp_path / output).read_bytes()
@@ -164,3 +168,9 @@ def test_earlier_predictions_are_replaced(models, tmp_path, output):
         X[:n_rows].to_csv(tmp_path / "test.csv", index=False)
         predict_file(models[tuple(X)][1], tmp_path, tmp_path / output, keep=["length"])
     assert len((pd.read_csv if output == "p.csv" else pd.read_excel)(tmp_path / output)) == 3
+
+
+def test_totals_are_found_by_a_caption_in_an_unused_column(models, tmp_path):
+    rows = X[["length"]][:20].assign(ref=[f"r{i}" for i in range(20)])
+    last = pd.DataFrame({"length": [rows.length.sum()], "ref": "Total"})
+    assert len(predicted(models["length",][1], pd.concat([rows, last]), tmp_path)) == 20

@@ -153,3 +153,12 @@ def test_onnx_gives_the_heads_probabilities(old, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "head.onnx")
     (found,) = session.run(["probabilities"], {"features": T.astype("f4")})
     np.testing.assert_allclose(found, predictions(old, T, tmp_path).iloc[:, 1:], atol=1e-4)
+
+
+def test_an_update_makes_no_class_of_a_placeholder_or_of_another_spelling(tmp_path):
+    file = sgai.save(sgai.EmbeddingClassifier().fit(X[Y < 3], Y[Y < 3]), tmp_path / "old")
+    rows = X[Y == 3]
+    np.savez(tmp_path / "a.npz", X=rows, y=np.resize(["oak", "OAK", "oak", "-1"], len(rows)))
+    with pytest.warns(UserWarning, match="'-1' stands for no label"):
+        update_file(file, tmp_path / "a.npz", tmp_path / "new")
+    assert sgai.load(tmp_path / "new").class_names == ["0", "1", "2", "oak"]

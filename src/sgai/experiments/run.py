@@ -84,7 +84,8 @@ def config_of_result(
     fingerprint = result["data_fingerprint"]
     if as_begun := config_that_gives(fingerprint, config, memo):
         return as_begun
-    if is_data_of(fingerprint, config, folder, memo):
+    is_read_alike = result["config"]["data"].get("reading") == config["data"].get("reading")
+    if is_read_alike and is_data_of(fingerprint, config, folder, memo):
         return config
     other = " or data.reading" if "reading" in config["data"] else ""
     other += " or another state of its backbone" if config["backbone"] else ""

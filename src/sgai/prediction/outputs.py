@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +22,28 @@ from sgai.data.files.tables.table import name_key
 from sgai.data.files.tables.text_rows import TextRows
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
+SUFFIXES = (*SEPARATORS, ".xlsx")
 MAX_SHEET_ROWS = 1_048_576
-TOP_ROWS = 10
+TOP_ROWS = 60
 
 
 def require_replaceable(
     output: Path, source: Path, model_folder: Path, preprocessing: Mapping[str, Any]
 ) -> None:
     """Predictions may replace an earlier output, but no input and no other data of the model."""
-    if not output.is_file():
+    if not output.is_file() or output.suffix.lower() not in SUFFIXES:  # `write_rows` says so
         return
     tables = tables_in(source) if source.is_dir() else []
     is_chosen = len(tables) == 1 and preprocessing["kind"] in ("table", "numbers")
     inputs = [source, *(tables if is_chosen else named_for("test", tables, source)[:1])]
     if any(file.exists() and output.samefile(file) for file in inputs):
         raise InputError(f"output={output} would overwrite the input")
-    names = first_cells(output)
-    if "prediction" in names and any(name.startswith("p_") for name in names):
+    if not output.stat().st_size:
         return
+    rows = first_rows(output)
+    if rows and "prediction" in rows[0] and any(name.startswith("p_") for name in rows[0]):
+        return
+    names = set(chain.from_iterable(rows or ()))
     is_in_input = source.is_dir() and output.resolve().is_relative_to(source.resolve())
     is_of_job = output.resolve() == (model_folder / "test_rows.csv").resolve()
     columns = [*preprocessing.get("columns", ()), {"name": preprocessing.get("text")}]
@@ -47,25 +51,27 @@ def require_replaceable(
     is_unnamed_data = sum(map(looks_like_number, names)) > 1 and not has_names(
         preprocessing.get("file_columns", ())
     )
-    if names and (is_in_input or is_of_job or has_features or is_unnamed_data):
+    if rows is None or is_in_input or is_of_job or has_features or is_unnamed_data:
         raise InputError(f"output={output} would overwrite data: give another name, or remove it")
 
 
-def first_cells(path: Path) -> set[str]:
-    """Those of the first rows, where a header would be; of every sheet, in a workbook."""
+def first_rows(path: Path) -> list[set[str]] | None:
+    """Where a header would be. None if predictions cannot be all that the file holds."""
     with suppress(InputError), unreadable(path, "table"):
         if path.suffix.lower() == ".xlsx":
             with closing(openpyxl.load_workbook(path, read_only=True)) as book:
-                rows = [row for sheet in book.worksheets for row in islice(sheet.values, TOP_ROWS)]
+                if len(book.sheetnames) > 1:
+                    return None
+                rows = list(islice(book.worksheets[0].values, TOP_ROWS))
         else:
             rows = [cells for _, cells in islice(TextRows(path, None, None), TOP_ROWS)]
-        return {name_key(cell) for row in rows for cell in row if cell is not None}
-    return set()
+        return [{name_key(cell) for cell in row if cell is not None} for row in rows]
+    return None
 
 
 def write_rows(path: Path, rows: Iterator[list[Any]]) -> None:
     suffix = path.suffix.lower()
-    if suffix not in (*SEPARATORS, ".xlsx") or path.is_dir():
+    if suffix not in SUFFIXES or path.is_dir():
         raise InputError(f"output must be a .csv, .tsv or .xlsx file; got {path}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with open_atomically(path) as file:

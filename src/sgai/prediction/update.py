@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,13 @@ from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError, warn
 from sgai._utils.spool import as_stored, spooled
-from sgai.data.files.labels import as_classes, match_spelling, similar_names
+from sgai.data.files.labels import (
+    as_classes,
+    match_spelling,
+    merged_spellings,
+    placeholders,
+    similar_names,
+)
 from sgai.data.files.limits import require_within_limit
 from sgai.data.files.tables.table import listed
 from sgai.geometry.source import RowSource
@@ -57,7 +64,7 @@ def update_file(
         given = {key: value for key, value in keys.items() if value is not None}
         chunks = read_chunks(source, Reading(model, given, embedder, is_training=True))
         features, labels = labelled_rows(chunks, source)
-        labels = as_classes(labels, kept, source)
+        features, labels = with_real_classes(features, labels, kept, source)
         names = [*kept, *sorted(set(labels).difference(kept))]
         require_classes(names)
         numbers = {name: k for k, name in enumerate(names)}
@@ -100,6 +107,21 @@ def labelled_rows(chunks: Iterable[Chunk], source: Path) -> tuple[Tensor, list[s
             yield chunk.features.numpy()
 
     return as_stored(spooled(features())), labels
+
+
+def with_real_classes(
+    features: Tensor, labels: list[str], known: Sequence[str], source: Path
+) -> tuple[Tensor, list[str]]:
+    """As in training, a placeholder is no class, and each class has one spelling."""
+    labels = as_classes(labels, known, source)
+    merged = merged_spellings(Counter(label for label in labels if label not in known))
+    if hidden := placeholders(labels, known):
+        is_kept = [label not in hidden for label in labels]
+        if not any(is_kept):
+            raise InputError(f"{source} has no labels, and an update needs them")
+        warn(f"{min(hidden)!r} stands for no label, so {is_kept.count(False):,} rows are left out")
+        features, labels = features[torch.tensor(is_kept)], list(compress(labels, is_kept))
+    return features, [merged.get(label, label) for label in labels]
 
 
 def require_classes(names: Sequence[str]) -> None:

@@ -124,17 +124,20 @@ def merged_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     groups = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         groups[loose_spelling(name)].append(name)
-    variants = {key: names for key, names in groups.items() if len(names) > 1}
-    words = (name for names in variants.values() for name in re.findall(r"\w+", " ".join(names)))
-    if not all(w in (w.lower(), w.upper(), w.capitalize()) for w in words):
-        return {}
-    has_words = any(re.search(r"[^\W\d_]{3}", key) or key == "no" for key in variants)
     return {
         name: names[0]
-        for names in variants.values()
-        if has_words or len({"".join(name.split()).rstrip("0.") for name in names}) == 1
+        for key, names in groups.items()
+        if len(names) > 1 and is_one_name(key, names)
         for name in names[1:]
     }
+
+
+def is_one_name(key: str, spellings: Sequence[str]) -> bool:
+    if len({"".join(name.split()).rstrip("0.") for name in spellings}) == 1:
+        return True
+    words = re.findall(r"[^\W\d_]+", " ".join(spellings))
+    is_usual = all(word in (word.lower(), word.upper(), word.capitalize()) for word in words)
+    return is_usual and (key == "no" or max(map(len, words), default=0) > 2)
 
 
 def loose_spelling(name: str) -> str:

@@ -1,6 +1,7 @@
 """Which layers hold something learnt, or could not be changed without spoiling it."""
 
 import torch
+from scipy.special import chdtrc
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear, pad
 
@@ -20,6 +21,8 @@ MIN_TELLING_WEIGHTS = 2048
 MIN_MODEL_WEIGHTS = 64
 HEAD_ROWS, HEAD_NUMBERS = 1024, 2**24
 MIN_Z_SCORE = 4.5
+MAX_UNCLEAR, MAX_UNCLEAR_WEIGHTS = 4, 2**16  # each such layer costs a forward pass
+PRINCIPAL_DIRECTIONS, MAX_ALIGNMENT_P_VALUE = 4, 1e-6
 MIN_TOTAL_LOSS_DROP = 7  # over all rows; on noise, chance gives this about once in e⁷ times
 # Of a solved head's fit. A tiny random head can be right by luck, but seldom nearly as right.
 MIN_SHARE_WITH_HINT, MIN_SHARE, MIN_SHARE_AT_DEFAULT = 0.2, 0.6, 0.8
@@ -67,7 +70,32 @@ def trained_modules(model: nn.Module, passes: Passes) -> list[nn.Module]:
     # A script that draws biases in its own way draws the head's too.
     if head is None or has_usual_start(head):
         trained.update(layer for layer in hidden if weight_signs.has_moved_bias(layer))
+    if not trained:
+        calls = [call for call in passes.trace.calls if call.layer in hidden and is_unclear(call)]
+        trained = {call.layer for call in calls[:MAX_UNCLEAR] if follows_its_inputs(call, passes)}
     return [module for module in model.modules() if module in trained]
+
+
+def is_unclear(call: Call) -> bool:
+    """A small layer that was drawn from a normal distribution hides its training."""
+    layer = call.layer
+    is_small = isinstance(layer, nn.Linear) and layer.weight.numel() <= MAX_UNCLEAR_WEIGHTS
+    return is_small and not has_usual_start(layer)
+
+
+def follows_its_inputs(call: Call, passes: Passes) -> bool:
+    """Whether the weights are larger along the inputs' principal directions than along others."""
+    try:
+        inputs = passes.inputs_of(call, HEAD_ROWS // 4)[0].flatten(0, -2)[:HEAD_ROWS].cpu().double()
+    except InputError:  # a random start may overflow
+        return False
+    n_directions = min(PRINCIPAL_DIRECTIONS, inputs.shape[1] // 2, len(inputs))
+    directions = torch.linalg.svd(inputs - inputs.mean(0), full_matrices=False).Vh[:n_directions]
+    weight = call.layer.weight.detach().cpu().double()
+    weight = weight - weight.mean()
+    # For weights that are independent of the inputs, each term is about χ² with one degree.
+    terms = (weight @ directions.T).square() / weight.square().mean()
+    return n_directions > 0 and chdtrc(terms.numel(), float(terms.sum())) < MAX_ALIGNMENT_P_VALUE
 
 
 def has_usual_start(layer: Weighted) -> bool:

@@ -1,7 +1,6 @@
 """Encodes columns as features, by a plan that was fitted on the training rows and saved."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from sgai._utils.errors import InputError
 from sgai._utils.spool import rows_per_chunk
-from sgai.data.files.labels import loose_spelling
+from sgai.data.files.labels import loose_spelling, placeholders
 from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE
 from sgai.data.files.tables import quantities
 from sgai.data.files.tables.block import TEXT, Block, as_text
@@ -102,18 +101,13 @@ def category_values(texts: Sequence[str]) -> list[float | str]:
     return [o if np.isnan(v) else v for v, o in zip(values.tolist(), others, strict=True)]
 
 
-def category_key(text: str) -> str:
-    """Equal for texts that differ in case, spaces or quotes, and for all spellings of a gap."""
-    return "" if text.casefold() in MISSING else loose_spelling(text.strip("'\""))
-
-
 def category_codes(column: Column, spellings: list[str], is_text: bool) -> np.ndarray:
     """Each spelling's place among the categories, or -1. An exact match comes before a loose one.
 
     Cells that a program has turned into numbers or times have lost their spelling, as 01 has in 1.
     """
     categories = column["categories"]
-    ways: list[Callable[[Sequence[str]], Iterable[Any]]] = [list, partial(map, category_key)]
+    ways: list[Callable[[Sequence[str]], Iterable[Any]]] = [list, loose_spellings]
     ways += [category_values] if column.get("by_value") or not is_text else []
     codes = np.full(len(spellings), -1)
     for keys_of in ways:
@@ -121,7 +115,17 @@ def category_codes(column: Column, spellings: list[str], is_text: bool) -> np.nd
             index = {key: i for i, key in enumerate(keys_of(categories))}
             keys = keys_of([spellings[row] for row in open_rows])
             codes[open_rows] = [index.get(key, -1) for key in keys]
+    # Not every text that may spell a gap is one: NA may be North America, and - a strand.
+    is_gap = (codes < 0) & np.array([text.casefold() in MISSING for text in spellings], bool)
+    if is_gap.any():
+        gaps = {"", *(text for text in placeholders(categories) if text.casefold() in MISSING)}
+        codes[is_gap] = next((i for i, text in enumerate(categories) if text in gaps), -1)
     return codes
+
+
+def loose_spellings(texts: Sequence[str]) -> list[str]:
+    """Equal for texts that differ in case, spaces or the quotes around them."""
+    return [loose_spelling(text.strip("'\"")) or text for text in texts]
 
 
 def has_unknown_category(columns: Sequence[Column], features: np.ndarray) -> np.ndarray:

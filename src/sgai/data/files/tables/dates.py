@@ -102,8 +102,9 @@ class Dates:
         The years are taken to be one unbroken run, whose middle lies from 1940 to 2039.
         """
         years = self.part("year", order)[rows]
-        if (full := years[years >= 100]).size:
-            return int(full.min() + full.max()) // 2 - 50
+        if (full := years[years >= 100]).size > (years < 100).sum():
+            low, median, high = np.percentile(full, [2, 50, 98])  # 9999-12-31 is a placeholder
+            return int(np.clip((low + high) / 2, median - 30, median + 30)) - 50
         if not (short := np.unique(years[years < 100])).size:
             return POSIX_FIRST_YEAR
         gaps = np.diff(short, append=short[0] + 100)

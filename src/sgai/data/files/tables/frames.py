@@ -60,7 +60,7 @@ def plan_frame(
 
 def leaking_columns(block: Block, labels: Sequence[str], label_name: str) -> list[str]:
     """The caller chose X's columns, so one must also have the label's values or a name like it."""
-    leaks, indices = [], np.unique(labels, return_inverse=True)[1]
+    leaks, indices = list[str](), np.unique(labels, return_inverse=True)[1]
     for name in renamed_labels(block, indices, np.arange(len(block))):
         is_copy = [*map(loose_spelling, block.text(name))] == [*map(loose_spelling, labels)]
         if len(leaks) + 1 < len(block.columns) and (is_copy or is_named_as_label(name, label_name)):

@@ -21,7 +21,7 @@ from sgai.data.files.tables.opening import open_table
 from sgai.data.files.tables.row_table import RowTable
 from sgai.data.files.tables.table import Table, unnamed
 from sgai.data.files.tables.text_list import open_text_list
-from sgai.data.files.tables.totals import without_totals
+from sgai.data.files.tables.totals import CHECKED_COLUMNS, without_totals
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +71,20 @@ class MatchedTable:
         self.encoder = Encoder(self.table, columns, names, decimal)
         self.inputs = [name for name in names.values() if name != self.label]
 
+    def data_blocks(self) -> Iterator[Block]:
+        if not isinstance(self.table, RowTable):
+            return self.table.blocks(self.needed)
+        first = self.table.names[:CHECKED_COLUMNS]  # a caption may stand in an unused column
+        blocks = self.table.blocks(list(dict.fromkeys([*first, *self.needed])))
+        unused = set(first).difference(self.needed)
+        return (block.without(unused) for block in without_totals(blocks, self.encoder.decimal))
+
     def encoded(
         self, class_names: Collection[str] | None = None
     ) -> Iterator[tuple[Block, np.ndarray]]:
         """Every row. Given the model's `class_names`, only those with a label."""
         self.table.keeps_empty_rows = class_names is None
-        n_rows, blocks = 0, self.table.blocks(self.needed)
-        if isinstance(self.table, RowTable):
-            blocks = without_totals(blocks, self.encoder.decimal)
+        n_rows, blocks = 0, self.data_blocks()
         if class_names is not None and (name := self.label):
             blocks = (
                 labelled(

@@ -20,6 +20,7 @@ from sgai.data.files.tables.numbers import ANY_NUMBER, matches, parse_numbers
 from sgai.data.files.tables.table import listed, unnamed
 from sgai.data.files.tables.text_plan import plan_dates
 
+MAX_PADDED_CODES = 3
 DATE_WORDS = {"date", "datetime", "day", "time", "timestamp", "at", "ts", "epoch", "dob"}
 
 
@@ -91,11 +92,15 @@ def rival_spellings(column: Candidate, values: np.ndarray) -> list[str]:
     for text, number in zip(frequent.to_pylist(), numbers.tolist(), strict=True):
         by_number[number.hex()].append(text)  # which keeps the rounded -0.0 apart from 0.0
     # Programs differ in whether they write 3 or 3.0, and True or TRUE.
-    rivals = (
+    rivals = [
         texts
         for texts in by_number.values()
         if len({re.sub(r"[.,]0$", "", text.lower()) for text in texts}) > 1
-    )
+    ]
+    # Many such as 0.5 and 0.50 come from two programs' formats, which may give the labels away.
+    padded = [texts for texts in rivals if len({text.rstrip("0.,") for text in texts}) == 1]
+    if len(padded) > MAX_PADDED_CODES:
+        rivals = [texts for texts in rivals if texts not in padded]
     return sorted(chain.from_iterable(rivals))[:MAX_FREQUENT]
 
 

@@ -3,9 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from sgai._utils.errors import InputError
@@ -87,15 +87,21 @@ class TextRows(TextFile):
     def has_literal_quotes(self, lines: list[str], width: int) -> bool:
         """Whether lines that quotes would join are each a row, as wide as the one before them.
 
-        Most TSV files have no quoting. In a CSV, the lines must also share a column of numbers.
+        Most TSV files have no quoting. In a CSV, the lines must also share two columns of numbers,
+        or one that counts them.
         """
         rows = [self.split(line) for line in lines if line.strip("\r\n")]
         if not rows or len(rows[0]) < 2 or any(len(row) != (width or len(rows[0])) for row in rows):
             return False
         if len(rows) == 1:
             return self.separator == "\t" and len(lines) == 1
-        columns = zip(*rows, strict=True)
-        return self.separator == "\t" or any(all(map(looks_like_number, c)) for c in columns)
+        numeric = [c for c in zip(*rows, strict=True) if all(map(looks_like_number, c))]
+        return self.separator == "\t" or len(numeric) > 1 or any(map(counts_up, numeric))
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    are_ids = len(cells) > 2 and all(re.fullmatch("[0-9]{1,18}", cell) for cell in cells)
+    return are_ids and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
 
 
 def sampled(lines: Iterable[str]) -> list[str]:

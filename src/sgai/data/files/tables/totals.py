@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
 
 import numpy as np
+import pyarrow.compute as pc
 
 from sgai.data.files.tables.block import TEXT, Block
 from sgai.data.files.tables.numbers import matches, parse_numbers
@@ -20,55 +21,85 @@ TOLERANCE = 1e-3  # relative, as a total may be rounded for display
 def without_totals(blocks: Iterable[Block], decimal: str) -> Iterator[Block]:
     """A row counts as totals only if its numbers are the sums or the means of those above it.
 
-    It must also have a caption such as "Total" as its only text, or be the last row.
+    It must also have no text but a caption such as "Total", or be the last row and have none. A
+    caption that any other row has is an ordinary value, such as the class "average".
     """
-    everything, section, is_told = np.zeros((3, 1)), np.zeros((3, 1)), False
+    above: tuple[np.ndarray, ...] = np.zeros((4, 1)), np.zeros((4, 1))
+    ordinary, rows = set[str](), list[int]()
     for block, following in pairwise(chain(blocks, [None])):
         assert block is not None
-        names = list(islice(block.columns, CHECKED_COLUMNS))
-        parsed = [parse_numbers(block.columns[name], decimal) for name in names]
-        values, is_text = (np.stack(parts, 1) for parts in zip(*parsed, strict=True))
-        values = np.where(np.isfinite(values), values, np.nan)
-        n_texts, has_caption = is_text.sum(1), np.zeros(len(block), bool)
-        for name, column_is_text in zip(names, is_text.T, strict=True):
-            if block.columns[name].type == TEXT and column_is_text.any():
-                has_caption |= matches(block.columns[name], CAPTION)
-        has_caption &= n_texts == 1
-        is_candidate, is_data, start = has_caption.copy(), np.ones(len(block), bool), 0
-        is_candidate[-1] |= following is None and n_texts[-1] == 0
-        for i in np.flatnonzero(is_candidate):
-            added = summary(values[start:i])
-            everything, section, start = everything + added, section + added, i
-            is_at_end = following is None and i >= len(block) - FOOTER_ROWS
-            is_total = any(
-                is_sum(values[i], rows, has_caption[i]) for rows in (everything, section)
-            )
-            if is_total or (has_caption[i] and is_at_end and is_mean(values[i], everything)):
-                if not is_told:
-                    row = block.row_numbers[i]
-                    log.warning("%s: row %d holds totals, and is no data", block.path, row)
-                section, start, is_data[i], is_told = 0 * section, i + 1, False, True
-        added = summary(values[start:])
-        everything, section = everything + added, section + added
-        yield block.rows(is_data)
+        values, captions = numbers_and_captions(block, decimal, is_last=following is None)
+        while True:
+            candidates = {i: text for i, text in captions.items() if text not in ordinary}
+            totals, after = find_totals(values, candidates, above, is_last=following is None)
+            others = {text for i, text in candidates.items() if i not in totals}
+            ordinary |= others
+            if others.isdisjoint(candidates[i] for i in totals):
+                break
+        above = after
+        rows += block.row_numbers[totals].tolist()
+        if rows and following is None:
+            more = f", as do {len(rows) - 1:,} more" if len(rows) > 1 else ""
+            log.warning("%s: row %d holds totals%s, and is no data", block.path, rows[0], more)
+        yield block.rows(~np.isin(np.arange(len(block)), totals))
+
+
+def numbers_and_captions(
+    block: Block, decimal: str, is_last: bool
+) -> tuple[np.ndarray, dict[int, str]]:
+    """The (n, columns) numbers, and the caption of each row that may hold totals."""
+    columns, captions = [], dict[int, str]()
+    has_other_text = np.zeros(len(block), bool)
+    for cells in map(block.columns.__getitem__, islice(block.columns, CHECKED_COLUMNS)):
+        values, is_text = parse_numbers(cells, decimal)
+        if cells.type == TEXT and is_text.any():
+            amounts = pc.replace_substring_regex(cells, r"\pZ?\p{Sc}\pZ?", "")
+            values, is_text = parse_numbers(amounts, decimal)
+            is_caption = matches(cells, CAPTION)
+            captions |= {int(i): cells[i].as_py() for i in np.flatnonzero(is_caption)}
+            is_text = is_text & ~is_caption
+        has_other_text |= is_text
+        columns.append(np.where(np.isfinite(values), values, np.nan))
+    if is_last:
+        captions.setdefault(len(block) - 1, "")
+    return np.stack(columns, 1), {i: captions[i] for i in sorted(captions) if not has_other_text[i]}
+
+
+def find_totals(
+    values: np.ndarray, captions: dict[int, str], above: tuple[np.ndarray, ...], is_last: bool
+) -> tuple[list[int], tuple[np.ndarray, np.ndarray]]:
+    """`above` summarises all earlier rows, and those since the last totals. It is returned anew."""
+    (everything, section), totals, start = above, [], 0
+    for i, caption in captions.items():
+        added = summary(values[start:i])
+        everything, section, start = everything + added, section + added, i
+        is_footer = is_last and i >= len(values) - FOOTER_ROWS
+        is_total = any(is_sum(values[i], rows, bool(caption)) for rows in (everything, section))
+        if is_total or (caption and is_footer and is_mean(values[i], everything)):
+            totals.append(i)
+            section, start = 0 * section, i + 1
+    added = summary(values[start:])
+    return totals, (everything + added, section + added)
 
 
 def summary(values: np.ndarray) -> np.ndarray:
-    """(3, columns): the sum, the number of values, and the number of those that are not 0."""
-    known = np.nan_to_num(values)
-    return np.stack([known.sum(0), (~np.isnan(values)).sum(0), (known != 0).sum(0)])
+    """(4, columns): the sum, the sum of squares, and how many values there are, and not 0."""
+    known = np.nan_to_num(values).clip(-1e100, 1e100)
+    return np.stack([part.sum(0) for part in (known, known**2, ~np.isnan(values), known != 0)])
 
 
 def is_sum(row: np.ndarray, above: np.ndarray, has_caption: bool) -> bool:
     """In half of the columns, as ids are never added up. With no caption, in two at least."""
-    total, _, n_terms = above
-    is_telling = (n_terms >= MIN_TERMS) & ~np.isnan(row)
+    total, squares, _, n_terms = above
+    # Whole numbers that cancel out would often give the next one by chance.
+    is_unusual = (total != total.round()) | (total**2 > squares)
+    is_telling = (n_terms >= MIN_TERMS) & ~np.isnan(row) & is_unusual
     n_sums = np.isclose(row, total, TOLERANCE, 0)[is_telling].sum()
     return n_sums >= max(is_telling.sum() / 2, 1 if has_caption else 2)
 
 
 def is_mean(row: np.ndarray, above: np.ndarray) -> bool:
-    total, count, n_terms = above
+    total, _, count, n_terms = above
     is_telling = (n_terms >= MIN_TERMS) & ~np.isnan(row)
     is_close = np.isclose(row * count, total, TOLERANCE, 0)[is_telling]
     return bool(is_telling.any() and is_close.all())
