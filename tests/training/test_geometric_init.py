@@ -72,10 +72,11 @@ def test_it_keeps_a_loaded_body_and_logs_why(caplog, monkeypatch):
     module.network.load_state_dict(trained(Residual).state_dict())
     module.network.fc.reset_parameters()
     before, trainer = snapshot(module), quiet_trainer(callbacks=[sgai.GeometricInit()])
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    monkeypatch.setattr(logger, "handlers", [caplog.handler])
-    with caplog.at_level(logging.INFO, logger.name):
-        trainer.fit(module, loader())
+    # Lightning's logger and rank are global, and earlier jobs in this process may have set them.
+    (logger := logging.Logger("screen")).addHandler(caplog.handler)
+    monkeypatch.setattr("lightning_utilities.core.rank_zero.log", logger)
+    monkeypatch.setattr("lightning_utilities.core.rank_zero.rank_zero_only.rank", 0)
+    trainer.fit(module, loader())
     assert changed(module, before) == {"network.fc"}
     assert "network.norm    BatchNorm2d  left alone: it is trained" in caplog.text
 

@@ -44,10 +44,8 @@ def read_folder(
                 )
         train_folder, test_folder = find_splits(unwrapped(root), test_root)
         train, test = list_classes(train_folder), list_classes(test_folder) if test_folder else {}
-        if skip_unreadable:
-            require_within_limit(
-                "classes", len(set(train.values())), train_folder
-            )  # before decoding
+        if skip_unreadable:  # which decodes every image, so the limit comes first
+            require_within_limit("classes", len(set(train.values())), train_folder)
             readable = set(readable_images([*train, *test]))
             train, test = ({f: part[f] for f in part if f in readable} for part in (train, test))
         class_names = class_names_of(train.values(), str(train_folder))

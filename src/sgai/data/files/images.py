@@ -102,11 +102,12 @@ def levels_of(paths: Sequence[Path]) -> Levels | None:
     def values(path: Path) -> np.ndarray | None:
         if path.suffix.lower() in EIGHT_BIT_SUFFIXES:
             return None
-        with opened(path) as file:
+        with suppress(UnreadableError), opened(path) as file:  # it is reported when it is read
             if file.mode[0] == "I":
                 return grey_values(file, path)
-            tiles = low_byte_tiles(file)
-            return deep_colours(upright(file, 1), path, tiles) if tiles else None
+            if tiles := low_byte_tiles(file):
+                return deep_colours(upright(file, 1), path, tiles)
+        return None
 
     return levels_for(map(values, paths))
 
@@ -115,12 +116,11 @@ def levels_for_model(stored: Mapping[str, Any], paths: Sequence[Path]) -> Levels
     """The `levels` in a model's record. If it was built on 8-bit images, those of `paths`."""
     if levels := stored.get("levels", FULL):  # earlier releases took the full range
         return Levels(*levels)
-    with suppress(UnreadableError):  # it is reported when it is read
-        if levels := levels_of(paths):
-            warn(
-                "this model was built on 8-bit images, so 16-bit ones are scaled by the range that "
-                f"they use, {levels.black:,} to {levels.white:,}"
-            )
+    if levels := levels_of(paths):
+        warn(
+            "this model was built on 8-bit images, so 16-bit ones are scaled by the range that "
+            f"they use, {levels.black:,} to {levels.white:,}"
+        )
     return levels or FULL
 
 

@@ -128,6 +128,8 @@ def as_cells(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
         cells = cells.cast(pa.dictionary(cells.type.index_type, values)).cast(values)
     if pa.types.is_nested(getattr(cells.type, "storage_type", TEXT)):  # such as a tensor
         cells = cells.cast(cells.type.storage_type)
+    if pa.types.is_float16(cells.type):  # pyarrow 18 can hardly compute with it
+        cells = cells.cast(pa.float32())
     if not any(is_kept(cells.type) for is_kept in KEPT_TYPES):
         try:
             cells = stripped(cells.cast(TEXT))
