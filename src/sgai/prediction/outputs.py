@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from itertools import chain, islice
@@ -58,7 +59,7 @@ def require_replaceable(
 def first_rows(path: Path) -> list[set[str]] | None:
     """Where a header would be. None if predictions cannot be all that the file holds."""
     with suppress(InputError), unreadable(path, "table"):
-        if path.suffix.lower() == ".xlsx":
+        if zipfile.is_zipfile(path):
             with closing(openpyxl.load_workbook(path, read_only=True)) as book:
                 if len(book.sheetnames) > 1:
                     return None
