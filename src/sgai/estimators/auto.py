@@ -93,15 +93,17 @@ class AutoClassifier(NetworkClassifier):
             validate_data(self, X, skip_check_array=True)
         else:
             X = self._numbers(X, reset=True)
-        check_consistent_length(np.empty((X.shape[0], 0)), y)
+        check_consistent_length(range(X.shape[0]), y)
         is_counted = counted_rows(sample_weight, len(y))
         if not is_counted.all():
             if lost := np.setdiff1d(y, y[is_counted]).tolist():
                 raise InputError(f"class {lost[0]!r} needs a training row with a weight above zero")
             y, sample_weight = y[is_counted], np.asarray(sample_weight)[is_counted]
+        counts = label_counts(y)
         if y.dtype.kind in "iuf":
-            require_classes(label_counts(y), "y", "bin the values, or give them as strings")
-        require_within_limit("classes", len(label_counts(y)), "y")
+            require_classes(counts, "y", "bin the values, or give them as strings")
+        else:
+            require_within_limit("classes", len(counts), "y")
 
         source, labels = self._labelled_rows(self._fit_encoding(X, y, is_counted), y)
         self._build(source, labels, method, sample_weight)

@@ -14,7 +14,7 @@ from sgai.data.dataset import Dataset
 from sgai.data.readers import read_dataset
 from sgai.experiments.data_keys import may_be_old
 from sgai.experiments.job_data import cache_of, earlier_fingerprint, embedder_of, remembered_dataset
-from sgai.models.integrity import stored_preprocessing
+from sgai.models.integrity import has_whole_model, stored_preprocessing
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def is_data_of(fingerprint: str, config: Config, folder: Path, memo: Memo) -> bo
     new = remembered_dataset(config, memo)
     if fingerprint == earlier_fingerprint(new):
         return True
-    if (plan := stored_preprocessing(folder)).get("kind") != "table":
+    if not has_whole_model(folder) or (plan := stored_preprocessing(folder)).get("kind") != "table":
         return False
     if not (old := old_dataset({**config, "data": {**config["data"], "stored_plan": plan}})):
         return False

@@ -32,8 +32,6 @@ def has_whole_model(folder: Path) -> bool:
 
 
 def stored_preprocessing(folder: Path) -> dict[str, Any]:
-    """Empty if the folder has no whole model."""
-    if not has_whole_model(folder):
-        return {}
+    """Of a folder that has a whole model."""
     with safetensors.safe_open(folder / FILE_NAME, framework="numpy") as file:
         return json.loads(file.metadata()["sgai"]).get("preprocessing", {})

@@ -113,10 +113,8 @@ def read_table(
     table.skipped.is_allowed = False  # the labels and the split now count on these rows
     if not len(block):
         raise InputError(f"{file} has no row with a label in column {label!r}")
-    labels, is_header_given = (
-        training_labels(block, label, is_literal),
-        layout.get("header") is not None,
-    )
+    labels = training_labels(block, label, is_literal)
+    is_header_given = layout.get("header") is not None
     class_names = classes_of(table, labels, label, block.row_numbers[0], is_header_given)
     indices = class_indices(labels, class_names, file)
     if not (test_path or test_fraction):
@@ -194,11 +192,9 @@ def labelled_test_table(
     if not (train.has_header and test.has_header):
         by_position = dict(zip(train.names, test.names, strict=False))
         name = by_position[label] if len(test.names) == len(train.names) else None
-    counts = (
-        Counter(text for block in test.blocks([name]) for text in block.text(name))
-        if name
-        else Counter()
-    )
+    counts: Counter[str] = Counter()
+    if name:
+        counts.update(text for block in test.blocks([name]) for text in block.text(name))
     real = counts.keys() - {""} - placeholders(counts, class_names)
     # One label in all of many rows is a dummy, as in a competition's sample submission.
     if real and (len(counts) > 1 or counts.total() < MIN_DUMMY_ROWS):

@@ -109,7 +109,7 @@ class RowTable(StreamedTable):
         self.is_double_spaced = len(top) > 2 and all(n % 2 for n in texts)
         is_named = self.has_header and not all(map(looks_like_number, filter(None, texts[number])))
         self.header = texts[number] if is_named and len(cells) > 1 and not is_short else None
-        self.repeated_headers: set[int] = set()
+        self.has_repeated_header = False
         self.empty_rows: set[int] = set()
         if start.position:
             log.warning("%s: the table starts in row %d, below a title", rows.path.name, number)
@@ -152,9 +152,9 @@ class RowTable(StreamedTable):
                     if self.keeps_empty_rows:
                         yield number, [""] * width
             elif self.is_header_again(cells):
-                if not self.repeated_headers:
+                if not self.has_repeated_header:
                     log.warning("%s: row %d repeats the header, and is no data", self.path, number)
-                self.repeated_headers.add(number)
+                self.has_repeated_header = True
             elif len(cells) == width:
                 yield number, cells
             elif len(cells) >= self.min_width and not any(map(clean_name, cells[width:])):
