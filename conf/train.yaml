@@ -1,4 +1,4 @@
-# The keys and their defaults are declared in src/sgai/options/ and src/sgai/experiments/keys.py.
+# The keys and their defaults are declared in src/sgai/experiments/keys.py.
 # `python -m sgai.train --help` explains them, and `--cfg job` prints them as YAML.
 defaults:
   - _self_

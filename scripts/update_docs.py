@@ -13,8 +13,8 @@ from sgai.cli import predict, report, update
 from sgai.cli.arguments import spelled_default
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import KEYS
-from sgai.options.architectures import MODEL_KEYS
-from sgai.options.layerwise import LAYERWISE_OPTIONS
+from sgai.methods.layerwise import LAYERWISE_OPTIONS
+from sgai.methods.table import MODEL_KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = {

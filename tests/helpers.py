@@ -1,29 +1,36 @@
 """Small data sets, and ways to run a job, that several test files share."""
 
 import os
+import pickle
 import re
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from fork_server import warm_python
 from hydra import compose, initialize_config_module
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from lightning.pytorch import Trainer
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader, TensorDataset
 
-from sgai.data.builtin.digits import read_digits
+from sgai.core.source import RowSource
+from sgai.core.target import Target
+from sgai.data.builtin import read_digits
 from sgai.data.datamodule import TensorDataModule
 from sgai.experiments.config import checked_config
+from sgai.experiments.keys import GROUPS
 from sgai.experiments.run import run_job
-from sgai.geometry.source import RowSource
-from sgai.models.build import build_network
-from sgai.options import Method
+from sgai.methods.base import TrainingSet
+from sgai.methods.table import method_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,7 +55,11 @@ def spheres(random, centres, sizes, spread=1.0):
 
 def build(X, y, **options):
     source = RowSource(torch.tensor(X), torch.device("cpu"))
-    return build_network(source, torch.tensor(y), range(y.max() + 1), Method(**options))[1].export()
+    return (
+        method_of(options)
+        .fit(TrainingSet(source, Target.numbered(torch.tensor(y))))
+        .network.export()
+    )
 
 
 def logits(network, X):
@@ -70,9 +81,19 @@ def quiet_trainer(**options):
     return Trainer(**quiet | defaults | options)
 
 
-def config_of(*overrides):
+@cache
+def composed_groups(groups):
     with initialize_config_module("sgai.conf", version_base="1.3"):
-        return checked_config(compose("train", ["trainer.accelerator=cpu", *overrides]))
+        return pickle.dumps(compose("train", ["trainer.accelerator=cpu", *groups]))
+
+
+def config_of(*overrides):
+    """As Hydra composes it, which takes as long as a small job. So groups are composed once."""
+    groups = tuple(text for text in overrides if text.partition("=")[0] in GROUPS)
+    config = pickle.loads(composed_groups(groups))
+    values = OverridesParser.create().parse_overrides([t for t in overrides if t not in groups])
+    ConfigLoaderImpl._apply_overrides_to_config(values, config)
+    return checked_config(config)
 
 
 def job(folder, *overrides):
@@ -81,9 +102,10 @@ def job(folder, *overrides):
     return run_job(config_of(*overrides), folder)
 
 
-def command(cwd, *arguments, module="sgai.train", python=sys.executable):
+def command(cwd, *arguments, module="sgai.train", python=None):
+    """python -m MODULE, forked from a warm process unless `python` names an interpreter."""
     return subprocess.run(
-        [python, "-m", module, *map(str, arguments)],
+        [python or warm_python(), "-m", module, *map(str, arguments)],
         cwd=cwd,
         capture_output=True,
         text=True,
@@ -93,7 +115,7 @@ def command(cwd, *arguments, module="sgai.train", python=sys.executable):
 
 @contextmanager
 def running(cwd, *arguments):
-    """python -m sgai.train in the background. Leaving the block kills it, if it still runs."""
+    """python -m sgai.train in a real process, for signals. Leaving the block kills it."""
     line = [sys.executable, "-m", "sgai.train", *arguments]
     # Under `scripts/test &` the shell ignores SIGINT, and the child would inherit that.
     reset = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -115,6 +137,20 @@ def wait_until(condition, seconds=200):
 
 def logs_with(folder, text):
     return [log for log in folder.rglob("train.log") if text in log.read_text()]
+
+
+def pictures_in(folder):
+    """The tags of a job's pictures in TensorBoard."""
+    return sorted(EventAccumulator(str(folder)).Reload().Tags()["images"])
+
+
+def holds_all_of(found, stored):
+    """Whether `found` has each of the stored values, at any depth. A migration may add others."""
+    if isinstance(stored, dict):
+        return all(key in found and holds_all_of(found[key], stored[key]) for key in stored)
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds_all_of, found, stored))
+    return found == stored
 
 
 def code_blocks(page, language):

@@ -1,16 +1,22 @@
 import csv
+import json
 import os
 import re
 import runpy
 import shutil
 import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
-from helpers import ROOT, code_blocks
+import torch
+from fork_server import warm_python
+from helpers import ROOT, code_blocks, command, logits, same_weights, write_extending_examples
+from PIL import Image
+from scipy.special import softmax
 
 import sgai
 
@@ -21,18 +27,31 @@ def code_of(page, language):
     return "".join(code_blocks(page, language))
 
 
+def assert_same_probabilities(network, rows, expected):
+    np.testing.assert_allclose(softmax(logits(network, np.asarray(rows)), 1), expected, atol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_the_tables_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code_of("tables.md", "python"), {})
-    assert (tmp_path / "wine.safetensors").exists()
+    exec(code_of("tables.md", "python"), page := {})
+    model, X = page["model"], page["X"]
+    assert model.score(X, page["y"]) > 0.97
+    saved = sgai.load("wine.safetensors")
+    assert "colour=light" in saved.feature_names
+    assert_same_probabilities(saved, model.encode(X), model.predict_proba(X))
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code_of("python.md", "python"), {})
-    assert (tmp_path / "digits.ckpt").exists()
+    exec(code_of("python.md", "python"), page := {})
+    classifier, X, y = page["classifier"], page["X"], page["y"]
+    assert list(page["geometry"].classes) == list(range(10))
+    assert min(page["search"].best_score_, classifier.score(X, y)) > 0.93
+    assert_same_probabilities(sgai.load("digits.safetensors"), X, classifier.predict_proba(X))
+    assert same_weights(page["model"].export(), page["network"])  # from the checkpoint
+    assert (logits(page["network"], X / 16).argmax(1) == y).mean() > 0.9
 
 
 def test_the_initialize_page_prints_what_it_shows(capsys):
@@ -42,9 +61,31 @@ def test_the_initialize_page_prints_what_it_shows(capsys):
     assert printed in (ROOT / "docs/initialize.md").read_text()
 
 
+def test_the_regions_page_gives_what_its_comments_say():
+    first, second = code_blocks("regions.md", "python")
+    exec(first, page := {})
+    assert f"# {page['inside'].tolist()}" in first
+    exec(second, page)
+    points = torch.tensor([[0.3, 0.3], [2, 1.5], [5, 5]])  # the second is in the frame's hole
+    for name in ("network", "cloud"):
+        assert (page[name](points) > 0).flatten().tolist() == [True, False, False]
+
+
+def test_the_tropical_page_gives_what_its_comments_say(capsys):
+    torch.manual_seed(0)
+    exec(code := code_of("tropical.md", "python"), page := {})
+    assert f"print(f)  # {capsys.readouterr().out}" in code
+    assert page["f"]([[0.5, 3.0]]).tolist() == [7]
+    points = torch.rand(5, 2)
+    expected = page["net"](points).detach().numpy()
+    np.testing.assert_allclose(page["form"](points), expected, atol=1e-5)
+    assert len(page["regions"]) >= len(page["regions"].linear_regions()) > 1
+    count = page["tropical"].count_regions(page["wide"])
+    assert f"activation={count.activation}, linear={count.linear}" in code
+
+
 @pytest.mark.parametrize("page", ["regions.md", "tropical.md"])
-def test_the_geometry_pages_run_and_name_all_that_is_public(page):
-    exec(code_of(page, "python"), {})
+def test_the_geometry_pages_name_all_that_is_public(page):
     package = f"sgai.{page.removesuffix('.md')}"
     names = [
         *import_module(package).__all__,
@@ -56,7 +97,7 @@ def test_the_geometry_pages_run_and_name_all_that_is_public(page):
 
 def test_the_walk_from_files_to_predictions_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(Path(warm_python()).parent), prepend=os.pathsep)
     exec(code_of("own-data.md", "python"), {})
     subprocess.run(["sh", "-ec", code_of("own-data.md", "sh")], check=True, timeout=300)
 
@@ -67,12 +108,15 @@ def test_the_walk_from_files_to_predictions_runs(tmp_path, monkeypatch):
     assert sum(ours["prediction"] == given["cultivar"] for ours, given in wines) >= 0.95 * 178
     scans = rows("scan-predictions.csv")
     assert sum(row["prediction"] == row["file"][0] for row in scans) >= 0.9 * 297
-    assert (tmp_path / "scans.onnx").exists()
+    session = onnxruntime.InferenceSession("scans.onnx")
+    pixels = np.float32([np.ravel(Image.open(f"new-scans/{row['file']}")) for row in scans]) / 255
+    outputs = session.run(None, {session.get_inputs()[0].name: pixels})[0]
+    assert outputs.argmax(1).tolist() == [int(row["prediction"]) for row in scans]
 
 
 def run_walk_through(folder, number):
     """The page's commands, with the real backbones."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join([str(Path(warm_python()).parent), os.environ["PATH"]])
     commands, env = code_blocks("embeddings.md", "sh")[number], os.environ | {"PATH": path}
     subprocess.run(["sh", "-ec", commands], check=True, timeout=900, cwd=folder, env=env)
     return pd.read_csv(folder / "predictions.csv")
@@ -109,8 +153,10 @@ def test_the_walk_through_for_texts_runs(tmp_path):
 
 def test_the_embeddings_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code_of("embeddings.md", "python"), {})
-    assert len(sgai.load(tmp_path / "head.safetensors").class_names) == 10
+    exec(code_of("embeddings.md", "python"), page := {})
+    head, X, y = page["head"], page["X"], page["y"]
+    assert min(head.score(X, y), head.score(X[y == 9], y[y == 9])) > 0.95
+    assert_same_probabilities(sgai.load("head.safetensors"), X, head.predict_proba(X))
 
 
 def anchors(page):
@@ -142,3 +188,14 @@ def test_the_reference_is_what_the_docstrings_give():
     page = runpy.run_path(ROOT / "scripts/reference.py")["page"]()
     assert page == (ROOT / "docs/reference.md").read_text(), "run scripts/update_docs.py"
     assert all(f"### {name}\n" in page for name in sgai.__all__)
+
+
+@pytest.mark.parametrize("line", code_blocks("extending.md", "sh"), ids=["init", "readout", "data"])
+def test_the_examples_of_extending_run(tmp_path, line):
+    write_extending_examples(tmp_path)
+    _, _, module, *arguments = line.split()
+    done = command(tmp_path, *arguments, module=module)
+    assert done.returncode == 0, done.stderr
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("outputs/*/*/result.json")]
+    assert any("my_" in str(result["config"]) for result in results)
+    assert all(result["test_accuracy"] > 0.95 for result in results)

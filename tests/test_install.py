@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, code_blocks, command, write_extending_examples
+from helpers import ROOT, command, write_extending_examples
 
 
 @pytest.fixture(scope="module")
@@ -44,19 +44,15 @@ def python(tmp_path_factory):
     return python
 
 
-def test_the_wheel_runs_a_parallel_sweep_from_another_folder(tmp_path, python):
-    sweep = ["-m", "tau=0.8,0.9", "epochs=1", "hydra/launcher=parallel", "hydra.launcher.n_jobs=1"]
-    done = command(tmp_path, *sweep, python=python)
-    assert done.returncode == 0, done.stderr
-    assert len(list(tmp_path.glob("outputs/*/*/result.json"))) == 2
-
-
-@pytest.mark.parametrize("line", code_blocks("extending.md", "sh"), ids=["init", "readout", "data"])
-def test_the_examples_of_extending_run_on_the_wheel(tmp_path, python, line):
+@pytest.mark.figures
+@pytest.mark.long
+def test_the_wheels_command_runs_a_parallel_sweep_with_a_users_own_parts(tmp_path, python):
+    """Unlike under `python -m`, the current folder is not on a script's path by itself."""
     write_extending_examples(tmp_path)
-    _, _, module, *arguments = line.split()
-    done = command(tmp_path, *arguments, module=module, python=python)
+    sweep = "-m init=sgai,my_init.between_rows width=200 readout=ridge epochs=1 "
+    sweep += "hydra/launcher=parallel hydra.launcher.n_jobs=1"
+    line = [python.with_name("sgai"), "train", *sweep.split()]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     results = [json.loads(path.read_text()) for path in tmp_path.glob("outputs/*/*/result.json")]
-    assert any("my_" in str(result["config"]) for result in results)
-    assert all(result["test_accuracy"] > 0.95 for result in results)
+    assert [result["test_accuracy"] > 0.95 for result in results] == [True, True]

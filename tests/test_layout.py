@@ -17,21 +17,19 @@ SOURCE = ROOT / "src/sgai"
         ("import sgai", "torch lightning hydra"),
         ("import sgai.train, sgai.predict, sgai.update, sgai.export", "torch lightning"),
         (
+            "from sgai import SlabClassifier, SubspaceClassifier, fit_geometry, load; "
             "import sgai, torch; y = torch.arange(8) % 2; "
             "sgai.initialize(torch.nn.Linear(3, 2), [(torch.randn(8, 3), y)])",
             "lightning hydra",
         ),
         ("import sgai.prediction.run", "lightning timm transformers"),
         ("import sgai.regions, sgai.tropical", "lightning hydra matplotlib"),
-        (
-            "from sgai import SlabClassifier, SubspaceClassifier, fit_geometry, load",
-            "lightning hydra",
-        ),
     ],
 )
 def test_an_import_leaves_heavy_libraries_alone(code, unwanted):
     script = f"{code}; import sys; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    # -E leaves out the tests' sitecustomize, which hides some of these from torchmetrics.
+    loaded = subprocess.check_output([sys.executable, "-E", "-c", script], text=True).split()
     assert "sgai" in loaded
     assert not set(unwanted.split()) & set(loaded)
 

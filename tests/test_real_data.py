@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from helpers import config_of, job, real_data_overrides
 
+from sgai.core.source import RowSource
+from sgai.core.target import Target
 from sgai.experiments.job_data import load_data
-from sgai.geometry.source import RowSource
 from sgai.geometry.subspace import subspace_distances
-from sgai.models.build import build_network
-from sgai.options import Method
+from sgai.methods.base import TrainingSet
+from sgai.methods.slab import Slab
 from sgai.training.scores import evaluate
 
 pytestmark = pytest.mark.real_data
@@ -41,9 +42,10 @@ def test_ranks_and_accuracies_equal_the_reference(name, solver):
     data = load_data(config_of(*real_data_overrides(name), "val_fraction=0"))
     train, test = data.splits["train"], data.splits["test"]
     source = RowSource(train.features, train.features.device, data.training_cache)
+    rows = TrainingSet(source, Target.numbered(train.labels))
     for tau, expected in REFERENCE[name]["tau"].items():
-        method = Method(tau=float(tau), solver=solver, standardize=False)
-        geometry = build_network(source, train.labels, range(10), method).geometry
+        method = Slab(tau=float(tau), solver=solver, standardize=False)
+        geometry = method.fit(rows).geometry
         leading = [float(spectrum.scales[0]) for spectrum in geometry.spectra]
         assert leading == pytest.approx(REFERENCE[name]["leading_sigma"], rel=1e-4)
         assert geometry.ranks == expected["ranks"]
@@ -55,7 +57,7 @@ def test_ranks_and_accuracies_equal_the_reference(name, solver):
         for key, value in expected["zero_epoch_accuracy_mean_readout"].items():
             rho, beta = map(float, re.findall(r"=([\d.]+)", key))
             gates = replace(method, rho=rho, beta=beta)
-            network = build_network(source, train.labels, range(10), gates).network.export()
+            network = gates.fit(rows).network.export()
             assert evaluate(network, test).accuracy == within_a_tenth_of_a_point(value)
 
 
@@ -67,7 +69,6 @@ def test_a_whole_job_gives_the_reference(tmp_path):
     assert result["test_accuracy"] == within_a_tenth_of_a_point(untrained)
 
 
-@pytest.mark.slow
 def test_frozen_sgai_leads_frozen_xavier_on_mnist(tmp_path):
     ours, xavier = (
         job(tmp_path / init, "data=mnist", "protocol=frozen", f"init={init}")
@@ -77,7 +78,6 @@ def test_frozen_sgai_leads_frozen_xavier_on_mnist(tmp_path):
     assert ours["test_accuracy"] - xavier["test_accuracy"] >= 0.04
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("init", ["sgai", "xavier"])
 def test_full_training_passes_97_percent_on_mnist(tmp_path, init):
     assert job(tmp_path, "data=mnist", f"init={init}")["test_accuracy"] > 0.97
@@ -96,7 +96,6 @@ def test_accuracy_with_no_gradient_step(tmp_path, name, gaussian, no_gradient):
     assert result["test_calibration_error"] < 0.04
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("readout", ["gaussian", "ridge"])
 def test_training_from_a_fitted_readout_helps(tmp_path, readout):
     result = job(tmp_path, "data=mnist", f"readout={readout}", "epochs=3")

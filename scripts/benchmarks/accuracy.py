@@ -20,7 +20,7 @@ from measuring import OUTPUT, TITLES, hardware, measured, read
 
 from sgai._utils.files import write_atomically
 from sgai.data.dataset import Dataset, Rows
-from sgai.data.split import hold_out
+from sgai.data.splits import hold_out
 
 SEEDS = (0, 1, 2)
 Setting = dict[str, Any]

@@ -48,7 +48,7 @@ def table(runs: list[Run]) -> str:
         label = f"{method}, {epochs} epochs" if epochs else method
         rows.append([f"{width:,}" if width else "", label])
         rows[-1] += [cell for name in names for cell in cells.get(name, [""] * 3)]
-    headers = ["Width", "Method", *(h for name in names for h in (TITLES[name], "s", "GB"))]
+    headers = ["Width", "Slab", *(h for name in names for h in (TITLES[name], "s", "GB"))]
     return tabulate(rows, headers, "github", disable_numparse=True)
 
 

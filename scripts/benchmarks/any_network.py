@@ -20,8 +20,8 @@ from torch import nn
 
 from sgai._utils.cache import digest
 from sgai._utils.files import write_atomically
-from sgai.models.architectures.network import make_network
-from sgai.options.architectures import checked_model
+from sgai.methods.layerwise.architectures import make_network
+from sgai.methods.table import checked_model
 
 FOLDER = OUTPUT / "any_network"
 SEEDS = (0, 1, 2)

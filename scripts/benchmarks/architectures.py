@@ -12,7 +12,7 @@ from short_runs import Data, accuracy, splits, train
 from torch import Tensor, nn
 
 import sgai
-from sgai.models.architectures.resnet import Residual
+from sgai.methods.layerwise.architectures import Residual
 
 RATES = (1e-3, 4e-3)
 

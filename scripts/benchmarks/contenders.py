@@ -21,10 +21,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
 from sgai import SlabClassifier
-from sgai._utils.layers import zero_linear
+from sgai._utils.matrices import zero_linear
+from sgai.core.source import RowSource
+from sgai.core.target import Target
 from sgai.data.dataset import Rows
-from sgai.geometry.source import RowSource
-from sgai.readouts.ridge import fit_ridge
+from sgai.linear.ridge import fit_ridge
 from sgai.training.optimizers import warm_up_and_decay
 
 Predict = Callable[[Tensor], Any]
@@ -76,7 +77,9 @@ class RandomLayer:
 
 def with_ridge(rows: Rows, seed: int, hidden: RandomLayer) -> Predict:
     source = RowSource(rows.features, rows.features.device).through(hidden)
-    output = fit_ridge(source, rows.labels, N_CLASSES, REFITS, seed)
+    output = fit_ridge(
+        source, Target.numbered(rows.labels, N_CLASSES), REFITS, seed, first_exponent=-4
+    )
     return lambda features: linear(hidden(features).double(), *output).argmax(1)
 
 

@@ -21,7 +21,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 import sgai
 from sgai import EmbeddingClassifier
 from sgai._utils.cache import Cache
-from sgai.data.backbones.embedder import Embedder
+from sgai.data.embedder import Embedder
 from sgai.data.readers import read_dataset
 from sgai.prediction.update import update_file
 
@@ -75,7 +75,7 @@ def compare(sets: dict[str, list[Split]]) -> None:
                     error = 100 * float(multiclass_calibration_error(*pair, scores.shape[1]))
                     tables["Calibration error, %"][name][column].append(error)
                 if head:
-                    threshold = np.quantile(head._learnt.head.thresholds, 0.05)
+                    threshold = np.quantile(head._state.head.thresholds, 0.05)
                     share = 100 * (head.score_samples(test.X) < threshold).mean()
                     tables["Test rows flagged at reject=0.05, %"][name][column].append(share)
     for title, table in tables.items():
@@ -107,7 +107,7 @@ def unknown_queries(train: Split, test: Split) -> None:
     }
     for name, score in scores.items():
         print(f"AUROC of {name}: {roc_auc_score(np.arange(len(T)) < len(test.y), score):.1%}")
-    threshold = np.quantile(head._learnt.head.thresholds, 0.05)
+    threshold = np.quantile(head._state.head.thresholds, 0.05)
     print(f"Unknown queries flagged: {(head.score_samples(unknown) < threshold).mean():.1%}")
 
 
@@ -129,7 +129,7 @@ def updates(train: Split, test: Split) -> None:
 def summary(head: EmbeddingClassifier, test: Split) -> str:
     pair = torch.from_numpy(head.predict_proba(test.X)), torch.from_numpy(test.y)
     error = multiclass_calibration_error(*pair, len(head.classes_))
-    share = (head.score_samples(test.X) < np.quantile(head._learnt.head.thresholds, 0.05)).mean()
+    share = (head.score_samples(test.X) < np.quantile(head._state.head.thresholds, 0.05)).mean()
     return f"{head.score(*test):.1%}, calibration error {error:.1%}, flagged {share:.1%}"
 
 

@@ -16,9 +16,9 @@ import torch
 from threadpoolctl import threadpool_info
 
 from sgai._utils.cache import Cache
-from sgai.data.builtin.mnist import read_fashion_mnist, read_mnist
+from sgai.data.builtin import read_fashion_mnist, read_mnist
 from sgai.data.dataset import Dataset
-from sgai.data.files.folder import read_folder
+from sgai.data.image_folder import read_folder
 
 OUTPUT = Path(__file__).parents[2] / "outputs" / "benchmarks"
 TITLES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10 (JPEG copy)"}

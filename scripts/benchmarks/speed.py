@@ -25,13 +25,14 @@ from measuring import TITLES, data_dir, hardware, measured, read, seconds_of
 from tabulate import tabulate
 
 import sgai
+from sgai.core.source import RowSource
+from sgai.core.target import Target
 from sgai.data.dataset import Rows
 from sgai.experiments.config import checked_config
 from sgai.experiments.results import Result
 from sgai.experiments.run import run_job
-from sgai.geometry.source import RowSource
-from sgai.models.build import build_network
-from sgai.options import Method
+from sgai.methods.base import TrainingSet
+from sgai.methods.slab import Slab
 
 TAU = 0.9
 EPOCHS = 5
@@ -159,10 +160,10 @@ def start(device: str) -> Iterator[Line]:
 def build(rows: Rows, device: str, readout: str) -> tuple[float, str]:
     """The seconds to build a network, and words for the main memory taken beyond the rows."""
     source = RowSource(rows.features, torch.device(device))
-    method = Method(readout=readout, standardize=False)
+    method = Slab(readout=readout, standardize=False)
     with measured() as cost:
-        network = build_network(source, rows.labels, range(rows.labels.max() + 1), method).network
-    return cost.seconds, f"width {network.hidden.out_features:,}, {cost.gigabytes:.2f} GB"
+        network = method.fit(TrainingSet(source, Target.numbered(rows.labels))).network
+    return cost.seconds, f"width {network.width:,}, {cost.gigabytes:.2f} GB"
 
 
 def scale(device: str) -> Iterator[Line]:

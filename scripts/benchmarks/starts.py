@@ -10,8 +10,7 @@ from short_runs import Data
 from torch import nn
 
 import sgai
-from sgai.initializers import class_directions
-from sgai.initializers.unit_pairs import set_units
+from sgai.methods.layerwise.directions import class_directions, set_units
 
 Start = Callable[[nn.Module, Data, int], object]
 OURS, OWN = "S-GAI", "PyTorch's own"

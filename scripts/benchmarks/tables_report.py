@@ -32,7 +32,7 @@ def means(runs: Runs) -> pd.DataFrame:
 
 def summary(runs: Runs) -> str:
     headers, formats = zip(*COLUMNS.values(), strict=True)
-    return tabulate(means(runs), ["Method", *headers], "github", floatfmt=["", *formats])
+    return tabulate(means(runs), ["Slab", *headers], "github", floatfmt=["", *formats])
 
 
 def by_table(runs: Runs) -> str:

@@ -7,16 +7,19 @@ mistyped option answer without waiting for torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sgai.storage.migrations import old_modules
+
 if TYPE_CHECKING:
-    from sgai.estimators import SlabClassifier, SubspaceClassifier
     from sgai.estimators.auto import AutoClassifier
+    from sgai.estimators.base import save
     from sgai.estimators.embedding import EmbeddingClassifier
-    from sgai.estimators.saving import save
+    from sgai.estimators.slab import SlabClassifier
+    from sgai.estimators.subspace import SubspaceClassifier
     from sgai.geometry.fit import fit_geometry
-    from sgai.models.layerwise.initialize import initialize
-    from sgai.models.storage import load
+    from sgai.methods.layerwise.initialize import initialize
+    from sgai.storage.model_file import load
     from sgai.training.geometric_init import GeometricInit
-    from sgai.training.module import SlabMLP
+    from sgai.training.slab_mlp import SlabMLP
 
 __all__ = [
     "AutoClassifier",
@@ -36,13 +39,16 @@ _MODULE_OF = {
     "EmbeddingClassifier": "sgai.estimators.embedding",
     "GeometricInit": "sgai.training.geometric_init",
     "SlabClassifier": "sgai.estimators",
-    "SlabMLP": "sgai.training.module",
+    "SlabMLP": "sgai.training.slab_mlp",
     "SubspaceClassifier": "sgai.estimators",
     "fit_geometry": "sgai.geometry.fit",
-    "initialize": "sgai.models.layerwise.initialize",
-    "load": "sgai.models.storage",
-    "save": "sgai.estimators.saving",
+    "initialize": "sgai.methods.layerwise.initialize",
+    "load": "sgai.storage.model_file",
+    "save": "sgai.estimators.base",
 }
+
+
+old_modules.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ import sgai
 from sgai.cli.plan import combinations, composed
 from sgai.experiments.config import checked_config
 from sgai.experiments.job_name import job_name
-from sgai.options.training import OPTIMIZER_DEFAULTS
+from sgai.training.options import OPTIMIZER_DEFAULTS
 
 
 def test_a_sweep_leaves_a_folder_for_each_job_and_ends_in_a_table(tmp_path):
@@ -136,7 +136,8 @@ def test_a_folder_name_changes_only_with_what_affects_the_result():
 def test_the_plan_composes_a_job_as_hydra_does(overrides):
     with initialize_config_module("sgai.conf", version_base="1.3"):
         planned = composed("train", ["trainer.accelerator=cpu", *overrides.split()])
-    assert checked_config(planned) == config_of(*overrides.split())
+        hydras = compose("train", ["trainer.accelerator=cpu", *overrides.split()])
+    assert checked_config(planned) == checked_config(hydras) == config_of(*overrides.split())
 
 
 def test_folder_names_stay_so_that_a_later_release_finds_finished_jobs():

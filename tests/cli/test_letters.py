@@ -2,20 +2,20 @@
 
 import os
 import subprocess
-import sys
 
 import numpy as np
 import pytest
+from fork_server import warm_python
 from helpers import blobs, job
+from shortcuts import with_figures
 
-from sgai._utils import fonts
+from sgai._utils import drawing
+from sgai._utils.class_figures import confusion_figure
 from sgai._utils.drawing import figure_bytes
-from sgai.experiments.class_figures import confusion_figure
 from sgai.experiments.dashboard import render
 
 
-@pytest.mark.usefixtures("blank_pictures")
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_command_prints_to_a_cp1252_console(tmp_path):
     X, y = blobs(n_features=2)
     np.savez(tmp_path / "猫.npz", X=X, y=np.array(["猫", "犬", "鳥"])[y])
@@ -29,9 +29,10 @@ def test_each_command_prints_to_a_cp1252_console(tmp_path):
         ["sgai.tropical", "model=runs/deep"],
         ["sgai.predict", "model=runs/deep", "input=猫.npz", "output=犬.csv"],
     ):
-        variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
-        line = [sys.executable, "-m", *arguments]
-        done = subprocess.run(line, cwd=tmp_path, env=variables, capture_output=True)
+        line = [warm_python(), "-m", *arguments]
+        with with_figures():  # Matplotlib warns of each letter that it lacks
+            variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
+            done = subprocess.run(line, cwd=tmp_path, env=variables, capture_output=True)
         assert done.returncode == 0, done.stderr
         assert b"\\u" in done.stdout
         assert b"Glyph" not in done.stderr
@@ -39,19 +40,20 @@ def test_each_command_prints_to_a_cp1252_console(tmp_path):
 
 @pytest.fixture
 def fresh_fonts(monkeypatch):
-    monkeypatch.setattr(fonts, "FALLBACKS", [])
-    fonts.family_for.cache_clear()
+    monkeypatch.setattr(drawing, "FALLBACKS", [])
+    drawing.family_for.cache_clear()
     yield
-    fonts.family_for.cache_clear()
+    drawing.family_for.cache_clear()
 
 
 def pictures_of(names):
     figure = confusion_figure(names, {(0, 0): 1})
     assert figure_bytes(figure, "pdf").startswith(b"%PDF")
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
-    return labels, render(confusion_figure(names, {(0, 0): 1})).encoded_image_string
+    return labels, render(lambda: confusion_figure(names, {(0, 0): 1})).encoded_image_string
 
 
+@pytest.mark.figures
 @pytest.mark.usefixtures("fresh_fonts")
 @pytest.mark.filterwarnings("error")  # Matplotlib warns of each box that it draws
 @pytest.mark.font("NotoSansCJK")
@@ -61,10 +63,11 @@ def test_chinese_japanese_and_korean_names_are_drawn_in_an_installed_font():
     assert picture != pictures_of(["犬ねこ", "é 고양이"])[1]
 
 
+@pytest.mark.figures
 @pytest.mark.usefixtures("fresh_fonts")
 @pytest.mark.filterwarnings("error")
 def test_without_such_a_font_letters_become_codes(monkeypatch, caplog):
-    monkeypatch.setattr(fonts, "system_fonts", list)
-    fonts.warn_once.cache_clear()
+    monkeypatch.setattr(drawing, "system_fonts", list)
+    drawing.warn_once.cache_clear()
     assert pictures_of(["猫", "éτ"])[0] == ["\\u732b", "éτ"]
     assert caplog.text.count("need a font that is not installed") == 1

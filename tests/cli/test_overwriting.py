@@ -14,11 +14,9 @@ from sgai._utils.cache import SUFFIX, evict
 from sgai._utils.errors import InputError
 from sgai._utils.files import partial_file
 from sgai.cli import regions, tropical
-from sgai.cli.usage_errors import exit_on_usage_error
+from sgai.cli.arguments import exit_on_usage_error
 from sgai.reporting.own_files import MANIFEST, replace_report, require_free_figure
 from sgai.reporting.write import write_report
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +56,7 @@ def test_a_job_without_its_result_runs_again_and_a_differing_result_is_kept():
     assert Path("result-1.json").read_text() == earlier
 
 
+@pytest.mark.figures
 def test_a_report_replaces_only_its_own_files():
     job(Path("job"), "protocol=zero_epoch")
     Path("job/diagnostics.json").unlink()  # fewer figures

@@ -14,9 +14,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from sgai.cli import tropical as tropical_command
-from sgai.data.builtin.digits import read_digits
-from sgai.models.storage import load, save
-from sgai.tropical import activation_regions, growth
+from sgai.data.builtin import read_digits
+from sgai.storage.model_file import load, save
+from sgai.tropical import activation_regions, examples
 from sgai.tropical.examples import random_network
 from sgai.tropical.weight_files import read_network
 from sgai.tropical.windows import spanning_rows
@@ -25,24 +25,27 @@ ADVICE = "model=mlp model.activation=relu"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, request):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["sgai.tropical", *arguments])
         tropical_command.main()
-        assert Image.open(tmp_path / "outputs/tropical.png").width > 1000
+        if request.node.get_closest_marker("figures"):
+            assert Image.open(tmp_path / "outputs/tropical.png").width > 1000
         return capsys.readouterr().out
 
     monkeypatch.chdir(tmp_path)
     return run
 
 
+@pytest.mark.figures
 def test_with_no_arguments(tmp_path):
     done = command(tmp_path, module="sgai.tropical")
     assert float(re.search(r"moons: (.*)% on test", done.stdout)[1]) > 95, done.stderr
     assert re.search("bound for a plane +1,369", done.stdout)
-    assert (tmp_path / "outputs/tropical.png").exists()
+    assert Image.open(tmp_path / "outputs/tropical.png").width > 1000
 
 
+@pytest.mark.figures
 def test_saved_weights_on_a_plane(run):
     net, samples = generic((5, 7, 7, 3)), np.random.default_rng(0).normal(size=(3, 5))
     torch.save(net.state_dict(), "m.pt")
@@ -54,12 +57,14 @@ def test_saved_weights_on_a_plane(run):
     assert "left out" in run("model=m.pt", "through=s.npy", "budget=10")
 
 
+@pytest.mark.figures
 def test_three_digits(run):
     assert "64-6-10" in run("data=digits", "widths=6")
 
 
+@pytest.mark.figures
 def test_growth(run, monkeypatch):
-    monkeypatch.setattr(growth, "SERIES", {"depth": {2: [4, 4]}, "width": {20: [20]}})
+    monkeypatch.setattr(examples, "SERIES", {"depth": {2: [4, 4]}, "width": {20: [20]}})
     rows = re.findall(r"(\d+) +(\d+) +(\d+)\n\n", run("growth=true"))
     assert [bound for _, _, bound in rows] == ["121", "211"]
     counts = [len(activation_regions(random_network([2, 20, 1], seed))) for seed in range(5)]
@@ -126,7 +131,6 @@ def n_regions(text):
     return int(re.search(r"activation regions +(\d+)", text)[1])
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_a_job_is_drawn_through_three_of_its_test_samples(run, tmp_path):
     net = mlp_job(tmp_path / "out/job", "model.batch_norm=true", activation="leaky_relu")
     test = read_digits().test
@@ -139,7 +143,6 @@ def test_a_job_is_drawn_through_three_of_its_test_samples(run, tmp_path):
     assert run("model=out") == run("model=out/job/model.safetensors") == text
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_a_job_on_two_features_is_drawn_around_its_data(run, tmp_path):
     X, y = blobs(n_features=2)
     X = X * [1, 30] + [100, -500]
@@ -157,7 +160,6 @@ def test_a_job_on_two_features_is_drawn_around_its_data(run, tmp_path):
     assert "[90, 110] × [-600, -400]" in run("model=job", "bounds=[[90,110],[-600,-400]]")
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_a_job_without_its_data_asks_for_three_samples(run, tmp_path, monkeypatch):
     X, y = blobs(sizes=(40, 40), n_features=4)
     net = mlp_job(tmp_path / "job", *arrays(tmp_path, X, y))
@@ -185,7 +187,6 @@ def test_a_job_without_its_data_asks_for_three_samples(run, tmp_path, monkeypatc
     assert n_regions(text) == len(activation_regions(net, through=X[:3]))
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_a_job_with_a_smooth_activation_is_told_what_to_train(run, tmp_path):
     mlp_job(tmp_path / "job", activation="gelu")
     with pytest.raises(SystemExit, match=f"MLP with GELU.*{ADVICE}"):

@@ -3,7 +3,7 @@ import pytest
 from helpers import blobs
 
 from sgai._utils.errors import InputError
-from sgai.data.files.arrays import read_arrays
+from sgai.data.arrays import read_arrays
 
 X, Y = blobs()
 

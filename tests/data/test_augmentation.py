@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sgai.data.augmentation import Augmentation
+from sgai.data.batches import Augmentation
 
 
 @pytest.mark.parametrize(("kind", "n_variants"), [("flip", 2), ("crop", 15), ("flip_crop", 30)])

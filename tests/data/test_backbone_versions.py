@@ -15,12 +15,11 @@ import sgai
 from sgai._utils.cache import Cache
 from sgai._utils.errors import InputError
 from sgai._utils.memo import Memo
-from sgai.data.backbones.backbone import Backbone
-from sgai.data.backbones.embedder import Embedder
-from sgai.experiments.job_data import earlier_fingerprint, remembered_dataset
+from sgai.data.backbones import Backbone
+from sgai.data.embedder import Embedder
+from sgai.experiments.job_data import remembered_dataset
 from sgai.prediction.run import predict_file
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
+from sgai.storage.migrations.tensors import earlier_fingerprint
 
 FIRST, SECOND = "1" * 40, "2" * 40  # commits
 LONG = " ".join(["card", "pin", "spy", "Never"] * 100)

@@ -10,13 +10,10 @@ from backbones import save_image_backbone
 from helpers import image_tree, job
 from PIL import Image, TiffImagePlugin
 
-from sgai.data.backbones.embedder import Embedder
-from sgai.data.files.bit_depth import levels_for
-from sgai.data.files.folder import read_folder
-from sgai.data.files.images import read_image
+from sgai.data.embedder import Embedder
+from sgai.data.image_folder import read_folder
+from sgai.data.images import levels_for, read_image
 from sgai.prediction.run import predict_file
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 def save_png(path, values):

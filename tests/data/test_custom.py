@@ -14,8 +14,6 @@ from sgai.experiments.history import History
 from sgai.experiments.job_data import load_data
 from sgai.experiments.job_name import job_name
 
-pytestmark = pytest.mark.usefixtures("blank_pictures")
-
 X, Y = blobs(sizes=(100, 100, 100))
 PARTS = {"train": slice(200), "val": slice(200, 260), "test": slice(260, None)}
 

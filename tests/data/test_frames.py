@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.columns import feature_names
-from sgai.data.files.tables.frames import encode_frame, is_frame, plan_frame
-from sgai.data.files.tables.reading import read_table
-from sgai.models import storage
+from sgai.data.tables.columns import feature_names
+from sgai.data.tables.frames import encode_frame, is_frame, plan_frame
+from sgai.data.tables.reading import read_table
 from sgai.prediction.run import predict_file
+from sgai.storage import model_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(are left out|are filled)")
 
@@ -174,7 +174,9 @@ def test_a_model_of_a_frame_predicts_the_same_from_a_file(tmp_path, kind, name, 
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(X.shape[1], 5), nn.Sigmoid(), nn.Linear(5, 2))
     network[0].weight.data /= X.abs().amax(0)
-    storage.save(network, tmp_path, ["a", "b"], X.shape[1:], plan, feature_names(plan["columns"]))
+    model_file.save(
+        network, tmp_path, ["a", "b"], X.shape[1:], plan, feature_names(plan["columns"])
+    )
     expected = network(X).softmax(1).detach()
     for n_rows in (60, 1):
         WRITERS[name](frame[:n_rows], tmp_path / name)

@@ -9,11 +9,11 @@ from PIL import Image, PngImagePlugin
 
 from sgai._utils.cache import Cache
 from sgai._utils.errors import InputError
+from sgai.data import limits
 from sgai.data.examples import thumbnail
-from sgai.data.files import limits
-from sgai.data.files.bit_depth import FULL
-from sgai.data.files.folder import read_folder
-from sgai.experiments.diagnostics_file import without_comment
+from sgai.data.image_folder import read_folder
+from sgai.data.images import FULL
+from sgai.storage.migrations import migrate_thumbnail
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
@@ -197,6 +197,6 @@ def test_a_thumbnail_holds_only_pixels(tmp_path, suffix, mode):
 
 def test_a_report_drops_the_comment_from_a_stored_thumbnail():
     Image.fromarray(GREY).save(content := io.BytesIO(), "JPEG", comment=b"Jane Roe")
-    shown = base64.b64decode(without_comment(base64.b64encode(content.getvalue()).decode()))
+    shown = base64.b64decode(migrate_thumbnail(base64.b64encode(content.getvalue()).decode()))
     assert b"Jane" not in shown
     np.testing.assert_allclose(Image.open(io.BytesIO(shown)), GREY, atol=15)

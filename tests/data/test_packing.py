@@ -9,8 +9,8 @@ from helpers import image_tree
 from tables import content, measurements
 
 from sgai._utils.errors import InputError
-from sgai.data.files.folder import read_folder
-from sgai.data.files.tables.reading import read_table
+from sgai.data.image_folder import read_folder
+from sgai.data.tables.reading import read_table
 
 FRAME = measurements(np.random.default_rng(0), 120, gap=1.5)
 TRAIN, TEST = FRAME[:90], FRAME[90:]

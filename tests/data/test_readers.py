@@ -16,11 +16,10 @@ from helpers import image_tree
 from torchvision.datasets import CIFAR10, MNIST
 
 from sgai._utils.errors import InputError
-from sgai.data.builtin.cifar10 import read_cifar10
-from sgai.data.builtin.mnist import read_mnist
+from sgai.data.builtin import read_cifar10, read_mnist
 from sgai.data.dataset import Rows
-from sgai.data.files.folder import read_folder
-from sgai.data.split import hold_out
+from sgai.data.image_folder import read_folder
+from sgai.data.splits import hold_out
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 3072), dtype=np.uint8)
 

@@ -13,9 +13,9 @@ from openpyxl.worksheet.table import Table
 from tables import content, measurements, save_xlsx
 
 from sgai._utils.errors import InputError
-from sgai.data.files.arrays import read_arrays
-from sgai.data.files.tables.reading import read_table
-from sgai.data.files.tables.text_rows import TextRows
+from sgai.data.arrays import read_arrays
+from sgai.data.tables.csv_file import TextRows
+from sgai.data.tables.reading import read_table
 
 FRAME = measurements(np.random.default_rng(0), 60, gap=1.5)
 NUMBERS = FRAME.drop(columns="grade")

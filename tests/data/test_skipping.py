@@ -7,8 +7,8 @@ from helpers import image_tree
 from tables import content, measurements
 
 from sgai._utils.errors import InputError
-from sgai.data.files.folder import read_folder
-from sgai.data.files.tables.reading import read_table
+from sgai.data.image_folder import read_folder
+from sgai.data.tables.reading import read_table
 
 FRAME = measurements(np.random.default_rng(0), 90, gap=1.5)
 LINES = FRAME.to_csv(index=False).splitlines(keepends=True)

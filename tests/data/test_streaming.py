@@ -13,19 +13,18 @@ import torch
 from helpers import blobs, image_tree, job
 from PIL import Image
 
-from sgai._utils import memory, spool
+from sgai._utils import memory
 from sgai._utils.errors import InputError
-from sgai.data.files import images
-from sgai.data.files.arrays import read_arrays
-from sgai.data.files.folder import read_folder
-from sgai.data.files.tables import parquet
-from sgai.data.files.tables.reading import read_table
-from sgai.data.split import hold_out
+from sgai.core.source import RowSource
+from sgai.data import images
+from sgai.data.arrays import read_arrays
+from sgai.data.image_folder import read_folder
+from sgai.data.splits import hold_out
+from sgai.data.tables import parquet
+from sgai.data.tables.reading import read_table
 from sgai.geometry import components
-from sgai.geometry.source import RowSource
 
 pytestmark = [
-    pytest.mark.usefixtures("blank_pictures"),
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
 ]
 
@@ -37,10 +36,10 @@ def small_memory(monkeypatch):
     """So that small files are cut into many chunks, and go to disk."""
 
     def shrink():
-        monkeypatch.setattr(spool, "MAX_MEMORY_BYTES", 100)
+        monkeypatch.setattr(memory, "MAX_MEMORY_BYTES", 100)
         monkeypatch.setattr(parquet, "MAX_HELD_CELLS", 500)
         for module in ("images", "arrays", "tables.parquet", "tables.columns"):
-            monkeypatch.setattr(f"sgai.data.files.{module}.rows_per_chunk", lambda *_: 5)
+            monkeypatch.setattr(f"sgai.data.{module}.rows_per_chunk", lambda *_: 5)
 
     return shrink
 
@@ -135,7 +134,7 @@ def test_rows_that_the_temporary_folder_cannot_hold_are_refused_at_once(monkeypa
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
     chunks = iter([np.zeros((1, 250), "f4")] * 2)
     with pytest.raises(InputError, match=r"need 5.0 GB in .*1.0 GB free.*TMPDIR"):
-        spool.spooled(chunks, n_rows=5_000_000)
+        memory.spooled(chunks, n_rows=5_000_000)
     assert len(list(chunks)) == 1
 
 
@@ -148,6 +147,7 @@ def test_rows_that_the_temporary_folder_cannot_hold_are_refused_at_once(monkeypa
         "model=mlp model.widths=[8] max_rows=1000",
     ],
 )
+@pytest.mark.long
 def test_no_step_of_a_job_reads_more_than_a_bounded_number_of_rows(
     tmp_path, monkeypatch, overrides
 ):
@@ -164,7 +164,7 @@ def test_no_step_of_a_job_reads_more_than_a_bounded_number_of_rows(
 
 @pytest.mark.parametrize("n_classes", [3, 500])
 def test_all_classes_are_read_in_one_walk_through_the_file(monkeypatch, n_classes):
-    monkeypatch.setattr("sgai.geometry.source.WINDOW_BYTES", 4 * 10_000)
+    monkeypatch.setattr("sgai.core.source.WINDOW_BYTES", 4 * 10_000)
     source = RowSource(torch.arange(50_000.0)[:, None], torch.device("cpu"))
     groups = [torch.arange(k, 50_000, n_classes) for k in range(n_classes)]
     chunks = [(k, source.take(indices)) for k, indices in source.sweep(groups)]

@@ -9,8 +9,8 @@ from helpers import job
 from tables import features_in_order
 
 from sgai._utils.errors import InputError
-from sgai.data.files.arrays import read_arrays
-from sgai.data.files.tables.reading import read_table
+from sgai.data.arrays import read_arrays
+from sgai.data.tables.reading import read_table
 
 N = 120
 MINUTES = np.random.default_rng(0).integers(0, 500 * 24 * 60, N)
@@ -109,7 +109,6 @@ def test_levels_that_resemble_dates_stay_categories(tmp_path, levels):
     assert len(features_of(tmp_path / "t.csv", levels.split() * (N // 3)).filter(like="=").T) == 3
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_a_label_that_follows_the_hour_is_learnt(tmp_path):
     random, n = np.random.default_rng(0), 1500
     pickup = pd.Timestamp("2021-03-01") + pd.to_timedelta(random.integers(0, 60 * 86400, n), "s")

@@ -6,9 +6,9 @@ import pytest
 from tables import HEADER, as_csv, sample, save_csv, save_xlsx
 
 from sgai._utils.errors import InputError
-from sgai.data.files import limits
-from sgai.data.files.tables import table
-from sgai.data.files.tables.reading import read_table
+from sgai.data import limits
+from sgai.data.tables import table
+from sgai.data.tables.reading import read_table
 
 
 def changed(row, column, value):

@@ -6,7 +6,7 @@ import pytest
 from tables import content, measurements
 
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.reading import read_table
+from sgai.data.tables.reading import read_table
 
 FRAME = measurements(np.random.default_rng(0), 90, gap=1.5)
 FRAME.insert(4, "the finish", ["matt", "high gloss", "it's, 5%"] * 30)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from tables import HEADER, as_csv, sample, save_xlsx
 
-from sgai.data.files.tables.reading import read_table
+from sgai.data.tables.reading import read_table
 
 ROWS = sample()
 TABLE = [HEADER, *ROWS]

@@ -11,7 +11,7 @@ from helpers import job
 from tables import content, features_in_order, measurements
 
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.reading import read_table
+from sgai.data.tables.reading import read_table
 
 N = 300
 FRAME = measurements(np.random.default_rng(0), N, gap=0.4)
@@ -24,7 +24,6 @@ def read(tmp_path, frame, **keys):
     return read_table(tmp_path / "t.csv", **{"label": "grade"} | keys)
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_row_names_that_give_the_label_away_do_not_raise_the_score(tmp_path, caplog):
     frame = measurements(random := np.random.default_rng(0), 500, gap=0.4)
     frame.index = random.choice(50_000, 500, replace=False) + 1 + 50_000 * (frame.grade == "high")

@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from stand_in import WrongDevice
 
 import sgai
-from sgai.data.backbones.embedder import Embedder
+from sgai.data.embedder import Embedder
 from sgai.prediction.run import predict_file
 
 X, Y = blobs(sizes=(300, 200, 40), n_features=80, decay=0.9)
@@ -27,7 +27,7 @@ X, Y = blobs(sizes=(300, 200, 40), n_features=80, decay=0.9)
 def geometry(device, folder, solver, is_streamed=False):
     limit = 0 if is_streamed else 2**27
     with (
-        patch("sgai.geometry.solvers.selection.FIRST_BASIS_SIZE", 64),
+        patch("sgai.geometry.solvers.FIRST_BASIS_SIZE", 64),
         patch("sgai.geometry.solvers.svd.MAX_STACK_BYTES", limit),
     ):
         rows = torch.tensor(X[:, :12] if is_streamed else X).float().to(device)
@@ -47,7 +47,7 @@ def awkward_rows(device, folder, kind, layout=np.asarray, **options):
     rows[0], labels[2] = 9999, 3
     weights = np.linspace(0, 2, len(rows))[::-1]
     # Small chunks, so that a sparse class is not made dense.
-    with patch("sgai.geometry.sparse_source.CHUNK_BYTES", 2**15):
+    with patch("sgai.core.source.CHUNK_BYTES", 2**15):
         fitted = kind(device=device, class_weight="balanced", **options)
         fitted.fit(layout((rows * units).astype("f4")), labels, sample_weight=weights)
         return [fitted.score(layout(X[1::2] * units), Y[1::2])]
@@ -67,7 +67,11 @@ def scaled_means(layer, inputs, labels):
 
 def job_and_prediction(device, folder, overrides, data_fits=True):
     """The job saves its model from the device, and `sgai.predict` reads that file."""
-    np.savez(folder / "rows.npz", X_train=X[::2], y_train=Y[::2], X_test=X[1::2], y_test=Y[1::2])
+    # The columns' importance takes a pass for each, and the search for tables grows with them.
+    rows = X if "rank=79" in overrides else X[:, :12]
+    np.savez(
+        folder / "rows.npz", X_train=rows[::2], y_train=Y[::2], X_test=rows[1::2], y_test=Y[1::2]
+    )
     if not (is_digits := "data=digits" in overrides):
         overrides += f" data=arrays data.path={folder}/rows.npz"
     with patch("sgai.data.datamodule.fits", lambda *_: data_fits):
@@ -145,12 +149,12 @@ JOBS = [
     "readout=ridge protocol=zero_epoch rank=79 refits=1",  # fewer rows than units
     *(f"init={init} optimizer=sgd" for init in ("xavier", "pca", "lsuv", "paths.scaled_means")),
     "experiment=auto protocol=full",
-    "model=mlp standardize=true",
+    "model=mlp model.widths=[32,16] standardize=true",
     "model=embedding",
     *(f"class_weight=balanced {model}" for model in ("readout=ridge", "model=mlp")),
-    "model=convnet model.widths=[8] augment=flip_crop data=digits epochs=1",
-    "model=resnet model.widths=[8] protocol=frozen data=digits epochs=1",
-    "experiment=no_gradient_conv model.filters=8 data=digits",
+    "model=convnet model.widths=[8] augment=flip_crop data=digits epochs=1 shots=20",
+    "model=resnet model.widths=[8] protocol=frozen data=digits epochs=1 shots=20",
+    "experiment=no_gradient_conv model.filters=8 data=digits shots=20",
 ]
 PATHS = {
     **{s: partial(geometry, solver=s) for s in ("auto", "svd", "covariance", "lanczos")},
@@ -179,7 +183,11 @@ PATHS = {
         f"{overrides}, rows in main memory": partial(
             job_and_prediction, overrides=overrides, data_fits=False
         )
-        for overrides in ("readout=ridge protocol=frozen", "readout=mean", "model=mlp")
+        for overrides in (
+            "readout=ridge protocol=frozen",
+            "readout=mean",
+            "model=mlp model.widths=[32]",
+        )
     },
     "resuming": resumed_job,
     "SlabMLP": partial(own_trainer, readout="ridge"),

@@ -8,19 +8,22 @@ import torch
 from paths import PATHS
 from stand_in import WrongDevice, stand_in
 
-pytestmark = [pytest.mark.usefixtures("blank_pictures"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 REAL = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 GPUS = [*(f"real {kind}" for kind in REAL if REAL[kind]), "stand-in cuda", "stand-in mps"]
 if any(REAL.values()):  # a stand-in would mistake the real device's tensors
     GPUS = GPUS[:-2]
 # On a stand-in these take long, and they add little to the other paths.
-SLOW = [name for name in PATHS if re.search("embedding|balanced", name) and not any(REAL.values())]
+MARKS = {"slow": "embedding|balanced", "long": "auto protocol|main memory|resuming|rank=79|resnet"}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in PATHS]
-)
+def marks_of(name):
+    found = [mark for mark, pattern in MARKS.items() if re.search(pattern, name)]
+    return [] if any(REAL.values()) else [getattr(pytest.mark, mark) for mark in found]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in PATHS])
 def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
     expected = PATHS[name]("cpu", tmp_path_factory.mktemp("cpu"))
     for how, kind in map(str.split, GPUS):

@@ -6,22 +6,19 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from helpers import blobs, digits_datamodule, job, quiet_trainer
+from helpers import blobs, digits_datamodule, job, pictures_in, quiet_trainer
 from lightning.pytorch import Callback
 from stand_in import WrongDevice, stand_in
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai._utils.ranks import Ranks
+from sgai.core.ranks import Ranks
 from sgai.geometry.solvers import svd
 
-pytestmark = [
-    pytest.mark.usefixtures("blank_pictures"),
-    pytest.mark.skipif(
-        torch.cuda.is_available() or torch.backends.mps.is_available(),
-        reason="needs a machine with no GPU",
-    ),
-]
+pytestmark = pytest.mark.skipif(
+    torch.cuda.is_available() or torch.backends.mps.is_available(),
+    reason="needs a machine with no GPU",
+)
 X, Y = blobs()
 DECOMPOSITIONS = {"_linalg_eigh", "_linalg_svd", "linalg_qr", "linalg_cholesky_ex"}
 
@@ -51,12 +48,24 @@ def test_the_stand_in_refuses_what_a_gpu_would(kind, mistake):
             mistake(there, here)
 
 
+@pytest.mark.figures  # NumPy refuses a tensor that is still on the GPU
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
 def test_a_job_takes_the_gpu_but_keeps_the_geometry_off_mps(tmp_path, kind):
     with stand_in(kind) as gpu:
         job(tmp_path, "trainer.accelerator=auto", "protocol=zero_epoch", "cache_gb=0")
     assert {"index_select", "sigmoid_"} <= gpu.operations.on_device  # the rows, and the scoring
     assert bool(gpu.operations.on_device & DECOMPOSITIONS) == (kind == "cuda")
+
+
+@pytest.mark.figures
+@pytest.mark.parametrize("data", ["digits", "arrays"])
+def test_the_figures_of_standardised_rows_leave_the_gpu(tmp_path, data):
+    np.savez(tmp_path / "rows.npz", X=X, y=Y)
+    keys = [f"data={data}", *[f"data.path={tmp_path}/rows.npz"] * (data == "arrays")]
+    keys += ["readout=gaussian", "standardize=true", "protocol=zero_epoch", "cache_gb=0"]
+    with stand_in("cuda"):
+        job(tmp_path / "job", *keys, "trainer.accelerator=cuda")
+    assert len(pictures_in(tmp_path / "job")) == 4
 
 
 def test_float64_training_leaves_mps_alone(tmp_path):

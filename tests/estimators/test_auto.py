@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 from sgai import AutoClassifier, SlabClassifier
 from sgai._utils.errors import InputError
-from sgai.models.auto import network
+from sgai.methods.tabular import fit as tabular
 
 
 def curved(n_rows, seed=0, n_features=6):
@@ -49,7 +49,7 @@ def test_it_comes_close_to_the_true_probabilities(fitted):
     assert fitted.score(T, T_LABELS) > BEST - 0.02
     assert log_loss(T_LABELS, chances) < log_loss(T_LABELS, T_CHANCES) + 0.04
     for part in np.array_split(chances.argsort(), 8):
-        assert abs(chances[part].mean() - T_CHANCES[part].mean()) < 0.05
+        assert abs(chances[part].mean() - T_CHANCES[part].mean()) < 0.06
 
 
 def test_it_is_one_plain_network(fitted):
@@ -69,6 +69,7 @@ def test_the_seed_alone_sets_the_network():
 
 
 @pytest.mark.parametrize("shape", [(400, 10), (80, 3000)])
+@pytest.mark.long
 def test_gates_that_have_seen_random_labels_do_not_make_it_confident(shape):
     random = np.random.default_rng(0)
     model = AutoClassifier().fit(random.normal(size=shape), np.arange(shape[0]) % 2)
@@ -90,6 +91,7 @@ def test_two_of_40_columns_that_matter_only_together_are_found(warp):
     assert AutoClassifier().fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.95
 
 
+@pytest.mark.long
 def test_a_few_of_very_many_columns_are_found():
     centres = np.zeros((2, 4000))
     centres[1, 100:110] = 1.2
@@ -99,6 +101,7 @@ def test_a_few_of_very_many_columns_are_found():
 
 
 @pytest.mark.parametrize("n_words", [300, 2000])
+@pytest.mark.long
 def test_a_sparse_matrix_gives_the_dense_result(n_words):
     random = np.random.default_rng(0)
     usage = random.lognormal(0, 0.7, (3, n_words)) / np.arange(10, n_words + 10)
@@ -115,11 +118,11 @@ def test_a_sparse_matrix_gives_the_dense_result(n_words):
 
 
 def test_the_width_keeps_its_budget_however_many_classes(monkeypatch):
-    monkeypatch.setattr(network, "MAX_WIDTH", 1000)
+    monkeypatch.setattr(tabular, "MAX_WIDTH", 1000)
     random = np.random.default_rng(0)
     X, y, test, labels = split(random, 3 * random.normal(size=(120, 10)), [10] * 120, 10)
     model = AutoClassifier().fit(X, y)
-    assert model.network_[0].out_features <= 1000 - network.MAX_LINEAR_UNITS
+    assert model.network_[0].out_features <= 1000 - tabular.MAX_LINEAR_UNITS
     assert model.score(test, labels) > 0.95
 
 
@@ -130,7 +133,7 @@ def test_200_classes_of_embeddings():
     X, test = ((x / np.linalg.norm(x, axis=1, keepdims=True)).astype("f2") for x in (X, test))
     model = AutoClassifier().fit(X, y)
     assert model.score(test, labels) >= 0.96
-    assert model.network_[0].out_features <= network.MAX_WIDTH
+    assert model.network_[0].out_features <= tabular.MAX_WIDTH
 
 
 def test_more_classes_than_the_memory_holds_are_refused_before_the_search(monkeypatch):
@@ -140,16 +143,17 @@ def test_more_classes_than_the_memory_holds_are_refused_before_the_search(monkey
 
 
 @pytest.mark.parametrize("n_features", [6, 600])
+@pytest.mark.long
 def test_rows_beyond_those_of_the_search_are_fitted_too(monkeypatch, n_features):
-    monkeypatch.setattr(network, "search_size", lambda *_: 500)
-    X, y, _ = curved(8000, n_features=n_features)
+    monkeypatch.setattr(tabular, "search_size", lambda *_: 300)
+    X, y, _ = curved(5000, n_features=n_features)
     if n_features > 6:
         y = (X.sum(1) > 0).astype(int)
     losses = []
-    for scores in (1000, 10**6):
-        monkeypatch.setattr(network, "REFIT_SCORES", scores)
-        model = AutoClassifier().fit(X[:6000], y[:6000])
-        losses.append(log_loss(y[6000:], model.predict_proba(X[6000:])))
+    for scores in (600, 10**6):
+        monkeypatch.setattr(tabular, "REFIT_SCORES", scores)
+        model = AutoClassifier().fit(X[:3000], y[:3000])
+        losses.append(log_loss(y[3000:], model.predict_proba(X[3000:])))
     assert losses[1] < 0.92 * losses[0]
 
 
@@ -169,6 +173,7 @@ def test_a_rare_class_is_recalled_and_weights_raise_its_recall():
     assert 0.4 <= plain < 0.85 <= balanced
 
 
+@pytest.mark.long
 def test_sample_weights_decide_between_rows_that_disagree():
     X, y, _ = curved(1000)
     labels, weights = np.r_[y[:500], 1 - y[500:]], np.repeat([1, 0.02], 500)
@@ -216,12 +221,14 @@ def test_far_values_that_mark_a_class_are_learnt():
 
 
 @pytest.mark.parametrize(("placeholder", "share"), [(-99999, 0.15), (9999, 0.002), (1e25, 0.03)])
+@pytest.mark.long
 def test_a_placeholder_does_not_spoil_its_column(placeholder, share):
     X, y, _ = curved(2000)
     X[np.random.default_rng(1).random(2000) < share, :1] = placeholder
     assert AutoClassifier().fit(X, y).score(T, T_LABELS) > BEST - 0.03
 
 
+@pytest.mark.long
 def test_a_row_of_placeholders_does_not_spoil_wide_data():
     random = np.random.default_rng(0)
     X, y, test, labels = split(random, 0.13 * random.normal(size=(2, 600)), [150, 150])

@@ -12,12 +12,12 @@ from tables import content, features_in_order, measurements
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.data.files.arrays import read_arrays
-from sgai.data.files.tables.columns import feature_names
-from sgai.data.files.tables.frames import encode_frame, plan_frame
-from sgai.data.files.tables.reading import read_table
-from sgai.models.onnx_file import write_onnx
+from sgai.data.arrays import read_arrays
+from sgai.data.tables.columns import feature_names
+from sgai.data.tables.frames import encode_frame, plan_frame
+from sgai.data.tables.reading import read_table
 from sgai.prediction.run import predict_file
+from sgai.storage.onnx_file import write_onnx
 
 RANDOM = np.random.default_rng(0)
 FRAME = measurements(RANDOM, 121, gap=1.5)

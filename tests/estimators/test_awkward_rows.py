@@ -14,11 +14,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sgai import SlabClassifier, SubspaceClassifier
-from sgai.geometry.outliers import gross_outliers
-from sgai.geometry.rows import as_source
-from sgai.geometry.standardizer import standardize
-from sgai.geometry.twins import first_twins
-from sgai.readouts.folds import draw_folds
+from sgai.core.duplicates import first_duplicates
+from sgai.core.outliers import gross_outliers
+from sgai.core.scaling import standardize
+from sgai.core.source import as_source
+from sgai.core.splitter import Splitter
 
 CPU = torch.device("cpu")
 ESTIMATORS = [SlabClassifier(), SlabClassifier(readout="gaussian"), SubspaceClassifier()]
@@ -150,7 +150,7 @@ def test_copied_rows_do_not_flatter_the_ridge_readout(random, options, copies):
 
 def test_equal_rows_are_twins_unless_new_rows_would_repeat_them_too(random):
     def twins(X, y):
-        return first_twins(as_source(X, CPU), torch.tensor(y)).tolist()
+        return first_duplicates(as_source(X, CPU), torch.tensor(y)).tolist()
 
     X, y = np.tile(random.normal(size=(50, 4)), (2, 1)), np.zeros(100, int)
     y[99] = 1
@@ -179,8 +179,8 @@ def test_a_rare_class_gets_its_true_share_of_the_probability(random):
 
 def test_each_fold_has_rows_of_a_rare_class_that_stand_for_all_of_it():
     labels = torch.tensor([0] * 100_000 + [1] * 10)
-    parts, multiples = draw_folds(labels, seed=0)
+    parts, multiples = Splitter(labels).sampled_folds(seed=0)
     held = torch.cat(parts)
     assert len(held.unique()) == len(held)
     assert [int(labels[part].sum()) for part in parts] == [2] * 5
-    assert labels[held].bincount(multiples).tolist() == pytest.approx([100_000, 10])
+    assert labels[held].bincount(multiples[held]).tolist() == pytest.approx([100_000, 10])

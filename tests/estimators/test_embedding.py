@@ -13,11 +13,11 @@ from sklearn.utils.estimator_checks import check_estimator
 import sgai
 from sgai import EmbeddingClassifier
 from sgai._utils.devices import CPU
+from sgai.core.source import RowSource
 from sgai.geometry.moments import Moments
-from sgai.geometry.source import RowSource
-from sgai.models.embedding.head import fit_head
-from sgai.models.embedding.layers import apply_head
-from sgai.models.embedding.subspaces import Settings
+from sgai.methods.embedding.head import fit_head
+from sgai.methods.embedding.layers import apply_head
+from sgai.methods.embedding.subspaces import Settings
 
 
 def task(sizes, n_features=48, apart=0.4, seed=0):
@@ -53,7 +53,7 @@ def test_it_passes_scikit_learns_checks():
 @pytest.mark.parametrize("settings", [(0.3, 0.1, 4), (0.95, 1.0, 32), (0.1, 0.0, 8)])
 def test_the_distances_are_those_of_a_naive_twin(settings):
     X, y = blobs(sizes=(900, 80, 4), n_features=20, decay=0.9)  # the first outgrows its spare rows
-    learnt, T = EmbeddingClassifier().partial_fit(X, y)._learnt, X[:50] + 0.3
+    learnt, T = EmbeddingClassifier().partial_fit(X, y)._state, X[:50] + 0.3
     network = fit_head(learnt.statistics, learnt.totals, Settings(*settings)).network
     found = network.scores.distances(network[:2](torch.tensor(T).float()))
     np.testing.assert_allclose(found.detach(), naive_distances(X, y, T, *settings), rtol=3e-3)
@@ -61,7 +61,7 @@ def test_the_distances_are_those_of_a_naive_twin(settings):
 
 def test_without_directions_or_shrinkage_it_is_linear_discriminant_analysis():
     X, y = blobs(sizes=(200, 200, 200), decay=1)
-    learnt = EmbeddingClassifier().partial_fit(X, y)._learnt
+    learnt = EmbeddingClassifier().partial_fit(X, y)._state
     network = fit_head(learnt.statistics, learnt.totals, Settings(0, 0, 1)).network
     T = normalize(np.random.default_rng(1).normal(size=(500, 12)))
     expected = LinearDiscriminantAnalysis().fit(normalize(X), y).predict(T)
@@ -115,7 +115,7 @@ def test_the_probabilities_are_calibrated_and_a_threshold_flags_its_share(rows):
     model = EmbeddingClassifier().fit(X, y)
     assert 0.3 < model.score(T, t) < 0.95
     assert abs(model.predict_proba(T).max(1).mean() - model.score(T, t)) < 0.06
-    threshold = np.quantile(model._learnt.head.thresholds, 0.1)
+    threshold = np.quantile(model._state.head.thresholds, 0.1)
     assert 0.06 < (model.score_samples(T) < threshold).mean() < 0.16
 
 
@@ -123,7 +123,7 @@ def test_copies_of_rows_do_not_flatter_the_held_out_scores():
     X, y, T, t = task([20] * 10, n_features=128, apart=0.2)
     model = EmbeddingClassifier().fit(X.repeat(3, 0), y.repeat(3))
     assert abs(model.predict_proba(T).max(1).mean() - model.score(T, t)) < 0.1
-    assert (model.score_samples(T) < np.quantile(model._learnt.head.thresholds, 0.05)).mean() < 0.15
+    assert (model.score_samples(T) < np.quantile(model._state.head.thresholds, 0.05)).mean() < 0.15
 
 
 def test_the_probabilities_follow_the_classes_sizes():

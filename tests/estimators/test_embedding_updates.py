@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 import sgai
 from sgai import EmbeddingClassifier
-from sgai.models.embedding.synthetic import synthetic_rows
+from sgai.methods.embedding.carry_over import synthetic_rows
 from sgai.prediction.update import update_file
 
 RANDOM = np.random.default_rng(0)
@@ -30,7 +30,7 @@ ORDER = np.arange(len(Y))
 
 def scores(head):
     chances = head.predict_proba(T)
-    is_flagged = head.score_samples(T) < np.quantile(head._learnt.head.thresholds, 0.05)
+    is_flagged = head.score_samples(T) < np.quantile(head._state.head.thresholds, 0.05)
     return (chances.argmax(1) == TRUTH).mean(), chances.max(1).mean(), is_flagged.mean()
 
 
@@ -64,7 +64,7 @@ def test_rows_that_are_given_again_do_not_flatter_the_head():
 
 def test_synthetic_rows_have_the_classes_means_and_covariances():
     X, y = blobs(sizes=(90, 50, 8), n_features=48, decay=0.95)
-    moments = EmbeddingClassifier().fit(X, y)._learnt.statistics.moments
+    moments = EmbeddingClassifier().fit(X, y)._state.statistics.moments
     rows, labels = (tensor.numpy() for tensor in synthetic_rows(moments, 100, 0))
     for k in range(3):
         real, made_up = normalize(X[y == k]), rows[labels == k]

@@ -16,7 +16,7 @@ from sgai import AutoClassifier, SlabClassifier, SubspaceClassifier
 @pytest.mark.parametrize(
     "estimator",
     [
-        AutoClassifier(),
+        pytest.param(AutoClassifier(), marks=pytest.mark.long),
         SubspaceClassifier(),
         SlabClassifier(),
         SlabClassifier(readout="gaussian"),

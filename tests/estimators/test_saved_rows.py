@@ -13,11 +13,10 @@ from sklearn.preprocessing import normalize
 
 import sgai
 from sgai._utils.devices import CPU
-from sgai.geometry.source import RowSource
-from sgai.initializers.steps import SHARPNESS, axis_steps
-from sgai.models.embedding.layers import restore_head
-from sgai.models.embedding.scaling import fit_prepare
-from sgai.models.embedding.unknown import table_detector
+from sgai.core.source import RowSource
+from sgai.methods.embedding.layers import fit_prepare, restore_head
+from sgai.methods.embedding.unknown import table_detector
+from sgai.methods.tabular.steps import SHARPNESS, axis_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore:class .* has only 1 training row")
 
@@ -41,7 +40,7 @@ def test_a_head_is_stored_without_rows_at_any_time(tmp_path):
         for thing in head, load_file(sgai.save(head, tmp_path)), sgai.load(tmp_path):
             assert alignment(X, stored_vectors(thing, 64)) < 0.8
         copied = copy.deepcopy(head)
-        assert alignment(X, stored_vectors(vars(copied._learnt), 64)) < 0.8
+        assert alignment(X, stored_vectors(vars(copied._state), 64)) < 0.8
         np.testing.assert_array_equal(copied.predict_proba(X), head.predict_proba(X))
 
 
@@ -117,8 +116,9 @@ def test_a_step_does_not_give_the_cells_beside_it():
 def test_the_subspace_classifier_keeps_only_a_blurred_mean_of_a_tiny_class(size):
     X, y = rows_of([60, 60, size], 16)
     model = pickle.loads(pickle.dumps(sgai.SubspaceClassifier(standardize=True).fit(X, y)))
-    means = model._standardizer.undo(torch.stack([s.mean for s in model._geometry.spectra])).numpy()
-    by_subtraction = (len(X) * model._standardizer.shift.numpy() - 60 * means[:2].sum(0)) / size
+    shift, scale = (tensor.numpy() for tensor in model._scaling)
+    means = np.stack([spectrum["mean"] for spectrum in model._spectra]) * scale + shift
+    by_subtraction = (len(X) * shift - 60 * means[:2].sum(0)) / size
     for guess in means[2], by_subtraction:
         assert 0.25 < (guess - X[y == 2].mean(0)).std() < 1
     np.testing.assert_allclose(means[0], X[y == 0].mean(0), atol=1e-9)

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from sgai import SlabClassifier, SubspaceClassifier
-from sgai.geometry.sparse_source import SparseSource
+from sgai.core.source import SparseSource
 
 CHUNK_ROWS = 25
 
@@ -32,7 +32,7 @@ def documents(n_words):
 @pytest.mark.parametrize("n_words", [60, 500], ids=["tall", "wide"])
 @pytest.mark.parametrize("weights", [None, np.linspace(0.5, 2, 300)], ids=["plain", "weighted"])
 def test_the_result_is_the_dense_one(monkeypatch, estimator, n_words, weights):
-    monkeypatch.setattr("sgai.geometry.sparse_source.CHUNK_BYTES", CHUNK_ROWS * 8 * n_words)
+    monkeypatch.setattr("sgai.core.source.CHUNK_BYTES", CHUNK_ROWS * 8 * n_words)
     X, y = documents(n_words)
     dense = clone(estimator).fit(X[:300], y[:300], weights)
     ours = clone(estimator).fit(sparse.coo_matrix(X[:300]), y[:300], weights)
@@ -44,7 +44,7 @@ def test_the_result_is_the_dense_one(monkeypatch, estimator, n_words, weights):
 
 @pytest.mark.parametrize("options", [{}, {"rank": 4}, {"readout": "gaussian"}])
 def test_only_one_chunk_is_dense_at_a_time(monkeypatch, options):
-    monkeypatch.setattr("sgai.geometry.sparse_source.CHUNK_BYTES", CHUNK_ROWS * 8 * 500)
+    monkeypatch.setattr("sgai.core.source.CHUNK_BYTES", CHUNK_ROWS * 8 * 500)
     sizes, stored = [], SparseSource.stored
     monkeypatch.setattr(
         SparseSource, "stored", lambda s, at: sizes.append(len(at)) or stored(s, at)

@@ -7,10 +7,10 @@ from helpers import blobs, logits
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sgai import SlabClassifier, SubspaceClassifier
+from sgai.core.source import as_source
+from sgai.core.target import Target
 from sgai.geometry.fit import decompose_classes
-from sgai.geometry.rows import as_source
-from sgai.geometry.weights import row_weights
-from sgai.options import Method
+from sgai.methods.slab import Slab
 
 X, Y = blobs()
 KINDS = [SlabClassifier, SubspaceClassifier]
@@ -19,7 +19,7 @@ KINDS = [SlabClassifier, SubspaceClassifier]
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 3, 2: 0.5}])
 def test_class_weights_are_scikit_learns(class_weight):
     expected = compute_sample_weight(class_weight, Y)
-    found = row_weights(torch.tensor(Y), [0, 1, 2], class_weight)
+    found = Target.of(Y, len(Y)).weights(class_weight)
     np.testing.assert_allclose(found, expected / expected.mean())
 
 
@@ -33,8 +33,8 @@ def test_each_solver_gives_the_weighted_covariances_spectrum(monkeypatch, solver
     X, y = blobs(sizes=(120, 150), n_features=n_features, decay=0.9)
     weights = np.random.default_rng(0).lognormal(size=len(y))
     source = as_source(X, torch.device("cpu")).weighted(torch.tensor(weights))
-    options = Method(rank=3, solver=solver.replace("streamed", "svd")).geometry_options(2)
-    for k, found in enumerate(decompose_classes(source, torch.tensor(y), [0, 1], options).spectra):
+    options = Slab(rank=3, solver=solver.replace("streamed", "svd")).geometry_options(2)
+    for k, found in enumerate(decompose_classes(source, Target.of(y, len(y)), options).spectra):
         rows, own = X[y == k], weights[y == k]
         covariance = np.cov(rows.T, aweights=own, ddof=0) * len(own) / (len(own) - 1)
         np.testing.assert_allclose(found.mean, np.average(rows, 0, own), atol=1e-9)

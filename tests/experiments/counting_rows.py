@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from sgai.cli.train import main
+from sgai.core.source import RowSource
 from sgai.experiments.job import Job
-from sgai.geometry.source import RowSource
 
 counts, take = Counter(), RowSource.take
 
@@ -29,7 +29,7 @@ def counted(step):
 
 if __name__ == "__main__":
     RowSource.take = counting_take
-    Job.set_up, Job.train, Job.test = map(counted, (Job.set_up, Job.train, Job.test))
+    Job.fit, Job.train, Job.test = map(counted, (Job.fit, Job.train, Job.test))
     name = f"rows-{os.environ.get('RANK', 'alone')}.json"
     atexit.register(lambda: Path(name).write_text(json.dumps(counts)))
     main()

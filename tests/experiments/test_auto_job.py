@@ -18,7 +18,6 @@ def moons(tmp_path):
     return "data=arrays", f"data.path={tmp_path}/moons.npz"
 
 
-@pytest.mark.slow
 def test_a_sweep_beside_slabs_ends_in_a_report(tmp_path, moons):
     sweep = "-m", "experiment=auto,no_gradient", "hydra.sweep.dir=runs", "trainer.accelerator=cpu"
     done = command(tmp_path, *sweep, *moons)
@@ -34,7 +33,7 @@ def test_training_goes_on_from_its_start_without_undoing_it(tmp_path, moons, pro
     result = job(tmp_path, "experiment=auto", f"protocol={protocol}", "epochs=3", *moons)
     assert len(result["history"]) == 4
     assert min(result["initial_test_accuracy"], result["test_accuracy"]) > 0.93
-    assert (result["format_version"], result["ranks"]) == (2, None)
+    assert (result["format_version"], result["ranks"]) == (3, None)
     assert result["width"] == sgai.load(tmp_path)[0].out_features
 
 

@@ -17,18 +17,16 @@ from tables import save_csv
 import sgai
 from sgai._utils.cache import Cache
 from sgai._utils.errors import InputError
-from sgai.data.backbones.embedder import Embedder, cut
-from sgai.data.backbones.texts import PROBE, TextBackbone
+from sgai.data.backbones import PROBE, TextBackbone
+from sgai.data.embedder import Embedder, cut
 from sgai.experiments.diagnostics_file import read_diagnostics
 from sgai.experiments.job_name import job_name
-from sgai.prediction.embedded import BackboneSource
+from sgai.prediction.inputs import BackboneSource
 from sgai.prediction.run import predict_file
 from sgai.prediction.update import update_file
 from sgai.reporting.study import read_study
 from sgai.reporting.tables import best_table
 from sgai.reporting.write import write_report
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 OLD, NEW = list(TOPICS)[1:], "cards"
 HOSTILE = '<img src=x onerror=alert(1)> spy, "agent"; secret martini spy'
@@ -270,7 +268,7 @@ def test_code_in_a_backbones_folder_is_never_run(texts, tmp_path):
 )
 def test_without_the_extra_one_line_says_what_to_install(monkeypatch, kind, library):
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(InputError, match=r'^backbone= needs .*pip install ".\[backbones\]"'):
+    with pytest.raises(InputError, match=r"^backbone= needs .*pip install .*timm"):
         Embedder(kind, "any/name").embed_all([])
 
 

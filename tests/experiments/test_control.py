@@ -15,8 +15,6 @@ from sgai.experiments.history import History
 from sgai.experiments.job import Job
 from sgai.experiments.trainer import places
 
-pytestmark = pytest.mark.usefixtures("blank_pictures")
-
 # It overfits after a few epochs.
 OVERFITS = "shots=20 label_noise=0.3 init=lsuv width=80 optimizer.lr=0.1 epochs=40 batch_size=32"
 LIGHTNING = "lightning.pytorch.callbacks"

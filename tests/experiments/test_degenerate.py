@@ -24,11 +24,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("readout", ["mean", "gaussian", "ridge"])
+# Once for each case shows that its pictures can be drawn.
+@pytest.mark.parametrize(
+    "readout", [pytest.param("mean", marks=pytest.mark.figures), "gaussian", "ridge"]
+)
 @pytest.mark.parametrize("name", CASES)
-def test_weights_are_finite(tmp_path, request, name, readout):
-    if readout != "mean":  # once for each case shows that its pictures can be drawn
-        request.getfixturevalue("blank_pictures")
+def test_weights_are_finite(tmp_path, name, readout):
     table_job(tmp_path, *CASES[name], f"readout={readout}")
     assert all(weights.isfinite().all() for weights in sgai.load(tmp_path).parameters())
 
@@ -45,7 +46,6 @@ def test_a_class_of_identical_rows_is_learnt(tmp_path):
     assert min(result["test_accuracy"], result["subspace_accuracy"]) > 0.95
 
 
-@pytest.mark.usefixtures("blank_pictures")
 @pytest.mark.parametrize("model", ["readout=gaussian", "model=mlp"])
 def test_a_row_of_9999s_is_left_out_with_a_note(tmp_path, model):
     spoilt = X.copy()

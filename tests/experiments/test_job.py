@@ -2,11 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 import twin
-from helpers import digits_datamodule, image_tree, job, same_weights
+from helpers import blobs, digits_datamodule, image_tree, job, pictures_in, same_weights
 from PIL import Image
+from shortcuts import with_figures
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
@@ -18,7 +20,8 @@ from sgai._utils.errors import InputError
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    return folder, job(folder, "epochs=3")
+    with with_figures():
+        return folder, job(folder, "epochs=3")
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +105,23 @@ def test_tensorboard_has_curves_from_step_0_and_pictures(trained):
     ]
 
 
+@pytest.mark.figures
+@pytest.mark.parametrize(
+    ("n_classes", "overrides"),
+    [
+        (3, "readout=ridge components=2 patches=2 rank=3"),
+        (3, "readout=ridge init=xavier width=31"),
+        (35, "trainer.precision=bf16-mixed"),
+    ],
+)
+def test_other_settings_and_many_classes_have_their_pictures(tmp_path, n_classes, overrides):
+    X, y = blobs(sizes=[40] * n_classes)
+    np.savez(tmp_path / "rows.npz", X=X, y=y)
+    data = "data=arrays", f"data.path={tmp_path}/rows.npz"
+    job(tmp_path, *data, "protocol=zero_epoch", *overrides.split())
+    assert len(pictures_in(tmp_path)) == 4
+
+
 def test_all_jobs_fill_the_same_hparams_columns(trained, untrained):
     schemas = []
     for folder, result in (trained, untrained):
@@ -116,6 +136,7 @@ def test_all_jobs_fill_the_same_hparams_columns(trained, untrained):
     assert schemas[0] == schemas[1]
 
 
+@pytest.mark.figures  # of colour images, and of names that are not TeX
 def test_a_result_is_reused_only_for_the_same_config_and_data(tmp_path):
     image_tree(tmp_path / "images", classes=("$a^{$", "猫"))
     overrides = ("data=folder", f"data.path={tmp_path}/images", "epochs=1")

@@ -13,13 +13,11 @@ from torch import nn
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.models.architectures.wide_conv import ContrastNormalised, PooledPairs, pooling
-from sgai.models.onnx_file import write_onnx
+from sgai.methods.layerwise.architectures import ContrastNormalised, PooledPairs, pooling
 from sgai.prediction.run import predict_file
 from sgai.reporting.study import read_study
 from sgai.reporting.write import write_report
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
+from sgai.storage.onnx_file import write_onnx
 
 MODELS = {
     "mlp": "model=mlp model.widths=[40,20] model.batch_norm=true standardize=true",
@@ -40,6 +38,7 @@ def hits(network, features, labels):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.long
 def test_the_model_file_and_its_onnx_copy_give_the_jobs_scores(name, rows, tmp_path):
     result = job(tmp_path, *MODELS[name].split(), "epochs=1")
     assert result["initial_test_accuracy"] > 0.8
@@ -145,9 +144,7 @@ def test_keys_that_do_not_fit_the_model_are_refused(overrides, message):
 
 
 def test_a_sweep_over_models_is_reported(tmp_path):
-    sweep = (
-        "-m model=slab,mlp init=sgai,default epochs=1 trainer.accelerator=cpu hydra.sweep.dir=runs"
-    )
+    sweep = "-m model=slab,mlp init=sgai,default epochs=1 shots=20 hydra.sweep.dir=runs"
     assert command(tmp_path, *sweep.split()).returncode == 0
     write_report(tmp_path / "runs")
     settings = {s.pick(["model", "init"]) for s in read_study(tmp_path / "runs").settings}

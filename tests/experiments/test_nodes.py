@@ -11,12 +11,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from fork_server import warm_python
 from helpers import ROOT, blobs, command, job
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai._utils.ranks import Ranks
-from sgai.data.builtin.digits import read_digits
+from sgai.core.ranks import Ranks
+from sgai.data.builtin import read_digits
 from sgai.data.datamodule import require_same_rows
 
 PROGRAM = ROOT / "tests/experiments/counting_rows.py"
@@ -27,7 +28,7 @@ def on_two_nodes(folder, *keys):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun = [warm_python(), "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     # In another time zone, the second node would name another output folder.
     zones, loopback = (
@@ -67,15 +68,15 @@ def test_two_nodes_equal_one_process_and_each_reads_half_of_the_rows(tmp_path):
     assert ["on test" in output for output in outputs] == [True, False]
     (folder,) = tmp_path.glob("outputs/*/*")
 
-    subprocess.run([sys.executable, PROGRAM, *keys, "hydra.run.dir=one"], cwd=tmp_path, check=True)
+    subprocess.run([warm_python(), PROGRAM, *keys, "hydra.run.dir=one"], cwd=tmp_path, check=True)
     assert_same_job(folder, tmp_path / "one", X[:2000])
     alone, *ranks = (json.loads((tmp_path / f"rows-{r}.json").read_text()) for r in ("alone", 0, 1))
     for counts in ranks:
-        for step in ("set_up", "train", "test"):
+        for step in ("fit", "train", "test"):
             assert counts[step] / alone[step] == pytest.approx(0.5, abs=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_under_torchrun_shares_every_solver_and_keeps_finished_jobs(tmp_path):
     fixed = ["protocol=zero_epoch", "trainer.accelerator=cpu", "readout=ridge", "components=2"]
     swept = ["solver=auto,svd", "init=sgai,pca", "patches=2", "width=251"]

@@ -11,13 +11,11 @@ import pytest
 from helpers import command, config_of, job
 
 from sgai._utils.errors import InputError
-from sgai._utils.sources import Sources, kept
+from sgai._utils.user_code import Sources, kept
 from sgai.experiments.job_name import job_name
 from sgai.experiments.results import read_result, write_result
 from sgai.reporting.study import read_study
 from sgai.reporting.write import write_report
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 START = "def start(layer, inputs, labels):\n    layer.weight.data.normal_(std={})\n"
 QUICK = "init=mine.start", "width=40", "readout=ridge", "protocol=zero_epoch"

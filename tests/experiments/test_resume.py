@@ -15,8 +15,6 @@ from sgai._utils.errors import InputError
 from sgai.experiments.history import History
 from sgai.experiments.status import checked_status, read_status
 
-pytestmark = pytest.mark.usefixtures("blank_pictures")
-
 
 class Killed(BaseException):
     pass
@@ -79,7 +77,7 @@ def test_a_checkpoint_of_a_start_that_has_since_been_corrected_goes_on_with_a_no
     np.savez(tmp_path / "rows.npz", X=X, y=y)
     keys = ["data=arrays", f"data.path={tmp_path}/rows.npz", "epochs=2"]
     with monkeypatch.context() as patch:
-        patch.setattr("sgai.geometry.outliers.MIN_ROWS", 1000)  # as before outliers were left out
+        patch.setattr("sgai.core.outliers.MIN_ROWS", 1000)  # as before outliers were left out
         job(tmp_path / "whole", *keys)
         cut_off(monkeypatch, tmp_path / "cut", keys, 1)
     assert "another network" not in caplog.text
@@ -88,8 +86,9 @@ def test_a_checkpoint_of_a_start_that_has_since_been_corrected_goes_on_with_a_no
     assert outcome(tmp_path / "cut")[0] == outcome(tmp_path / "whole")[0]
 
 
+@pytest.mark.long
 def test_after_kill_9_a_wider_sweep_keeps_what_was_done(tmp_path):
-    sweep = ["-m", "epochs=60", "trainer.accelerator=cpu", "hydra.sweep.dir=runs"]
+    sweep = ["-m", "epochs=25", "trainer.accelerator=cpu", "hydra.sweep.dir=runs"]
     with running(tmp_path, *sweep, "tau=0.8,0.9") as process:
         wait_until(lambda: len(logs_with(tmp_path, "epoch 3:")) == 2)
         process.send_signal(signal.SIGKILL)
@@ -103,7 +102,7 @@ def test_after_kill_9_a_wider_sweep_keeps_what_was_done(tmp_path):
     assert (first / "result.json").read_bytes() == written
     assert len(list(tmp_path.glob("runs/*/result.json"))) == 3
     assert not [*tmp_path.rglob("*.partial"), *tmp_path.rglob("unfinished.json")]
-    job(tmp_path / "whole", "epochs=60")
+    job(tmp_path / "whole", "epochs=25")
     assert outcome(second) == outcome(tmp_path / "whole")
 
 
@@ -140,10 +139,13 @@ def test_a_checkpoint_serves_only_its_own_config_and_data(tmp_path, monkeypatch,
     assert "is damaged" in caplog.text
 
     Image.new("RGB", (6, 4)).save(tmp_path / "images/train/cat/0.png")
+    earlier = checkpoint.read_bytes()
     job(tmp_path / "job", *overrides)
     assert "the data has changed" in caplog.text
+    assert checkpoint.read_bytes() == earlier
     job(tmp_path / "whole", *overrides)
-    assert outcome(tmp_path / "job") == outcome(tmp_path / "whole")
+    (weights, result), whole = outcome(tmp_path / "job")[:2], outcome(tmp_path / "whole")
+    assert (weights, result) == (whole[0], whole[1] | {"checkpoint": "checkpoints-1/last.ckpt"})
 
 
 DAMAGE = {

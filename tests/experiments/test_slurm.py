@@ -17,8 +17,7 @@ from submitit.slurm.slurm import SlurmExecutor
 import sgai
 from sgai._utils.errors import InputError
 from sgai.experiments.launchers import register_launchers
-from sgai.experiments.launchers.slurm import SlurmLauncher
-from sgai.experiments.launchers.slurm_request import check_slurm_settings, requests
+from sgai.experiments.launchers.slurm import SlurmLauncher, check_slurm_settings, requests
 
 CLUSTER = [ROOT / "scripts/local-slurm", "run"]
 
@@ -163,7 +162,10 @@ def test_an_interrupted_job_ends_with_the_weights_of_an_unbroken_one(
         assert_ends_well(process)
     (log,) = logs_with(tmp_path, "goes on after epoch 2")
     same_ranks = ranks.replace("num_nodes", "devices")
-    assert command(tmp_path, *keys, same_ranks, "hydra.run.dir=whole").returncode == 0
+    # Elsewhere the ranks of one machine are forks, which have imported Lightning before they start.
+    python = sys.executable if "num_nodes" in ranks else None
+    done = command(tmp_path, *keys, same_ranks, "hydra.run.dir=whole", python=python)
+    assert done.returncode == 0, done.stderr
     models = [folder / "model.safetensors" for folder in (log.parent, tmp_path / "whole")]
     assert models[0].read_bytes() == models[1].read_bytes()
 

@@ -9,7 +9,7 @@ from helpers import command, config_of, job, write_extending_examples
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sgai.cli.distinct import PlannedJob, distinct_jobs
+from sgai.cli.plan import PlannedJob, distinct_jobs
 from sgai.experiments.job_name import job_name
 from sgai.experiments.status import mark_unfinished
 from sgai.reporting.study import read_study
@@ -71,7 +71,6 @@ def planned(folder, *lines):
         ("protocol=frozen", "optimizer.lr", 2),
     ],
 )
-@pytest.mark.usefixtures("blank_pictures")
 def test_jobs_are_merged_just_where_their_scores_are_equal(tmp_path, shared, key, count):
     lines = [f"{shared} epochs=1 {key}={value}" for value in (0.5, 0.8)]
     assert len(planned(tmp_path, *lines)) == count
@@ -79,7 +78,6 @@ def test_jobs_are_merged_just_where_their_scores_are_equal(tmp_path, shared, key
     assert len({(result["test_nll"], result["subspace_accuracy"]) for result in results}) == count
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_the_folder_of_an_earlier_sweep_stands_for_its_equals(tmp_path):
     shared = "init=xavier protocol=zero_epoch"
     earlier = f"{shared} rho=7 optimizer=sgd optimizer.lr=1e-5".split()

@@ -10,6 +10,7 @@ import threading
 import psutil
 import pytest
 import torch
+from fork_server import warm_python
 from helpers import (
     ROOT,
     command,
@@ -41,7 +42,9 @@ def test_a_sweep_goes_on_after_failed_jobs_and_names_their_errors(tmp_path):
     assert len(list(tmp_path.glob("outputs/*/images-*/result.json"))) == 1
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    "interruption", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.long)]
+)
 def test_an_interrupted_sweep_fails_and_says_how_to_go_on(tmp_path, interruption):
     with running(tmp_path, "-m", "seed=0,1", "epochs=100000", "hydra.sweep.dir=runs") as process:
         wait_until(lambda: logs_with(tmp_path, "epoch 2:"))
@@ -52,6 +55,7 @@ def test_an_interrupted_sweep_fails_and_says_how_to_go_on(tmp_path, interruption
     assert [read_status(f).state for f in tmp_path.glob("runs/digits-*")] == ["unfinished"] * 2
 
 
+@pytest.mark.long
 def test_a_killed_parallel_job_costs_no_other_and_none_outlives_the_sweep(tmp_path):
     launcher = ["hydra/launcher=parallel", "hydra.launcher.n_jobs=2"]
     with running(tmp_path, "-m", "epochs=100000,100001,1", *launcher) as process:
@@ -115,7 +119,6 @@ def test_two_ranks_train_as_one_device_does(tmp_path):
     assert_equals_a_job_on_one_device(tmp_path / "two", tmp_path / "one")
 
 
-@pytest.mark.slow
 def test_two_ranks_in_a_sweep_fail_and_finish_job_by_job(tmp_path):
     keys = [*UNEVEN, "protocol=frozen"]
     done = command(
@@ -133,16 +136,17 @@ def test_two_ranks_in_a_sweep_fail_and_finish_job_by_job(tmp_path):
     "launch",
     [
         "hydra/launcher=parallel hydra.job.chdir=true",
-        pytest.param("hydra/launcher=parallel trainer.devices=2", marks=pytest.mark.slow),
-        pytest.param("hydra/launcher=slurm", marks=[pytest.mark.slurm, pytest.mark.slow]),
+        "hydra/launcher=parallel trainer.devices=2",
+        pytest.param("hydra/launcher=slurm", marks=pytest.mark.slurm),
     ],
 )
 def test_a_users_own_parts_run_from_the_working_folder(tmp_path, launch):
     write_extending_examples(tmp_path)
     keys = "init=my_init.between_rows readout=my_readout.logistic width=31 epochs=1 data=custom "
     keys += "data._target_=my_data.Moons +data.noise=0.05 trainer.accelerator=cpu"
-    cluster = [ROOT / "scripts/local-slurm", "run"] if "slurm" in launch else []
-    line = [*cluster, sys.executable, "-m", "sgai.train", "-m", *keys.split(), *launch.split()]
+    on_cluster = [ROOT / "scripts/local-slurm", "run", sys.executable]
+    python = on_cluster if "slurm" in launch else [warm_python()]
+    line = [*python, "-m", "sgai.train", "-m", *keys.split(), *launch.split()]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     (path,) = tmp_path.glob("outputs/*/Moons-my_init.between_rows-*/result.json")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 from backbones import save_text_backbone, sentences
 from helpers import job
 from leaks import stored_vectors
@@ -11,7 +10,6 @@ from safetensors.numpy import load_file
 from sgai.prediction.run import predict_file
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_a_column_with_a_large_offset_keeps_its_signal_and_is_in_no_stored_row(tmp_path):
     z = np.random.default_rng(0).normal(size=300)
     frame = pd.DataFrame({"query": [text for text, _ in sentences(["cards", "no"], 150)]})

@@ -7,9 +7,10 @@ from helpers import blobs
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn
 
-from sgai.geometry import discriminants, whitening
-from sgai.geometry.lines import class_lines
+from sgai.geometry import whitening
 from sgai.geometry.receptive_fields import mean_fields, receptive_fields
+from sgai.geometry.whitening import discriminants, supervised_components
+from sgai.methods.layerwise.directions import class_lines
 
 
 @pytest.fixture(autouse=True)
@@ -61,10 +62,10 @@ def test_a_sketch_whitens_wide_rows_of_low_rank_alike(monkeypatch):
 
 
 def test_discriminants_are_fishers(monkeypatch):
-    monkeypatch.setattr(discriminants, "SHRINKAGE", 0)
+    monkeypatch.setattr(whitening, "SHRINKAGE", 0)
     X, y = blobs()
     theirs = LinearDiscriminantAnalysis(solver="eigen").fit(X, y).scalings_[:, :2].T
-    ours = discriminants.discriminants(torch.tensor(X), torch.tensor(y)).numpy()
+    ours = discriminants(torch.tensor(X), torch.tensor(y)).numpy()
     cosines = (ours * theirs).sum(1) / np.linalg.norm(theirs, axis=1)
     np.testing.assert_allclose(abs(cosines), 1, atol=1e-6)
 
@@ -72,7 +73,7 @@ def test_discriminants_are_fishers(monkeypatch):
 def test_supervised_components_put_a_weak_direction_first_if_the_classes_differ_along_it():
     rows, offsets = torch.randn(4000, 4) * torch.tensor([1, 3, 2, 0.5]), torch.eye(4)[3:]
     for given, order in ((offsets, [3, 1, 2]), (offsets[:0], [1, 2, 0])):
-        found = discriminants.supervised_components(rows, given, 3)
+        found = supervised_components(rows, given, 3)
         torch.testing.assert_close(found, torch.eye(4)[order], atol=0.05, rtol=0)
 
 

@@ -8,8 +8,8 @@ from helpers import blobs
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.geometry.solvers import selection as solvers
-from sgai.geometry.source import CHUNK_ROWS, RowSource
+from sgai.core.source import CHUNK_ROWS, RowSource
+from sgai.geometry import solvers
 
 SPECTRA = {
     "power law": lambda i, random: (1.0 + i) ** -random.uniform(0.6, 1.5),
@@ -79,7 +79,7 @@ def test_lanczos_at_its_usual_size_answers_alone(monkeypatch):
 
 def test_with_little_memory_auto_streams_and_the_svd_is_refused(monkeypatch):
     X, y = blobs(sizes=(5000, 5000), n_features=200)
-    for module in ("sgai._utils.memory", "sgai.geometry.solvers.selection"):
+    for module in ("sgai._utils.memory", "sgai.geometry.solvers"):
         monkeypatch.setattr(f"{module}.available_bytes", lambda _: 5e6)
     assert sgai.SubspaceClassifier(rank=5).fit(X, y).score(X, y) == 1
     with pytest.raises(InputError, match="the SVD of 5,000 rows of 200 features needs about"):
@@ -173,7 +173,7 @@ def test_many_classes_or_features_work_and_keep_only_their_directions(
 
 
 def test_an_impossible_size_is_refused_before_any_decomposition(monkeypatch):
-    monkeypatch.setattr("sgai.models.build.decompose_classes", None)
+    monkeypatch.setattr("sgai.methods.slab.fit.decompose_classes", None)
     with pytest.raises(InputError, match=r"width 12,000,000,006 for 3 classes needs about 59,"):
         sgai.SlabClassifier(patches=10**9).fit(*blobs())
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits, load_iris
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.options.parts import INITIALIZERS
+from sgai.methods.options import INITIALIZERS
 
 
 def unlike_classes(seed):

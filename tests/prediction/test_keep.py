@@ -93,7 +93,6 @@ def test_labels_in_another_spelling_are_scored_the_same(model, tmp_path):
     assert scores[0] == scores[1]
 
 
-@pytest.mark.usefixtures("blank_pictures")
 def test_unlabelled_images_in_an_archive_are_predicted_by_name(tmp_path):
     image_tree(root := tmp_path / "set", counts=[("train", 10)])
     shutil.copytree(root / "train/dog", root / "test")

@@ -20,14 +20,12 @@ from tables import HEADER, as_csv, sample, save_csv, save_xlsx
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.data.files.tables.opening import open_table
-from sgai.models.onnx_file import write_onnx
+from sgai.data.tables.opening import open_table
 from sgai.prediction.run import predict_file
+from sgai.storage.onnx_file import write_onnx
 
 RIDGE = ("readout=ridge", "protocol=zero_epoch")
 ROWS = sample(6000)
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 def lines(path):
@@ -215,7 +213,7 @@ def test_pixels_on_another_scale_are_refused(tmp_path):
         (lambda content: content[:-9], "damaged"),
         (lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
         (lambda content: content.replace(b"007", b"008"), "checksum"),
-        (lambda content: content.replace(b'version\\": 1', b'version\\": 9'), "format 9: upgrade"),
+        (lambda content: content.replace(b'version\\": 4', b'version\\": 9'), "format 9: upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(model, tmp_path, damage, message):

@@ -12,12 +12,10 @@ from scipy import sparse
 import sgai
 from sgai._utils.errors import InputError
 from sgai.cli.arguments import TEXTS, parse
-from sgai.models import storage
-from sgai.models.onnx_file import write_onnx
+from sgai.prediction import update
 from sgai.prediction.run import predict_file
 from sgai.prediction.update import update_file
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
+from sgai.storage.onnx_file import write_onnx
 
 RANDOM = np.random.default_rng(0)
 CENTRES = RANDOM.normal(size=(4, 24))
@@ -57,14 +55,14 @@ def test_a_removed_class_becomes_unknown(old, tmp_path):
 
 
 def test_of_two_updates_to_one_name_the_second_is_refused(old, tmp_path, monkeypatch):
-    save, new = storage.save, tmp_path / "new.safetensors"
+    save, new = update.save, tmp_path / "new.safetensors"
 
     def save_after_the_other(*arguments, **keys):
         monkeypatch.undo()
         update_file(old, None, new, ["2"])
         save(*arguments, **keys)
 
-    monkeypatch.setattr(storage, "save", save_after_the_other)
+    monkeypatch.setattr(update, "save", save_after_the_other)
     with pytest.raises(InputError, match="another process has just written"):
         update_file(old, None, new, ["1"])
     assert sgai.load(new).class_names == ["0", "1"]

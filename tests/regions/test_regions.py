@@ -18,7 +18,7 @@ from sgai.regions import (
     cover,
 )
 from sgai.regions.comparison import diameter
-from sgai.regions.convex_parts import convex_parts
+from sgai.regions.covers import convex_parts
 from sgai.regions.examples import EXAMPLES, read_shape
 
 
@@ -259,6 +259,7 @@ def test_a_wkt_file_with_several_geometries(tmp_path):
     assert read_shape(str(tmp_path / "a.wkt")).area == 3
 
 
+@pytest.mark.figures
 def test_the_command_on_a_shape_far_from_the_origin(tmp_path):
     (tmp_path / "é (1).wkt").write_text(shapely.box(5e6, 0, 5e6 + 9, 5).wkt)
     done = command(tmp_path, "shape=é (1).wkt", "steps=20", module="sgai.regions")

@@ -14,19 +14,16 @@ from sklearn.dummy import DummyClassifier
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import confusion_matrix, log_loss, precision_recall_fscore_support
 from tables import save_csv
-from tensorboard.compat.proto.summary_pb2 import Summary
 
 import sgai
-from sgai.experiments.class_figures import confusion_figure
+from sgai._utils.class_figures import confusion_figure
 from sgai.experiments.diagnostics_file import FILE_NAME, read_diagnostics
-from sgai.experiments.results import SLAB_FIELDS, read_result, write_result
-from sgai.reporting import job_tables
+from sgai.experiments.results import GEOMETRY_FIELDS, read_result, write_result
+from sgai.reporting import job_report
 from sgai.reporting.console import job_summary
-from sgai.reporting.job_plots import confusion_plot, importance_plot, reliability_plot
+from sgai.reporting.job_report import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.study import read_study
 from sgai.reporting.write import JOB_PLOTS, job_content, write_report
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 CLASSES = ["$a^{$", "<b>bold</b>", "=1+1"]
 COLUMNS = ["<img src=x onerror=alert(1)>", "$\\size$", "noise"]
@@ -43,9 +40,7 @@ def finished(tmp_path_factory):
     X = np.c_[colour, (y == 0) + random.normal(size=3000), random.normal(size=3000)].round(3)
     rows = [[COLOURS[int(c)], *x, CLASSES[k]] for (c, *x), k in zip(X.tolist(), y, strict=True)]
     path = save_csv(folder / "t.csv", [[*COLUMNS, "label"], *rows])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sgai.experiments.job.render", lambda figure: Summary.Image())
-        job(folder / "job", "data=table", f"data.path={path}", *QUICK)
+    job(folder / "job", "data=table", f"data.path={path}", *QUICK)
     path.unlink()
     held_out = csv.DictReader((folder / "job/test_rows.csv").read_text().splitlines())
     places = [int(row["position"]) - 1 for row in held_out]
@@ -75,21 +70,21 @@ def test_the_confusion_matrix_and_the_scores_by_class_are_scikit_learns(finished
     diagnostics, predicted = read_diagnostics(folder), probabilities(sgai.load(folder), X).argmax(1)
     drawn = [int(text.get_text()) for text in confusion_plot(diagnostics).axes[0].texts]
     assert drawn == confusion_matrix(y, predicted).ravel().tolist()
-    found = [(c.precision, c.recall, c.f1, c.rows) for c in job_tables.class_scores(diagnostics)]
+    found = [(c.precision, c.recall, c.f1, c.rows) for c in job_report.class_scores(diagnostics)]
     np.testing.assert_allclose(np.transpose(found), precision_recall_fscore_support(y, predicted))
 
 
 def test_a_class_that_is_absent_or_never_predicted_has_a_dash_and_the_means_are_scikit_learns():
     y, predicted = [0, 0, 0, 1, 2], [0, 0, 3, 0, 2]
     cells = [[0, 0, 2], [0, 3, 1], [1, 0, 1], [2, 2, 1]]
-    classes = job_tables.class_scores({"class_names": list("abcde"), "confusion": cells})
-    assert [row[3:] for row in job_tables.class_table(classes).rows[1::2]] == [
+    classes = job_report.class_scores({"class_names": list("abcde"), "confusion": cells})
+    assert [row[3:] for row in job_report.class_table(classes).rows[1::2]] == [
         ["–", "0.00", "0.00"],
         ["0.00", "–", "0.00"],
     ]
     options = {"average": "macro", "zero_division": 0}
     expected = precision_recall_fscore_support(y, predicted, **options)[:3]
-    assert list(job_tables.class_means(classes).values()) == [f"{100 * v:.2f}" for v in expected]
+    assert list(job_report.class_means(classes).values()) == [f"{100 * v:.2f}" for v in expected]
 
 
 def test_never_predicting_the_rare_class_halves_the_mean_precision(stored):
@@ -144,11 +139,12 @@ def test_of_hundreds_of_classes_the_most_confused_and_the_weakest_are_shown():
     assert (len(labels), labels[-3:]) == (31, ["class 250", "class 399", "(others)"])
     np.testing.assert_allclose(axes.images[0].get_array()[-2, -3:], np.array([10, 3, 1]) / 14)
     confusion = [[*cell, count] for cell, count in cells.items()]
-    classes = job_tables.class_scores({"class_names": names, "confusion": confusion})
-    weakest = [scores.name for scores in job_tables.weakest_classes(classes)]
+    classes = job_report.class_scores({"class_names": names, "confusion": confusion})
+    weakest = [scores.name for scores in job_report.weakest_classes(classes)]
     assert (len(weakest), weakest[:2]) == (30, ["class 250", "class 399"])
 
 
+@pytest.mark.figures
 @pytest.mark.program("chromium")
 def test_the_page_needs_neither_data_nor_model_and_names_stay_text(stored):
     write_report(stored)
@@ -172,7 +168,7 @@ def test_a_second_job_turns_the_page_into_a_sweeps(stored):
 
 
 def test_a_network_of_one_layer_with_no_class_geometry_is_reported(stored):
-    result = read_result(stored) | dict.fromkeys(SLAB_FIELDS) | {"format_version": 2}
+    result = read_result(stored) | dict.fromkeys(GEOMETRY_FIELDS) | {"format_version": 2}
     write_result(stored, result)
     page = page_of(stored)
     assert ('id="columns"' in page, "subspace" in page) == (True, False)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 
 import pytest
 from helpers import job
@@ -9,9 +10,9 @@ from helpers import job
 from sgai._utils.errors import InputError
 from sgai.experiments.job_name import job_name
 from sgai.experiments.results import write_result
-from sgai.reporting import comparisons, tables
+from sgai.reporting import tables
+from sgai.reporting.plots import tau_plot, width_plot
 from sgai.reporting.study import read_study
-from sgai.reporting.sweep_plots import tau_plot, width_plot
 from sgai.reporting.write import write_report
 
 
@@ -38,7 +39,7 @@ def test_a_sweep_over_widths_names_each_initialiser_and_recommends_no_tau(templa
     for line, expected in zip(figure.axes[0].lines, ([40, 80], [30, 70], [20, 60]), strict=True):
         assert list(line.get_ydata()) == pytest.approx(expected)
     assert (tau_plot(study), tables.tau_table(study).rows) == (None, [])
-    pairs = comparisons.pair_table(study, "sgai")
+    pairs = tables.pair_table(study, "sgai")
     assert [row[-2] for row in pairs.rows] == ["+10.00", "+20.00"] * 2
     for table in (pairs, tables.settings_table(study)):
         columns = table.text_columns + table.number_columns
@@ -61,14 +62,16 @@ def test_watching_does_not_part_a_pair_and_a_method_without_one_is_named(templat
     add(tmp_path, template, {"protocol": "full", "init": "mine.first", "logger": logger})
     add(tmp_path, template, {"protocol": "full", "init": "pca", "epochs": 7})
     study = read_study(tmp_path)
-    assert [row[0] for row in comparisons.pair_table(study, "sgai").rows] == ["mine.first"]
-    assert comparisons.unpaired_note(study, "sgai").endswith(": PCA")
+    assert [row[0] for row in tables.pair_table(study, "sgai").rows] == ["mine.first"]
+    assert tables.unpaired_note(study, "sgai").endswith(": PCA")
 
 
 def test_a_job_from_before_a_key_existed_joins_the_same_setting(template, tmp_path):
-    earlier = copy.deepcopy(template)
+    add(tmp_path, template, {"seed": 0})
+    (path,) = tmp_path.glob("*/result.json")
+    earlier = json.loads(path.read_text())
     del earlier["config"]["width"]
-    add(tmp_path, earlier, {"seed": 0})
+    path.write_text(json.dumps(earlier))
     add(tmp_path, template, {"seed": 1})
     assert [list(setting.runs) for setting in read_study(tmp_path).settings] == [[0, 1]]
 

@@ -11,16 +11,16 @@ from helpers import command, job
 from playwright.sync_api import sync_playwright
 
 from sgai._utils.errors import InputError
-from sgai._utils.spreadsheet import as_cell
+from sgai._utils.files import as_cell
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.results import write_result
 from sgai.experiments.status import mark_unfinished
-from sgai.reporting import comparisons, findings, tables
-from sgai.reporting.costs import seconds_to_start
+from sgai.reporting import findings, tables
+from sgai.reporting.findings import seconds_to_start
 from sgai.reporting.inference import Spread
-from sgai.reporting.lines import choose_lines
+from sgai.reporting.panels import choose_lines
+from sgai.reporting.plots import gates_plot, lambda_plot, tau_plot, width_plot
 from sgai.reporting.study import read_study, spell
-from sgai.reporting.sweep_plots import gates_plot, lambda_plot, tau_plot, width_plot
 from sgai.reporting.write import PLOTS, write_report
 
 ODD_NAME = "=1+1<img src=x onerror=alert(1)>$a^{$猫"
@@ -92,7 +92,7 @@ def test_pairs_take_common_seeds_and_equal_keys(add, tmp_path):
     for seed, accuracy in enumerate([0.85, 0.65]):
         add({"seed": seed, "init": "xavier"}, test_accuracy=accuracy)
     add({"init": "kaiming", "epochs": 99})
-    (row,) = comparisons.pair_table(read_study(tmp_path), "sgai").rows
+    (row,) = tables.pair_table(read_study(tmp_path), "sgai").rows
     assert row[:2] + row[3:6] == [
         "Xavier",
         "2",
@@ -181,13 +181,13 @@ def test_each_method_is_compared_at_the_rate_that_its_validation_rows_choose(
         }
         add(keys, val_accuracy=1 - abs(lr - {"sgai": 0.2, "pca": 0.3}[init]), test_accuracy=1 - lr)
     study = read_study(tmp_path)
-    rates = [row[:2] for row in comparisons.rate_table(study).rows]
+    rates = [row[:2] for row in tables.rate_table(study).rows]
     assert rates == [["S-GAI", "0.2"], ["PCA", "0.3 (the highest tried)"]]
     (pair,) = findings.pairs(study.tuned, "sgai")
     assert pair.lead.mean == pytest.approx(0.1)
     # A rate with fewer seeds cannot win, so it does not widen the grid.
     add(keys | {"optimizer": keys["optimizer"] | {"lr": 0.4}}, val_accuracy=1.0)
-    assert [row[:2] for row in comparisons.rate_table(read_study(tmp_path)).rows] == rates
+    assert [row[:2] for row in tables.rate_table(read_study(tmp_path)).rows] == rates
 
 
 @pytest.mark.parametrize(("key", "values"), [("shots", [5, None]), ("label_noise", [0.0, 0.4])])
@@ -228,7 +228,7 @@ def test_the_time_to_a_target_counts_checks_within_epochs_and_the_start(add, tem
         end = 0.5 if (init, seed) == ("lsuv", 1) else 0.9
         curve = {"history": [entry(0, 0.1), entry(30, end)], "checks": [entry(10, end - 0.1)]}
         add({"init": init, "seed": seed}, seconds=seconds, **curve)
-    assert comparisons.target_table(read_study(tmp_path), 0.75).rows == [
+    assert tables.target_table(read_study(tmp_path), 0.75).rows == [
         ["S-GAI", "75", "2 of 2", "10 ± 0", "3.00 ± 0.00", "2.00"],
         ["LSUV", "75", "1 of 2", "–", "–", "–"],
     ]
@@ -281,6 +281,7 @@ def test_only_formulas_get_an_apostrophe():
     assert [as_cell(value) for value in plain] == plain
 
 
+@pytest.mark.figures
 @pytest.mark.program("chromium")
 def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep):
     done = command(sweep, "runs=.", module="sgai.report")

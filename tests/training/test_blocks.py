@@ -5,9 +5,7 @@ import torch
 from helpers import digits_datamodule, job, quiet_trainer, same_weights
 
 import sgai
-from sgai.experiments.slab_job import SlabJob
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
+from sgai.experiments.job import Job
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +23,7 @@ def lightning_steps(folder):
 )
 def test_blocks_give_the_weights_and_curves_of_single_steps(tmp_path, monkeypatch, overrides):
     blocks = job(tmp_path / "blocks", "epochs=2", *overrides.split())
-    monkeypatch.setattr(SlabJob, "needs_single_steps", lambda _: True)
+    monkeypatch.setattr(Job, "needs_single_steps", lambda _: True)
     single = job(tmp_path / "single", "epochs=2", *overrides.split())
     assert [lightning_steps(tmp_path / name) for name in ("blocks", "single")] == [6, 22]
     assert same_weights(sgai.load(tmp_path / "blocks"), sgai.load(tmp_path / "single"))

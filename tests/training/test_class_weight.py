@@ -11,7 +11,6 @@ import sgai
 from sgai._utils.errors import InputError
 
 
-@pytest.mark.usefixtures("blank_pictures")
 @pytest.mark.parametrize(
     "keys",
     [

@@ -3,11 +3,11 @@
 import logging
 import os
 import subprocess
-import sys
 
 import pytest
 import torch
-from helpers import ROOT, quiet_trainer
+from fork_server import warm_python
+from helpers import quiet_trainer
 from lightning.pytorch import LightningModule
 from networks import Residual, changed, digits, score, snapshot, trained
 from torch.utils.data import DataLoader, TensorDataset
@@ -98,10 +98,7 @@ def test_a_wrong_option_is_refused_at_once():
 
 
 def test_two_ranks_hold_the_same_start(tmp_path):
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    subprocess.run(
-        [sys.executable, __file__], cwd=tmp_path, env=environment, check=True, timeout=200
-    )
+    subprocess.run([warm_python(), __file__], cwd=tmp_path, check=True, timeout=200)
     network = Residual()
     network.load_state_dict(torch.load(tmp_path / "0.pt"))
     assert not changed(network, torch.load(tmp_path / "1.pt"))

@@ -10,8 +10,7 @@ from torch import nn
 
 from sgai.data.dataset import Rows
 from sgai.training import importance
-from sgai.training.importance import permutation_importance
-from sgai.training.permuted_rows import AnyNetwork, LinearFirst, permutable
+from sgai.training.importance import AnyNetwork, LinearFirst, permutable, permutation_importance
 
 
 def network_of(n_features, weights, width=16, n_classes=3):

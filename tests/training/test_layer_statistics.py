@@ -8,7 +8,7 @@ from torch import nn
 
 import sgai
 from sgai.training.layer_statistics import layer_statistics
-from sgai.tropical import linear_regions
+from sgai.tropical import activation_regions, linear_regions
 
 
 def test_each_statistic_is_that_of_a_naive_twin():
@@ -43,14 +43,15 @@ def test_an_activation_that_is_no_module_is_seen():
     assert [name for name in found if "dead" in name] == ["dead/first", "dead/second"]
 
 
+@pytest.mark.figures
 def test_a_relu_job_shows_the_regions_of_its_network(tmp_path, monkeypatch):
     planes = []
 
-    def watched(network, through, max_regions):
+    def watched(network, bounds=None, *, through, max_regions):
         planes.append(through)
-        return sgai.tropical.activation_regions(network, through=through)
+        return activation_regions(network, through=through)
 
-    monkeypatch.setattr("sgai.experiments.regions.activation_regions", watched)
+    monkeypatch.setattr("sgai.tropical.plane_regions.activation_regions", watched)
     job(tmp_path, "model=mlp", "model.widths=[12,8]", "epochs=2", "diagnostics=true")
     events = EventAccumulator(str(tmp_path)).Reload()
     counts = events.Scalars("linear_regions/count")

@@ -1,8 +1,6 @@
 """SlabMLP in a user's own Trainer."""
 
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,8 @@ import pytest
 import sklearn
 import torch
 import twin
-from helpers import ROOT, blobs, digits_datamodule, job, loader, logits, quiet_trainer, same_weights
+from fork_server import warm_python
+from helpers import blobs, digits_datamodule, job, loader, logits, quiet_trainer, same_weights
 from lightning.pytorch import Callback, LightningDataModule
 from lightning.pytorch.callbacks import LearningRateFinder
 from omegaconf import OmegaConf
@@ -19,7 +18,7 @@ from sklearn.metrics import log_loss
 
 import sgai
 from sgai._utils.errors import InputError
-from sgai.models.trainable import TrainableNetwork
+from sgai.methods.trainable import SigmoidNetwork
 
 
 class OnlyTraining(LightningDataModule):
@@ -85,9 +84,9 @@ def test_a_resumed_fit_ends_where_an_unbroken_one_does(tmp_path):
 
 
 def test_frozen_training_computes_each_rows_activations_once(monkeypatch):
-    counts, prepare = [], TrainableNetwork.standardized  # all rows pass it on their way in
+    counts, prepare = [], SigmoidNetwork.standardized  # all rows pass it on their way in
     monkeypatch.setattr(
-        TrainableNetwork, "standardized", lambda net, x: counts.append(len(x)) or prepare(net, x)
+        SigmoidNetwork, "standardized", lambda net, x: counts.append(len(x)) or prepare(net, x)
     )
     data = digits_datamodule()
     fitted(data, protocol="frozen")
@@ -97,8 +96,8 @@ def test_frozen_training_computes_each_rows_activations_once(monkeypatch):
 @pytest.mark.parametrize("readout", ["mean", "ridge"])
 def test_activations_that_would_not_fit_are_streamed_to_the_same_end(monkeypatch, readout):
     cached = fitted(protocol="frozen", readout=readout).export()
-    monkeypatch.setattr("sgai.training.module.fits", lambda *_: False)
-    monkeypatch.delattr(TrainableNetwork, "fixed_activations")
+    monkeypatch.setattr("sgai.methods.trainable.fits", lambda *_: False)
+    monkeypatch.delattr("sgai.methods.trainable.CHUNK_ROWS")  # only keeping them all needs it
     streamed = fitted(protocol="frozen", readout=readout).export()
     torch.testing.assert_close(cached[2].weight, streamed[2].weight, atol=1e-4, rtol=0)
 
@@ -117,11 +116,9 @@ def test_xavier_sees_the_same_batches_and_each_epoch_a_new_order():
     assert sorted(first) == sorted(second) == list(range(len(first)))
 
 
-@pytest.mark.slow
 def test_two_processes_hold_the_same_network(tmp_path):
     script = Path(__file__).with_name("two_processes.py")
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
-    subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, check=True, timeout=200)
+    subprocess.run([warm_python(), script], cwd=tmp_path, check=True, timeout=200)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
@@ -143,7 +140,7 @@ def test_a_fitted_readout_refuses_half_precision():
         quiet_trainer(precision="bf16-mixed").fit(sgai.SlabMLP(readout="gaussian"), OnlyTraining())
 
 
-def test_a_job_an_estimator_and_the_module_build_the_same_network(tmp_path, blank_pictures):
+def test_a_job_an_estimator_and_the_module_build_the_same_network(tmp_path):
     options = {"readout": "gaussian", "width": 101, "standardize": False}
     job(tmp_path, "protocol=zero_epoch", *(f"{key}={value}" for key, value in options.items()))
     rows = digits_datamodule().splits["train"]

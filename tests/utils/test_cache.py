@@ -10,13 +10,10 @@ from PIL import Image
 
 from sgai._utils.cache import Cache
 from sgai._utils.memo import Memo
-from sgai.data import readers
-from sgai.data.files import images
-from sgai.data.files.folder import read_folder
+from sgai.data import images, readers
+from sgai.data.image_folder import read_folder
 from sgai.experiments.run import run_job
-from sgai.geometry.solvers import selection as solvers
-
-pytestmark = pytest.mark.usefixtures("blank_pictures")
+from sgai.geometry import solvers
 
 
 def entry(value):
@@ -71,6 +68,13 @@ def test_a_result_depends_on_neither_the_cache_nor_the_first_tau(tmp_path, monke
     assert cached.read_bytes() == uncached.read_bytes()
 
 
+def test_a_memo_forgets_the_least_recently_used_value():
+    memo, computed = Memo(), []
+    for key in "abacab":
+        assert memo.get("kind", key, lambda key=key: computed.append(key) or key, keep=2) == key
+    assert computed == list("abcb")
+
+
 def test_jobs_that_share_a_memo_and_a_cache_equal_lone_ones(tmp_path, monkeypatch):
     reads, read = [], readers.read_digits
     monkeypatch.setattr(readers, "read_digits", lambda: reads.append(1) or read())
@@ -93,7 +97,7 @@ def test_jobs_that_differ_in_their_gates_decompose_once_even_with_no_cache(tmp_p
     for change in ("rho=1", "rho=2", "init=lsuv"):
         (tmp_path / change).mkdir()
         widths.append(run_job(config_of(*common, change), tmp_path / change, memo)["width"])
-        monkeypatch.setattr("sgai.models.build.decompose_classes", None)
+        monkeypatch.setattr("sgai.methods.slab.fit.decompose_classes", None)
     assert len(set(widths)) == 1
 
 

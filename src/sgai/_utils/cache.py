@@ -1,8 +1,6 @@
 """A bounded disk cache of tensors. It may lose any entry, but never returns a damaged one."""
 
-import functools
 import hashlib
-import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -14,11 +12,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from sgai._utils.errors import warn_once
 from sgai._utils.files import TOKEN, write_atomically
 from sgai._utils.memo import Memo
-
-log = logging.getLogger(__name__)
-warn_once = functools.cache(log.warning)
 
 T = TypeVar("T")
 Entry = dict[str, Tensor]

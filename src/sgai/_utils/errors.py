@@ -1,8 +1,11 @@
 """Errors in the user's input, which need no traceback; and one-line warnings."""
 
 import contextlib
+import functools
 import inspect
 import logging
+import shlex
+import sys
 import sysconfig
 import traceback
 import warnings
@@ -11,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 log = logging.getLogger(__name__)
+warn_once = functools.cache(log.warning)
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -46,13 +50,25 @@ def unreadable(path: object, kind: str) -> Iterator[None]:
 
 @contextmanager
 def naming_path(path: object) -> Iterator[None]:
-    """A failed write, as on a full disk, does not say which file it was for."""
+    """Adds `path` to an OSError that names no file, as when the disk is full."""
     try:
         yield
     except OSError as error:
         if error.filename is None and error.errno:
             error.filename = str(path)
         raise
+
+
+def install_command(extra: str) -> str:
+    """The command that installs one of sgai's extras into the running environment.
+
+    It names the packages, since `pip install ".[extra]"` would replace an editable install.
+    """
+    from importlib.metadata import requires  # slow to import
+
+    lines = (line.partition(";") for line in requires("sgai") or ())
+    packages = [package.strip() for package, _, marker in lines if f'"{extra}"' in marker]
+    return shlex.join([sys.executable, "-m", "pip", "install", *packages])
 
 
 def warn(message: str) -> None:

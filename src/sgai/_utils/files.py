@@ -1,11 +1,14 @@
-"""Atomic writes and locks, for files that processes share or may be killed while writing."""
+"""Writes files safely: atomically, under locks, and CSV in which text cannot become a formula."""
 
+import csv
 import glob
+import io
 import logging
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +17,9 @@ log = logging.getLogger(__name__)
 
 TOKEN = "[0-9a-f]" * 32  # a glob for the random part of a temporary file's name
 MAX_NAME_PART = 50  # characters, which leave room for that part within a name's 255 bytes
+
+FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
+SIGNED_NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 @contextmanager
@@ -108,3 +114,21 @@ def locked(path: Path, waiting_for: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def as_cell(value: Any) -> Any:
+    """Text that a spreadsheet would evaluate gets an apostrophe. A label such as -1 needs none."""
+    is_formula = isinstance(value, str) and FORMULA.match(value)
+    return f"'{value}" if is_formula and not SIGNED_NUMBER.fullmatch(value) else value
+
+
+def csv_bytes(rows: Iterable[Iterable[Any]], delimiter: str = ",") -> bytes:
+    text = io.StringIO()
+    plain = csv.writer(text, delimiter=delimiter)
+    quoting = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows:
+        cells = [as_cell(value) for value in row]
+        # A spreadsheet that guesses another separator could start a formula inside the cell.
+        is_risky = any(isinstance(cell, str) and re.search(r"[;,\t]", cell) for cell in cells)
+        (quoting if is_risky else plain).writerow(cells)
+    return text.getvalue().encode(errors="backslashreplace")

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from sgai._utils.errors import InputError, first_line
-from sgai._utils.layers import Layer
 
 
 def float_array(name: str, value: Any, *shape: int | str) -> np.ndarray:
@@ -33,5 +32,15 @@ def finite_array(name: str, value: Any, *shape: int | str) -> np.ndarray:
 
 
 def linear_layer(weight: np.ndarray, bias: np.ndarray, dtype: torch.dtype) -> nn.Linear:
-    tensors = (torch.tensor(np.ascontiguousarray(array)) for array in (weight, bias))
-    return Layer(*tensors).to_linear(dtype)
+    linear = zero_linear(weight.shape[1], len(weight), dtype)
+    for parameter, values in zip(linear.parameters(), (weight, bias), strict=True):
+        parameter.detach().copy_(torch.tensor(np.ascontiguousarray(values)))
+    return linear
+
+
+def zero_linear(n_inputs: int, n_outputs: int, dtype: torch.dtype = torch.float32) -> nn.Linear:
+    """A layer on the CPU, made without drawing from the caller's random generator."""
+    linear = nn.Linear(n_inputs, n_outputs, device="meta")
+    linear.weight = nn.Parameter(torch.zeros(n_outputs, n_inputs, dtype=dtype, device="cpu"))
+    linear.bias = nn.Parameter(torch.zeros(n_outputs, dtype=dtype, device="cpu"))
+    return linear

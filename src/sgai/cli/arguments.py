@@ -1,12 +1,16 @@
-"""key=value arguments, for the commands that run once and so need no sweeper; and `--help`.
+"""What all commands share: key=value arguments, `--help`, and one-line errors.
 
-Hydra's grammar would refuse a file name with an é or a bracket in it.
+Only training uses Hydra's grammar, which would refuse a file name with an é or a bracket in it.
 """
 
+import io
+import logging
+import re
+import signal
 import sys
 import textwrap
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +20,17 @@ from yaml import YAMLError
 
 from sgai._utils import checks
 from sgai._utils.checks import Option, Rule, checked
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
 
 REQUIRED: Any = object()
 TEXT = checks.text("a name or a path")
 FILE = checks.text("a path").then(lambda text: Path(text).expanduser())
 TEXTS = checks.one_or_more("a name or a list such as [cat,dog]", TEXT)
 KEY_COLUMN = 31  # characters
+
+OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|size calculation overflowed")
 
 
 def wants_help() -> bool:
@@ -79,3 +87,55 @@ def help_text(keys: Mapping[str, Option]) -> str:
         )
         for name, option in keys.items()
     )
+
+
+class JobFailedError(Exception):
+    """A job's error that is already in its log and on the screen."""
+
+
+@contextmanager
+def logged_failure() -> Iterator[None]:
+    """Logs a job's error, which Hydra does not. It raises, as an exit would end the sweep."""
+    try:
+        with refusing_too_large():
+            yield
+    except (InputError, OSError) as error:
+        log.error("error: %s", error)
+        raise JobFailedError(str(error)) from error
+    except Exception as error:
+        log.exception("the job failed")
+        raise JobFailedError(first_line(error)) from error
+
+
+@contextmanager
+def exit_on_usage_error() -> Iterator[None]:
+    escape_unprintable()
+    try:
+        with refusing_too_large():
+            yield
+    except JobFailedError:
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {first_line(error)}")
+
+
+@contextmanager
+def refusing_too_large() -> Iterator[None]:
+    """Turns a failed allocation, as for a very wide layer, into an InputError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On the CPU, torch raises a plain RuntimeError.
+        if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
+            raise
+        raise InputError(
+            f"there is not enough memory for these sizes: {first_line(error)}"
+        ) from error
+
+
+def escape_unprintable() -> None:
+    """A redirected Windows console is cp1252, which has no τ. Python does the same for stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -9,10 +9,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from sgai._utils.errors import InputError, first_line
-from sgai.cli.usage_errors import exit_on_usage_error
+from sgai.cli.arguments import exit_on_usage_error
 from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.keys import GROUPS
-from sgai.options.architectures import MODEL_KEYS
+from sgai.methods.table import MODEL_KEYS
 
 
 @contextmanager

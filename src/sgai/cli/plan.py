@@ -1,13 +1,16 @@
-"""Checks every job before the first one starts, so that a typo stops a sweep at once."""
+"""Plans a sweep before its first job starts: checks every job, and leaves out duplicate ones."""
 
 import functools
 import itertools
+import json
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra import compose
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -18,14 +21,82 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
 from sgai._utils.errors import InputError
-from sgai.cli.distinct import PlannedJob, distinct_jobs
 from sgai.cli.hydra_errors import exit_on_config_error
 from sgai.experiments import status
 from sgai.experiments.config import check_import_paths, checked_config
-from sgai.experiments.job_name import data_label
+from sgai.experiments.job_name import RUN_LABEL, data_label, job_name, keys_without_effect, work_of
 from sgai.experiments.keys import PLAIN_KEYS
 from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
-from sgai.experiments.launchers.slurm_request import check_slurm_job, check_slurm_settings
+from sgai.experiments.launchers.slurm import check_slurm_job, check_slurm_settings
+
+IN_FOLDER_NAME = {"data", "backbone", "model", "init", "readout", "protocol", "seed"}
+
+
+class PlannedJob(NamedTuple):
+    overrides: list[str]
+    swept: dict[str, str]  # the values among them that vary
+    config: dict[str, Any]
+    sweep_dir: str
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.sweep_dir, job_name(self.config))
+
+    @property
+    def launch(self) -> list[str]:
+        """The overrides, with a label for TensorBoard if the folder's name hides a swept key."""
+        size = next(key for key in ("width", "rank", "tau") if self.config[key] is not None)
+        hidden = {
+            k: v for k, v in self.swept.items() if k not in {*IN_FOLDER_NAME, size} and v != "-"
+        }
+        label = ",".join(f"{key}={Path(value).name[-30:]}" for key, value in hidden.items())
+        label = re.sub(r"[^\w.,=+-]+", "_", label, flags=re.ASCII)[:150]
+        return [*self.overrides, *([f"+hydra.job.env_set.{RUN_LABEL}='{label}'"] if label else [])]
+
+
+def distinct_jobs(jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
+    """One of each set of equivalent jobs: the furthest advanced on disk, or else the first."""
+    existing, distinct = cache(existing_jobs), {}
+    for job in jobs:
+        if (key := (job.sweep_dir, work := work_of(job.config))) not in distinct:
+            unused_keys = keys_without_effect(job.config)
+            swept = {
+                k: "-" if k.partition(".")[0] in unused_keys else v for k, v in job.swept.items()
+            }
+            job = job._replace(swept=swept)
+            folders = existing(job.sweep_dir).get(work, [])
+            if folders:
+                best = max(folders, key=lambda found: (progress(found), found.folder == job.folder))
+                job = with_values_of(job, best, unused_keys)
+            distinct[key] = job
+    return list(distinct.values())
+
+
+def existing_jobs(sweep_dir: str) -> dict[str, list[status.Status]]:
+    found: dict[str, list[status.Status]] = {}
+    for folder in sorted(Path(sweep_dir).glob("*/")):
+        if (job := status.read_status(folder)).config and folder.name == job_name(job.config):
+            found.setdefault(work_of(job.config), []).append(job)
+    return found
+
+
+def progress(job: status.Status) -> tuple[bool, bool]:
+    return job.result is not None, (job.folder / status.CHECKPOINT).exists()
+
+
+def with_values_of(job: PlannedJob, earlier: status.Status, names: set[str]) -> PlannedJob:
+    """Copies the values of the unused keys `names` from `earlier`, to reuse its folder."""
+    assert earlier.config is not None
+    theirs: Mapping[str, Any] = {name: earlier.config[name] for name in names}
+    changed = {name: value for name, value in theirs.items() if value != job.config[name]}
+    overrides = [
+        text for text in job.overrides if re.split("[.=]", text.lstrip("+"))[0] not in changed
+    ]
+    for name, value in changed.items():
+        parts = dict(value) if isinstance(value, dict) else {}
+        overrides.append(f"{name}={parts.pop('name') if parts else json.dumps(value)}")
+        overrides += [f"{name}.{part}={json.dumps(inner)}" for part, inner in parts.items()]
+    return job._replace(overrides=overrides, config=job.config | changed)
 
 
 class Plan(Callback):
@@ -90,7 +161,7 @@ class Plan(Callback):
 
 
 def share_time_of_day(config: DictConfig) -> None:
-    """It may be in the output folder's name, so it is read once for all jobs and all ranks."""
+    """Resolves ${now} once, so that all jobs and ranks get the same output folder."""
     str(config.hydra.run.dir if config.hydra.mode is RunMode.RUN else config.hydra.sweep.dir)
     times = OmegaConf.get_cache(config)["now"]  # by the resolver's arguments
     times.update({tuple(k): v for k, v in first_decides(lambda: list(times.items()))})

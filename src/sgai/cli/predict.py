@@ -1,14 +1,28 @@
-"""python -m sgai.predict model=JOB input=PATH: writes each sample's class and probabilities."""
+"""sgai predict model=JOB input=PATH: writes each sample's class and probabilities."""
 
 import logging
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from sgai._utils.checks import FRACTION, Option
 from sgai._utils.errors import log_warnings
-from sgai.cli.arguments import FILE, REQUIRED, read_keys
-from sgai.cli.backbone_keys import BACKBONE_KEYS, backbone_source
-from sgai.cli.usage_errors import exit_on_usage_error
-from sgai.experiments.data_keys import NAMES, SKIPPING, TABLE_LAYOUT
+from sgai.cli.arguments import FILE, REQUIRED, TEXT, exit_on_usage_error, read_keys
+from sgai.experiments.config import folder_or_default
+from sgai.experiments.data_keys import NAMES, SKIPPING, TABLE_LAYOUT, backbone_name
+from sgai.experiments.keys import KEYS
+
+if TYPE_CHECKING:
+    from sgai.prediction.inputs import BackboneSource
+
+
+BACKBONE_KEYS = {
+    "backbone": Option(
+        None, TEXT, "Where the model's backbone is now, if it has moved. Its weights must match"
+    ),
+    "cache_dir": Option(None, FILE, "As in training: where embeddings are kept"),
+    "cache_gb": KEYS["cache_gb"],
+}
 
 KEYS = {
     "model": Option(REQUIRED, FILE, "A job's folder, a model file, or a folder with one job"),
@@ -29,6 +43,16 @@ KEYS = {
     **SKIPPING,
     **TABLE_LAYOUT,
 }
+
+
+def backbone_source(keys: dict[str, Any]) -> "BackboneSource":
+    """Where to find the backbone and its cache. Removes `BACKBONE_KEYS` from `keys`."""
+    from sgai._utils.cache import cache_in  # torch takes seconds to import
+    from sgai.prediction.inputs import BackboneSource
+
+    name, folder, size = (keys.pop(key) for key in BACKBONE_KEYS)
+    folder = folder_or_default("cache_dir", folder or os.environ.get("SGAI_CACHE_DIR"))
+    return BackboneSource(name and backbone_name(name), cache_in(folder, size))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""python -m sgai.regions: compiles a shape into a network, and compares it with a Xavier one."""
+"""sgai regions: compiles a shape into a network, and compares it with a Xavier one."""
 
 from pathlib import Path
 
@@ -9,13 +9,11 @@ from tabulate import tabulate
 from sgai._utils.checks import COUNT, POSITIVE, SEED, Option, or_null
 from sgai._utils.drawing import STYLE, require_picture_path, save_figure
 from sgai._utils.errors import InputError
-from sgai.cli.arguments import FILE, TEXT, read_keys
-from sgai.cli.usage_errors import exit_on_usage_error
+from sgai.cli.arguments import FILE, TEXT, exit_on_usage_error, read_keys
 from sgai.regions.comparison import DEFAULT_MARGIN_FRACTION, GRID_SIDE, Comparison, diameter
-from sgai.regions.covers import DISK_TOLERANCE
+from sgai.regions.covers import DISK_TOLERANCE, as_region, polygons_and_points
 from sgai.regions.examples import EXAMPLES, read_shape
 from sgai.regions.figures import comparison_figure
-from sgai.regions.shapes import as_region, polygons_and_points
 from sgai.reporting.own_files import require_free_figure
 
 MAX_SIZE = 1e100  # areas must stay within float64

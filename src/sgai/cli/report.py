@@ -1,8 +1,7 @@
-"""python -m sgai.report runs=DIR: writes report.html, tables and figures/ for its jobs."""
+"""sgai report runs=DIR: writes report.html, tables and figures/ for its jobs."""
 
 from sgai._utils.checks import Option, number
-from sgai.cli.arguments import FILE, REQUIRED, TEXT, read_keys
-from sgai.cli.usage_errors import exit_on_usage_error
+from sgai.cli.arguments import FILE, REQUIRED, TEXT, exit_on_usage_error, read_keys
 
 KEYS = {
     "runs": Option(REQUIRED, FILE, "The folder of one job, of a sweep, or of several sweeps"),

@@ -1,4 +1,4 @@
-"""python -m sgai.train: one job, or a sweep with -m. `--help` lists the keys."""
+"""sgai train: one job, or a sweep with -m. `--help` lists the keys."""
 
 import os
 import signal
@@ -11,24 +11,63 @@ from omegaconf import DictConfig, OmegaConf
 
 from sgai._utils.errors import log_warnings, naming_path
 from sgai._utils.memo import Memo
-from sgai._utils.sources import Sources, kept
-from sgai.cli.arguments import wants_help
+from sgai._utils.user_code import Sources, kept
+from sgai.cli.arguments import (
+    JobFailedError,
+    escape_unprintable,
+    help_text,
+    logged_failure,
+    wants_help,
+)
 from sgai.cli.hydra_errors import exit_on_config_error
 from sgai.cli.plan import current_plan, is_planned
-from sgai.cli.train_help import train_help
-from sgai.cli.usage_errors import JobFailedError, escape_unprintable, logged_failure
 from sgai.experiments.config import checked_config
+from sgai.experiments.data_keys import DATA_KEYS
 from sgai.experiments.job_name import job_name
+from sgai.experiments.keys import SECTIONS
 from sgai.experiments.launched import is_follower, is_launched
 from sgai.experiments.launchers import register_launchers
 from sgai.experiments.status import checked_status
+from sgai.methods.table import MODEL_KEYS
 from sgai.reporting.console import job_summary, sweep_summary
+
+OPENING = """\
+Builds a network from the geometry of each class (S-GAI), trains it and scores it.
+
+  sgai train data=mnist protocol=frozen      one job
+  sgai train experiment=no_gradient          an accurate network with no training
+  sgai train data=mnist model=convnet        a deep network, set layer by layer
+  sgai train -m tau=0.8,0.9,0.95             a sweep over every combination
+  sgai train experiment=paper                the paper's comparison, as a sweep"""
+CLOSING = """\
+Lightning and Hydra
+  +trainer.KEY=VALUE           Another option of Lightning's Trainer
+  hydra.sweep.dir=             Gets one folder for each job, with its result.json, model,
+                               checkpoint and TensorBoard events. By default outputs/DATE_TIME.
+                               Give an earlier one to resume its jobs
+  hydra/launcher=parallel      With -m: jobs side by side, hydra.launcher.n_jobs at a time
+  hydra/launcher=slurm         With -m: a job array, with hydra.launcher.partition,
+                               .gpus_per_node, .cpus_per_task, .mem_gb and .timeout_min
+
+Then sgai predict applies a model, and sgai report sums up a sweep.
+--cfg job shows the config without running it, and --hydra-help shows Hydra's own flags."""
 
 SWEEP_MEMO = Memo()
 
 OmegaConf.register_new_resolver(
     "sgai_job_name", lambda *, _root_: job_name(checked_config(_root_)), replace=True
 )
+
+
+def train_help() -> str:
+    sections = SECTIONS | {
+        f"With {group}={name}": {f"{group}.{key}": option for key, option in keys.items()}
+        for group, kinds in (("data", DATA_KEYS), ("model", MODEL_KEYS))
+        for name, keys in kinds.items()
+        if keys
+    }
+    body = [f"{title}\n{help_text(keys)}" for title, keys in sections.items()]
+    return "\n\n".join([OPENING, *body, CLOSING])
 
 
 def run_task(composed: DictConfig) -> float | None:

@@ -1,11 +1,13 @@
-"""python -m sgai.tropical: draws a ReLU or LeakyReLU MLP's regions, boundary and tropical curve."""
+"""sgai tropical: draws a ReLU or LeakyReLU MLP's regions, boundary and tropical curve."""
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
 from torch import nn
@@ -13,18 +15,21 @@ from torch import nn
 from sgai._utils import checks
 from sgai._utils.checks import POSITIVE, POSITIVE_COUNT, SEED, Option, one_of
 from sgai._utils.drawing import STYLE, require_picture_path, save_figure
-from sgai._utils.errors import InputError
-from sgai.cli import tropical_jobs as jobs
-from sgai.cli.arguments import FILE, read_keys
-from sgai.cli.usage_errors import exit_on_usage_error
+from sgai._utils.errors import InputError, first_line, unreadable
+from sgai.cli.arguments import FILE, exit_on_usage_error, read_keys
+from sgai.data.dataset import Dataset
+from sgai.experiments import results
+from sgai.experiments.config import folder_or_default
+from sgai.experiments.data_keys import absolute, checked_data
 from sgai.reporting.own_files import require_free_figure
+from sgai.storage.header import read_description
+from sgai.storage.model_file import SavedNetwork, load, model_file
 from sgai.tropical.analysis import Analysis
-from sgai.tropical.examples import Example, planar_example, trained_network
+from sgai.tropical.examples import Example, planar_example, region_growth, trained_network
 from sgai.tropical.figures import analysis_figure, growth_figure
-from sgai.tropical.growth import region_growth
 from sgai.tropical.plane_regions import LEVEL
 from sgai.tropical.recursion import BUDGET
-from sgai.tropical.weight_files import read_network, read_samples
+from sgai.tropical.weight_files import is_sgai_model, read_network, read_samples
 from sgai.tropical.windows import checked_bounds, spanning_rows
 
 DATA = one_of("moons", "circles", "digits", "mnist")
@@ -77,13 +82,16 @@ KEYS = {
     "output": Option(Path("outputs/tropical.png"), FILE, "The figure's file: .png, .pdf or .svg"),
 }
 
+ADVICE = "train one with sgai train model=mlp model.activation=relu"
+PADDING = 0.1  # around the data, as a share of its range
+
 
 def example_of(name: str, seed: int) -> Example:
     if name in ("moons", "circles"):
         return planar_example(name, seed)
     from sgai.data.readers import read_dataset  # torchvision takes seconds to import
 
-    return jobs.as_example(read_dataset({"name": name}, jobs.default_data_dir()))
+    return as_example(read_dataset({"name": name}, default_data_dir()))
 
 
 class View(NamedTuple):
@@ -107,7 +115,7 @@ def given_view(keys: dict[str, Any], data: str | None) -> View:
 def job_view(path: Path, n_inputs: int, bounds: Any) -> View:
     """A window around the job's data if that is planar, else a plane through three test samples."""
     try:
-        data = jobs.read_job_data(path)
+        data = read_job_data(path)
         rows = spanning_rows(data.test.features, data.test.labels) if n_inputs > 2 else []
     except InputError as error:
         if n_inputs > 2:
@@ -117,10 +125,10 @@ def job_view(path: Path, n_inputs: int, bounds: Any) -> View:
         print(f"no data is drawn, because {error}")
         return View(bounds, None)
     if n_inputs == 2:
-        example = jobs.as_example(data)
+        example = as_example(data)
         if bounds is None:
             print("the window is a box around the job's data")
-        return View(jobs.window_around(example) if bounds is None else bounds, None, example)
+        return View(window_around(example) if bounds is None else bounds, None, example)
     names = [f"class {data.class_names[k]}" for k in data.test.labels[rows]]
     a, b, c = (f"{row + 1} ({name})" for row, name in zip(rows, names, strict=True))
     print(f"the plane goes through the job's test samples {a}, {b} and {c}")
@@ -134,8 +142,8 @@ def analyse(keys: dict[str, Any]) -> Figure:
     if sum(keys["widths"] or []) > MAX_UNITS:
         raise InputError(f"widths may add up to at most {MAX_UNITS:,}: more give too many regions")
     network: nn.Module
-    if path and jobs.is_job(path):
-        network = mlp = jobs.read_mlp(path)
+    if path and is_job(path):
+        network = mlp = read_mlp(path)
         output_names = [f"class {name}" for name in mlp.class_names]
         n_inputs = math.prod(mlp.input_shape)
         if keys["through"] or keys["data"] or n_inputs < 2:
@@ -180,3 +188,64 @@ def main() -> None:
         require_free_figure(keys["output"], [keys["model"], keys["through"]])
         save_figure(show_growth(keys) if keys["growth"] else analyse(keys), keys["output"])
         print(f"wrote {keys['output']}")
+
+
+def is_job(path: Path) -> bool:
+    return path.is_dir() or is_sgai_model(path)
+
+
+def architecture_name(file: Path) -> str:
+    """Reads only the header, since `load` would refuse a custom model with misleading advice."""
+    with unreadable(file, "sgai model"):
+        return str(read_description(file)["model"]["name"])
+
+
+def read_mlp(path: Path) -> SavedNetwork:
+    if (name := architecture_name(model_file(path))) != "mlp":
+        raise InputError(f"{path} has model={name}, not a ReLU or LeakyReLU MLP: {ADVICE}")
+    network: SavedNetwork = load(path)
+    allowed = nn.Flatten, nn.Linear, nn.BatchNorm1d, nn.ReLU, nn.LeakyReLU, nn.Dropout
+    for module in network:
+        if not isinstance(module, allowed):
+            kind = type(module).__name__
+            raise InputError(f"{path} is an MLP with {kind}, not with ReLU or LeakyReLU: {ADVICE}")
+    return network
+
+
+def default_data_dir() -> str:
+    return absolute(folder_or_default("data_dir", os.environ.get("SGAI_DATA_DIR")))
+
+
+def read_job_data(path: Path) -> Dataset:
+    """The data that the job was trained on. An InputError says why it is unavailable."""
+    from sgai.data.readers import read_dataset  # torchvision takes seconds to import
+
+    if (result := results.read_result(model_file(path).parent)) is None:
+        raise InputError(f"the model has no {results.FILE_NAME} beside it to name its data")
+    config = result["config"]
+    keys = checked_data(config["data"], None)
+    if config.get("backbone"):
+        raise InputError("the job's rows are a backbone's embeddings")
+    if keys["name"] == "custom":
+        raise InputError("the job has data=custom, and code that a stored file names is never run")
+    data_dir = str(config.get("data_dir"))
+    if not Path(data_dir).is_dir():  # as for a job that was copied from another machine
+        data_dir = default_data_dir()
+    try:
+        data = read_dataset(keys, data_dir)
+    except (InputError, OSError) as error:
+        raise InputError(f"the job's data cannot be read ({first_line(error)})") from error
+    if data.fingerprint != result["data_fingerprint"]:
+        raise InputError("the job's data has changed since it was trained, or is read differently")
+    return data
+
+
+def as_example(data: Dataset) -> Example:
+    return Example(data.train.features, data.train.labels, data.test.features, data.test.labels)
+
+
+def window_around(example: Example) -> np.ndarray:
+    points = np.concatenate([example.features, example.test_features], dtype=float)
+    low, high = points.min(0), points.max(0)
+    padding = np.where(high > low, PADDING * (high - low), 1)
+    return np.c_[low - padding, high + padding]

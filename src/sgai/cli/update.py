@@ -1,12 +1,11 @@
-"""python -m sgai.update model=OLD input=NEW_ROWS output=NEW: adds rows, or changes classes."""
+"""sgai update model=OLD input=NEW_ROWS output=NEW: adds rows, or changes classes."""
 
 import logging
 
 from sgai._utils.checks import Option
 from sgai._utils.errors import log_warnings
-from sgai.cli.arguments import FILE, REQUIRED, TEXTS, read_keys
-from sgai.cli.backbone_keys import BACKBONE_KEYS, backbone_source
-from sgai.cli.usage_errors import exit_on_usage_error
+from sgai.cli.arguments import FILE, REQUIRED, TEXTS, exit_on_usage_error, read_keys
+from sgai.cli.predict import BACKBONE_KEYS, backbone_source
 from sgai.experiments.data_keys import SKIPPING, TABLE_LAYOUT
 
 KEYS = {

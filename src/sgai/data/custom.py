@@ -11,16 +11,15 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from sgai._utils.datamodules import apply_transfer_hooks, datamodule_base, overrides
 from sgai._utils.errors import InputError
 from sgai._utils.files import locked
-from sgai._utils.seeding import seeded
+from sgai._utils.global_state import seeded
+from sgai.core.loaders import apply_transfer_hooks, datamodule_base, overrides, read_loader
+from sgai.core.source import as_features
 from sgai.data.batches import ONE_PASS_WARNING
 from sgai.data.dataset import Dataset, Rows
-from sgai.data.files.labels import class_indices, class_names_of
-from sgai.data.loaders import read_loader
-from sgai.data.split import TEST_FRACTION, choose_test_rows, hold_out
-from sgai.geometry.rows import as_features
+from sgai.data.labels import class_indices, class_names_of
+from sgai.data.splits import TEST_FRACTION, choose_test_rows, hold_out
 
 log = logging.getLogger(__name__)
 

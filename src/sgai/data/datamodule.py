@@ -12,12 +12,10 @@ from sgai._utils.cache import NO_CACHE, Cache, digest
 from sgai._utils.errors import InputError
 from sgai._utils.memo import Memo
 from sgai._utils.memory import fits
-from sgai._utils.ranks import ALONE, Ranks
-from sgai.data.augmentation import Augmentation
-from sgai.data.batches import ONE_PASS_WARNING, AugmentedBatches, Batches, Blocks
+from sgai.core.ranks import ALONE, Ranks
+from sgai.data.batches import ONE_PASS_WARNING, Augmentation, AugmentedBatches, Batches, Blocks
 from sgai.data.dataset import Dataset, Rows
-from sgai.data.scarcity import with_label_noise, with_shots
-from sgai.data.split import hold_out
+from sgai.data.splits import hold_out, with_label_noise, with_shots
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,11 @@ import torch
 from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache, Pieces, digest
-from sgai._utils.ranks import ALONE, Ranks
-from sgai._utils.spool import rows_per_chunk
-from sgai.geometry.source import Decode, RowSource, in_chunks
-from sgai.models.storage import PIXELS
+from sgai._utils.memory import rows_per_chunk
+from sgai.core.ranks import ALONE, Ranks
+from sgai.core.source import Decode, RowSource, in_chunks
 
-# The default of `data.reading`. A correction that changes the features of a file which could be
-# read before applies only from a new number on, so that earlier jobs can be found and resumed.
-READING = 2
+PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
 
 @dataclass(frozen=True, eq=False)

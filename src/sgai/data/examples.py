@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from sgai.data import images
+from sgai.data.archives import unpacked
 from sgai.data.dataset import Examples
-from sgai.data.files import images
-from sgai.data.files.bit_depth import Levels
-from sgai.data.files.packed import unpacked
+from sgai.data.images import Levels
 
 MAX_CHARACTERS, THUMBNAIL_SIDE = 400, 128
 

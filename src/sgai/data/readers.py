@@ -5,20 +5,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchvision.datasets import MNIST, FashionMNIST
-
 from sgai._utils.cache import NO_CACHE, Cache
-from sgai.data.backbones.embedder import Embedder
-from sgai.data.builtin.cifar10 import fetch_cifar10, read_cifar10
-from sgai.data.builtin.digits import read_digits
-from sgai.data.builtin.mnist import fetch_idx_set, read_fashion_mnist, read_mnist
+from sgai.data.arrays import read_arrays
+from sgai.data.builtin import (
+    fetch_cifar10,
+    fetch_idx_set,
+    read_cifar10,
+    read_digits,
+    read_fashion_mnist,
+    read_mnist,
+)
 from sgai.data.dataset import Dataset
-from sgai.data.files.arrays import read_arrays
-from sgai.data.files.folder import read_folder
+from sgai.data.embedder import Embedder
+from sgai.data.image_folder import read_folder
 
 
 def read_table(path: Path, cache: Cache, **options: Any) -> Dataset:
-    from sgai.data.files.tables import reading  # only tables need pyarrow and openpyxl
+    from sgai.data.tables import reading  # only tables need pyarrow and openpyxl
 
     return reading.read_table(path, **options)
 
@@ -34,8 +37,8 @@ READERS: dict[str, Callable[..., Dataset]] = {
     "folder": read_folder,
 }
 DOWNLOADS: dict[str, Callable[[Path], object]] = {
-    "mnist": partial(fetch_idx_set, MNIST),
-    "fashion_mnist": partial(fetch_idx_set, FashionMNIST),
+    "mnist": partial(fetch_idx_set, "MNIST"),
+    "fashion_mnist": partial(fetch_idx_set, "FashionMNIST"),
     "cifar10": fetch_cifar10,
 }
 

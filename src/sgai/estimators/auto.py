@@ -14,23 +14,19 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
-from sgai.data.files.labels import require_classes
-from sgai.data.files.limits import LARGEST_VALUE, TOO_LARGE, require_within_limit
-from sgai.data.files.tables.frames import encode_frame, is_frame, plan_frame
-from sgai.estimators.base import FLOATS, class_name, label_counts
-from sgai.estimators.network import NetworkClassifier, counted_rows
-from sgai.geometry.aggregates import medians, sampled_rows
-from sgai.geometry.preparation import usable_rows
-from sgai.geometry.weights import row_weights
-from sgai.models.embedding.old_extras import without_rows
-from sgai.models.embedding.unknown import table_detector
-from sgai.options.docstrings import document_options
-from sgai.options.parts import AUTO_INIT, AUTO_READOUT
+from sgai._utils.global_state import standard_settings
+from sgai.core.options import documented
+from sgai.core.scaling import medians, sampled_rows
+from sgai.data.labels import require_classes
+from sgai.data.limits import LARGEST_VALUE, TOO_LARGE, require_within_limit
+from sgai.data.tables.frames import encode_frame, is_frame, plan_frame
+from sgai.estimators.base import FLOATS, NetworkClassifier, class_name, counted_rows, label_counts
+from sgai.methods.options import NETWORK_OPTIONS
+from sgai.methods.tabular import Tabular
 
 
-@document_options
+@documented(NETWORK_OPTIONS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoClassifier(NetworkClassifier):
     """A Linear, Sigmoid, Linear network for a table, with calibrated probabilities.
@@ -73,19 +69,13 @@ class AutoClassifier(NetworkClassifier):
         tags.input_tags.allow_nan = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_detector" in state:  # one from an older pickle may hold a class of one row
-            state["_detector"] = without_rows(state["_detector"])
-        return state
-
     @standard_settings()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AutoClassifier":
         """Builds the network from X (n_rows, n_columns) and the labels y (n_rows,).
 
         `sample_weight` (n_rows,) weights each row's loss. A row of weight 0 has no effect.
         """
-        method = self._begin_fit(init=AUTO_INIT, readout=AUTO_READOUT)
+        method = self._begin_fit(Tabular)
         self._label_name = getattr(y, "name", None)
         # scikit-learn would turn pandas' nullable integers and booleans into floats.
         y = validate_data(self, y=y.to_numpy() if hasattr(y, "to_numpy") else y)
@@ -105,11 +95,8 @@ class AutoClassifier(NetworkClassifier):
         else:
             require_within_limit("classes", len(counts), "y")
 
-        source, labels = self._labelled_rows(self._fit_encoding(X, y, is_counted), y)
-        self._build(source, labels, method, sample_weight)
-        weights = row_weights(labels, self.classes_.tolist(), None, sample_weight)
-        counted = usable_rows(source, labels, self.classes_.tolist(), weights, keeps_outliers=True)
-        self._detector = table_detector(*counted, method.seed)  # for sgai.predict's `reject`
+        source, target = self._labelled_rows(self._fit_encoding(X, y, is_counted), y)
+        self._fit(method, source, target, sample_weight)
         return self
 
     def _fit_encoding(self, X: Any, y: np.ndarray, is_counted: np.ndarray) -> Any:

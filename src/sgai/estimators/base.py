@@ -1,25 +1,37 @@
-"""What the estimators share: checked inputs, and predictions from class scores."""
+"""What the estimators share: checked inputs, predictions from class scores, and saving."""
 
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
+from torch import Tensor, nn
 
 from sgai._utils.checks import SEED, checked
-from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import chosen_device, geometry_device, parsed_device, working_or_cpu
 from sgai._utils.errors import InputError, warn
-from sgai.data.files.labels import doubts_about
-from sgai.geometry.rows import as_source
-from sgai.geometry.source import RowSource
+from sgai._utils.global_state import standard_settings
+from sgai._utils.matrices import finite_array
+from sgai.core.networks import FixedNetwork, Layer
+from sgai.core.scaling import large_offsets, sampled_rows
+from sgai.core.source import RowSource, as_source
+from sgai.core.target import Target
+from sgai.data.labels import doubts_about
+from sgai.data.tables.columns import feature_names, plain_columns
+from sgai.methods.base import Architecture, Fitted, Method, TrainingSet
+from sgai.methods.table import DEFAULT_MODEL
+from sgai.storage import model_file
+from sgai.storage.header import FORMAT_VERSION
+from sgai.storage.migrations.tensors import migrate_estimator
 
 FLOATS = [np.float64, np.float32]
 
@@ -45,6 +57,16 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
 
     device: Any
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values, tensors and torch's own layers, so that it names no other class of ours."""
+        return dict(super().__getstate__()) | {"_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = migrate_estimator(state)
+        if (version := state.pop("_format_version", 1)) > FORMAT_VERSION:
+            raise InputError(f"the pickled estimator has format {version}: upgrade sgai to read it")
+        super().__setstate__(state)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -53,10 +75,10 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         raise NotImplementedError
 
-    def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
+    def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Target]:
         return self._labelled_rows(*validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr"))
 
-    def _labelled_rows(self, X: Any, y: Any) -> tuple[RowSource, Tensor]:
+    def _labelled_rows(self, X: Any, y: Any) -> tuple[RowSource, Target]:
         """X is a checked array or sparse matrix."""
         device = geometry_device(chosen_device(self.device))
         check_classification_targets(y)
@@ -66,7 +88,7 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = classes
         for note in doubts_about(label_counts(y), "y"):
             warn(note)
-        return as_source(X, device), torch.from_numpy(labels)
+        return as_source(X, device), Target(torch.from_numpy(labels), classes.tolist())
 
     def _features(self, X: Any) -> Any:
         check_is_fitted(self, "ranks_")
@@ -97,3 +119,128 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
         """The (n_rows,) predicted labels for X of shape (n_rows, n_features)."""
         best = self._all_scores(X).argmax(1).numpy()
         return self.classes_[best]
+
+
+def counted_rows(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """(n_rows,) false for a weight of 0. If all are 0, the fit itself says so."""
+    if sample_weight is None:
+        return np.ones(n_rows, bool)
+    is_counted = finite_array("sample_weight", sample_weight, n_rows) != 0
+    return is_counted | ~is_counted.any()
+
+
+class Contents(NamedTuple):
+    """What an estimator puts into a model file, apart from how it reads its columns."""
+
+    network: nn.Sequential
+    extras: Mapping[str, Tensor]
+    architecture: Architecture
+    classes: list[Any]  # in the order of the logits
+    n_features: int
+
+
+class NetworkClassifier(ScoringClassifier):
+    """One that ends as a Linear, Sigmoid, Linear network."""
+
+    random_state: Any
+    network_: nn.Sequential
+    _extras: Mapping[str, Tensor] = {}
+    _offsets: np.ndarray | None = None  # (n_features,) taken off X before `network_` sees it
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    def _begin_fit(self, method: type[Method]) -> Method:
+        """If the fit then fails, no old network is left to predict the new classes."""
+        for name in ("network_", "ranks_", "_offsets"):
+            self.__dict__.pop(name, None)
+        return method.from_keys(self.get_params() | {"seed": seed_of(self.random_state)})
+
+    def _fit_offsets(self, X: Any, sample_weight: Any = None) -> Any:
+        """X, where features far from 0 lose an offset that a float32 network could not cancel."""
+        if not issparse(X):
+            counted = np.flatnonzero(counted_rows(sample_weight, len(X)))
+            self._offsets = large_offsets(X[counted[sampled_rows(len(counted), X.shape[1])]])
+        if self._offsets is not None:
+            warn("some features lie too far from 0 for float32, so network_ takes encode(X), not X")
+        return self._without_offsets(X)
+
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[RowSource, Target]:
+        X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr")
+        return self._labelled_rows(self._fit_offsets(X, sample_weight), y)
+
+    def _fit(self, method: Method, source: RowSource, target: Target, weights: Any) -> Fitted:
+        fitted = method.fit(TrainingSet(source, target, weights))
+        self.network_, self._extras = fitted.network.export(), fitted.extras
+        return fitted
+
+    def _contents(self) -> Contents:
+        classes, width = self.classes_.tolist(), Layer.of(self.network_[0]).weight.shape[1]
+        return Contents(self.network_, self._extras, DEFAULT_MODEL, classes, width)
+
+    def encode(self, X: Any) -> Any:
+        """The (n_rows, n_features) inputs of `network_`: X, less any offsets."""
+        return self._without_offsets(super()._features(X))
+
+    def _features(self, X: Any) -> Any:
+        return self.encode(X)
+
+    def _without_offsets(self, X: Any) -> Any:
+        if self._offsets is None:
+            return X
+        return (X.toarray() if issparse(X) else X) - self._offsets
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
+        return self._all_scores(X).softmax(1).numpy()
+
+    def _scorer(self, device: torch.device) -> FixedNetwork:
+        hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
+        return FixedNetwork(hidden, output, device)
+
+
+@standard_settings()
+def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
+    """Writes a model file for `sgai.predict`, `sgai.load` and the like. It holds no pickle.
+
+    Parameters
+    ----------
+    estimator : AutoClassifier, EmbeddingClassifier or SlabClassifier
+        A fitted one. If it was fitted on a frame, the file says how to read each column.
+    path : str or path
+        The file, such as "churn.safetensors". A folder, or a name with no suffix, gets a
+        model.safetensors inside it. An existing model file is replaced, unless it is a job's.
+
+    Returns
+    -------
+    pathlib.Path
+        The file that was written.
+    """
+    if not hasattr(estimator, "_contents"):
+        is_search = hasattr(estimator, "best_estimator_")
+        raise InputError(
+            f"sgai.save takes a fitted AutoClassifier, EmbeddingClassifier or SlabClassifier; "
+            f"got {type(estimator).__name__}{': give its best_estimator_' if is_search else ''}"
+        )
+    check_is_fitted(estimator)
+    file = model_file.free_model_file(path)
+    network, extras, architecture, classes, width = estimator._contents()
+    names = list(map(class_name, classes))
+    preprocessing = preprocessing_of(estimator)
+    features = feature_names(preprocessing["columns"]) if "columns" in preprocessing else None
+    file.parent.mkdir(parents=True, exist_ok=True)
+    model_file.save(network, file, names, [width], preprocessing, features, architecture, extras)
+    return file
+
+
+def preprocessing_of(estimator: Any) -> dict[str, Any]:
+    plan, offsets = getattr(estimator, "_plan", None), getattr(estimator, "_offsets", None)
+    offsets = None if offsets is None else offsets.tolist()
+    if plan is None and hasattr(estimator, "feature_names_in_"):  # a frame of numbers with no gaps
+        names = estimator.feature_names_in_.tolist()
+        plan = {"kind": "table", "file_columns": names, "columns": plain_columns(names, offsets)}
+    if plan is None:
+        return {"kind": "numbers"} | ({"offsets": offsets} if offsets else {})
+    label = getattr(estimator, "_label_name", None)  # with it, sgai.predict can give the accuracy
+    is_usable = isinstance(label, str) and label not in plan["file_columns"]
+    return plan | {"label": label if is_usable else ""}

@@ -13,20 +13,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from sgai._utils.checks import checked
-from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError, warn
-from sgai.data.files.labels import doubts_about
-from sgai.estimators.base import FLOATS, ScoringClassifier, label_counts, seed_of
-from sgai.geometry.rows import as_source
-from sgai.geometry.weights import class_factors
-from sgai.models.embedding.layers import Prepare, apply_head
-from sgai.models.embedding.learnt import Learnt
-from sgai.options.docstrings import document_options
-from sgai.options.method import CLASS_WEIGHT
+from sgai._utils.global_state import standard_settings
+from sgai.core.options import CLASS_WEIGHT, documented
+from sgai.core.source import as_source
+from sgai.core.target import class_factors
+from sgai.data.labels import doubts_about
+from sgai.estimators.base import FLOATS, Contents, ScoringClassifier, label_counts, seed_of
+from sgai.methods.embedding.fit import HeadState
+from sgai.methods.embedding.layers import Prepare, apply_head, restore_head
+from sgai.methods.options import NETWORK_OPTIONS
+from sgai.storage.model_file import stored_tensors, weights_and_extras
 
 
-@document_options
+@documented(NETWORK_OPTIONS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class EmbeddingClassifier(ScoringClassifier):
     """Class subspaces for a pretrained network's embeddings, with calibrated probabilities.
@@ -69,23 +70,45 @@ class EmbeddingClassifier(ScoringClassifier):
     random_state: Any = 0
     device = "cpu"
     if TYPE_CHECKING:  # not a field of the dataclass
-        _learnt: Learnt = field(init=False)
+        _state: HeadState = field(init=False)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_learnt")
+        return hasattr(self, "_state")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The head goes as the tensors of its model file."""
+        state = super().__getstate__()
+        if state.pop("_state", None):
+            state["_tensors"] = stored_tensors(*self._contents()[:2])
+        return state
+
+    @standard_settings()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if tensors := self.__dict__.pop("_tensors", None):
+            # Copies, as those unpickled under inference mode could not become parameters.
+            weights, extras = weights_and_extras({k: v.clone() for k, v in tensors.items()})
+            network = restore_head(weights, self.n_features_in_)
+            loaded = HeadState.from_extras(network, extras)
+            self._state = loaded.with_head(loaded.head._replace(network=network))
+
+    def _contents(self) -> Contents:
+        state, architecture = self._state.without_rows(), {"name": "embedding"}
+        classes, width = self._seen.tolist(), self.n_features_in_
+        return Contents(state.head.network, state.extras(), architecture, classes, width)
 
     def fit(self, X: Any, y: Any) -> "EmbeddingClassifier":
         """Starts anew from X (n_rows, n_features) and the labels y (n_rows,)."""
-        self.__dict__.pop("_learnt", None)
+        self.__dict__.pop("_state", None)
         self.partial_fit(X, y)
         if len(self.classes_) < 2:
-            del self._learnt
+            del self._state
             raise InputError(f"fit needs 2 or more classes; got one class, {self.classes_[0]}")
         if isinstance(self.class_weight, dict):
             class_factors(self.classes_.tolist(), self.class_weight)  # refuses a misspelt class
         for note in doubts_about(label_counts(y), "y"):
             warn(note)
-        self._learnt = self._learnt.without_rows()
+        self._state = self._state.without_rows()
         return self
 
     @standard_settings()
@@ -94,24 +117,24 @@ class EmbeddingClassifier(ScoringClassifier):
 
         `classes` is never needed. A class that only it names has a probability of 0.
         """
-        is_first = not hasattr(self, "_learnt")
+        is_first = not hasattr(self, "_state")
         class_weight = checked("class_weight", self.class_weight, CLASS_WEIGHT)
         name, y = getattr(y, "name", None), y.to_numpy() if hasattr(y, "to_numpy") else y
         X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr", reset=is_first)
         check_classification_targets(y)
         if is_first:
             prepare = Prepare(X.shape[1], torch.zeros(0), torch.zeros(0))
-            learnt, old = Learnt.empty(prepare, seed_of(self.random_state)), []
+            state, old = HeadState.empty(prepare, seed_of(self.random_state)), []
             seen = named = np.unique(y)
         else:
-            learnt, old = self._learnt, self._seen.tolist()
+            state, old = self._state, self._seen.tolist()
             seen, named = merged(self._seen, y), merged(self.classes_, y)
         named = named if classes is None else merged(named, np.asarray(classes))
         if isinstance(class_weight, dict):  # it may name classes that are still to come
             class_weight = {name: class_weight.get(name, 1.0) for name in seen.tolist()}
-        learnt = learnt.for_classes(old, seen.tolist()).weighted(seen.tolist(), class_weight)
-        learnt = learnt.with_rows(as_source(X, CPU), torch.from_numpy(np.searchsorted(seen, y)))
-        self._learnt = learnt
+        state = state.for_classes(old, seen.tolist()).weighted(seen.tolist(), class_weight)
+        state = state.with_rows(as_source(X, CPU), torch.from_numpy(np.searchsorted(seen, y)))
+        self._state = state
         self._seen: np.ndarray = seen  # the classes that have rows
         self.classes_, self._label_name = named, name or getattr(self, "_label_name", None)
         return self
@@ -130,18 +153,18 @@ class EmbeddingClassifier(ScoringClassifier):
     @property
     def network_(self) -> nn.Sequential:
         check_is_fitted(self)
-        return self._learnt.head.network
+        return self._state.head.network
 
     @property
     def shrinkage_(self) -> float:
         check_is_fitted(self)
-        return self._learnt.head.settings.shrinkage
+        return self._state.head.settings.shrinkage
 
     @property
     def ranks_(self) -> np.ndarray:
         check_is_fitted(self)
         ranks = np.zeros(len(self.classes_), int)
-        ranks[self._columns()] = self._learnt.head.ranks().numpy()
+        ranks[self._columns()] = self._state.head.ranks().numpy()
         return ranks
 
     def _columns(self) -> np.ndarray:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from sgai._utils.defaults import standard_settings
-from sgai._utils.errors import InputError
-from sgai.estimators.network import NetworkClassifier
-from sgai.options.docstrings import document_options
-from sgai.options.method import Method, NameOrFunction, NetworkOptions
+from sgai._utils.global_state import standard_settings
+from sgai.core.options import documented
+from sgai.estimators.base import NetworkClassifier
+from sgai.methods.options import NETWORK_OPTIONS, SEED, NameOrFunction, NetworkOptions
+from sgai.methods.slab import Slab
 
 
-@document_options
+@documented(NETWORK_OPTIONS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class SlabClassifier(NetworkClassifier, NetworkOptions):
     """A Linear, Sigmoid, Linear network, built from the geometry of each class.
@@ -48,7 +48,7 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
     """
 
     readout: NameOrFunction = "ridge"
-    random_state: Any = Method.seed
+    random_state: Any = SEED.default
     device: Any = "cpu"
 
     @standard_settings()
@@ -57,12 +57,8 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
 
         X may be sparse. `sample_weight` (n_rows,) weights each class's spectrum, and the readout.
         """
-        method = self._begin_fit()
-        method.warn_about_inaccurate_gates()
-        if method.is_auto:
-            raise InputError("for init=auto, use sgai.AutoClassifier")
-        source, labels = self._training_rows(X, y, sample_weight)
-        geometry = self._build(source, labels, method, sample_weight).geometry
-        assert geometry is not None
-        self.ranks_ = np.array(geometry.ranks)
+        method = self._begin_fit(Slab)
+        method.warn_about_options()
+        fitted = self._fit(method, *self._training_rows(X, y, sample_weight), sample_weight)
+        self.ranks_ = np.array(fitted.summary["ranks"])
         return self

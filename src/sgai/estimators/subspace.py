@@ -6,23 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sgai._utils.checks import checked
-from sgai._utils.defaults import standard_settings
+from sgai._utils.global_state import standard_settings
+from sgai.core.options import (
+    LAM,
+    SPECTRUM_OPTIONS,
+    GeometryOptions,
+    SpectrumOptions,
+    checked_options,
+    documented,
+)
+from sgai.core.outliers import usable_rows
+from sgai.core.scaling import Standardizer, standardize
+from sgai.core.target import log_factors
 from sgai.estimators.base import ScoringClassifier
 from sgai.geometry.fit import Geometry, decompose_classes
-from sgai.geometry.preparation import usable_rows
 from sgai.geometry.spectrum import Spectrum
-from sgai.geometry.standardizer import Standardizer, standardize
 from sgai.geometry.subspace import subspace_distances
-from sgai.geometry.weights import log_factors, row_weights
-from sgai.options.docstrings import document_options
-from sgai.options.method import Method, SpectrumOptions
-from sgai.options.training import LAM
 
 
-@document_options
+@documented(SPECTRUM_OPTIONS | {"lam": LAM})
 @dataclass(kw_only=True, eq=False, repr=False)
 class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
     """Predicts the class whose subspace is nearest (equations 9 and 10).
@@ -48,7 +52,6 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
 
     lam: float = LAM.default
     device: Any = "cpu"
-    _offsets = torch.zeros(())  # for pickles that are older than class_weight
 
     @standard_settings()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "SubspaceClassifier":
@@ -56,25 +59,30 @@ class SubspaceClassifier(ScoringClassifier, SpectrumOptions):
 
         X may be sparse. `sample_weight` (n_rows,) weights each class's mean and spectrum.
         """
-        method = Method.from_keys(self.get_params())
-        checked("lam", self.lam, LAM.rule)
-        source, labels = self._training_rows(X, y)
-        classes = self.classes_.tolist()
-        weights = row_weights(labels, classes, method.class_weight, sample_weight)
-        source, labels = usable_rows(source, labels, classes, weights)
-        self._standardizer, source = standardize(source, method.standardize, labels)
-        options = method.geometry_options(len(classes))
-        self._geometry = decompose_classes(source, labels, classes, options)
-        if self._standardizer is not None:
-            self._standardizer, self._geometry = recentred(self._standardizer, self._geometry)
-        self._offsets = 2 * log_factors(classes, method.class_weight)  # d is -2 times a logit
-        self.ranks_ = np.array(self._geometry.ranks)
+        keys = checked_options(self.get_params(), SPECTRUM_OPTIONS | {"lam": LAM})
+        source, target = self._training_rows(X, y)
+        source, target = usable_rows(
+            source, target, target.weights(keys["class_weight"], sample_weight)
+        )
+        standardizer, source = standardize(source, keys["standardize"], target.strata)
+        options = GeometryOptions(keys["tau"], keys["rank"], keys["solver"])
+        geometry = decompose_classes(source, target, options)
+        if standardizer is not None:
+            standardizer, geometry = recentred(standardizer, geometry)
+        self._scaling = None if standardizer is None else (standardizer.shift, standardizer.scale)
+        self._spectra = [vars(spectrum) for spectrum in geometry.subspaces or geometry.spectra]
+        self._owners = geometry.owners
+        self._offsets = 2 * log_factors(target.classes, keys["class_weight"])  # d is −2 × a logit
+        self.ranks_ = np.array(geometry.ranks)
         return self
 
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        spectra = [Spectrum(**fields) for fields in self._spectra]
+        geometry = Geometry(self.classes_.tolist(), spectra, self._owners)
+        standardizer = Standardizer(*self._scaling) if self._scaling else nn.Identity()
+
         def score(rows: Tensor) -> Tensor:
-            rows = rows if self._standardizer is None else self._standardizer(rows)
-            return self._offsets - subspace_distances(self._geometry, rows).total(self.lam)
+            return self._offsets - subspace_distances(geometry, standardizer(rows)).total(self.lam)
 
         return score
 

@@ -1,11 +1,14 @@
-"""The keys `callbacks` and `logger`: Lightning's objects by name, each with its `_target_`."""
+"""Objects that a config names by `_target_`: callbacks, loggers, a model or a DataModule."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
 from sgai._utils import checks
 from sgai._utils.checks import Option, checked
-from sgai._utils.errors import InputError
+from sgai._utils.errors import InputError, located
 
 LIGHTNING = "lightning.pytorch"
 PRESETS = {
@@ -43,3 +46,12 @@ def checked_add_ons(group: str, given: Any) -> dict[str, dict[str, Any]]:
 def needs_logger(callback: Mapping[str, Any]) -> bool:
     """Lightning would refuse these only once training starts."""
     return callback["_target_"].endswith((".LearningRateMonitor", ".DeviceStatsMonitor"))
+
+
+def instantiate_target(group: str, keys: Mapping[str, Any]) -> Any:
+    """`keys` are the checked ones under `group`, from a config that the user has just given."""
+    try:
+        return instantiate({"_target_": keys["_target_"], "_convert_": "all", **keys["arguments"]})
+    except InstantiationException as error:
+        cause = located(error.__cause__ or error)
+        raise InputError(f"{group}._target_={keys['_target_']} failed: {cause}") from error

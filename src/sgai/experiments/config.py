@@ -9,17 +9,13 @@ from platformdirs import user_cache_path
 
 from sgai._utils.checks import checked
 from sgai._utils.errors import InputError
-from sgai._utils.imports import import_callable
+from sgai._utils.user_code import import_callable
 from sgai.experiments.add_ons import ADD_ONS, checked_add_ons, needs_logger
-from sgai.experiments.backbone_config import check_backbone, for_embedding_head
 from sgai.experiments.data_keys import checked_data
+from sgai.experiments.job_name import code_versions
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
-from sgai.experiments.own_code import code_versions
-from sgai.options import Method
-from sgai.options.architectures import EMBEDDING, MODEL, SLAB_KEYS, checked_model, is_slab
-from sgai.options.layerwise import Layerwise
-from sgai.options.parts import AUTO_INIT
-from sgai.options.training import OPTIMIZER, checked_optimizer
+from sgai.methods.table import MODEL, checked_model, method_of, method_type, with_auto_resolved
+from sgai.training.options import OPTIMIZER, checked_optimizer
 
 Config = dict[str, Any]
 
@@ -63,8 +59,6 @@ def checked_keys(composed: DictConfig) -> Config:
     }
     if given:
         raise InputError(f"{min(given)} is not a key; --help lists them")
-    if config["init"] == AUTO_INIT and config["data"]["name"] == "table":
-        config["data"].setdefault("mark_gaps", True)
     for group in ("data", "model"):
         require_finite(group, config[group].get("arguments"))
     for group in ("trainer", *ADD_ONS):
@@ -76,23 +70,12 @@ def checked_keys(composed: DictConfig) -> Config:
     if not config["logger"] and any(map(needs_logger, config["callbacks"].values())):
         raise InputError("a callback that monitors has nowhere to write: add logger=csv")
     check_backbone(config)
-    if config["init"] == AUTO_INIT and config["backbone"] and is_slab(config):
-        config["model"] = dict(EMBEDDING)
-    if config["model"] == EMBEDDING:
-        return for_embedding_head(config)
-    name, unused = config["model"]["name"], ["max_rows"] if is_slab(config) else SLAB_KEYS
-    for key in unused:
+    method = method_type(config := with_auto_resolved(config))
+    for key in method.unused_keys:
         if config[key] != PLAIN_KEYS[key].default:
-            advice = ": set model.widths" if key == "width" and name != "custom" else ""
-            raise InputError(f"{key} has no effect on model={name}{advice}")
-    method = method_of(config)
-    if is_slab(config):
-        method.check_precision(config["trainer"].get("precision"))
+            raise InputError(method.why_unused(key, config))
+    method.from_keys(config).check_precision(config["trainer"].get("precision"))
     return config
-
-
-def method_of(config: Config) -> Method:
-    return Method.from_keys(config) if is_slab(config) else Layerwise.from_keys(config).method
 
 
 def require_finite(key: str, value: Any) -> None:
@@ -128,10 +111,7 @@ def check_import_paths(config: Config) -> None:
     for group in ADD_ONS:
         for name, keys in config[group].items():
             import_callable(f"{group}.{name}._target_", keys["_target_"])
-    if "." in config["init"] + config["readout"]:
-        from sgai.initializers.loading import load_parts  # torch takes seconds to import
-
-        load_parts(method_of(config))
+    method_of(config).check_import_paths()
 
 
 def device_count(trainer: Mapping[str, Any]) -> int:
@@ -145,3 +125,18 @@ def node_count(trainer: Mapping[str, Any]) -> int:
 
 def rank_count(trainer: Mapping[str, Any]) -> int:
     return node_count(trainer) * device_count(trainer)
+
+
+def check_backbone(config: dict[str, Any]) -> None:
+    data = config["data"]
+    if not config["backbone"]:
+        if "text" in data:
+            raise InputError(
+                "data.text needs a backbone, as in backbone=sentence-transformers/all-MiniLM-L6-v2"
+            )
+    elif data["name"] != "folder" and "text" not in data:
+        raise InputError("backbone needs data=folder, or data=table with data.text=COLUMN")
+    elif "size" in data:
+        raise InputError("data.size has no effect beside a backbone, which has a size of its own")
+    elif config["augment"] != "none":
+        raise InputError("augment has no effect beside a backbone, which embeds each image once")

@@ -3,8 +3,8 @@
 import io
 import os
 import time
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,17 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams, scalar, text
 
+from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.drawing import add_fallback_fonts
 from sgai._utils.errors import naming_path
-from sgai._utils.fonts import add_fallback_fonts
-from sgai.experiments.job_name import RUN_LABEL, model_label
+from sgai.experiments.job_name import RUN_LABEL
 from sgai.experiments.results import Result
-from sgai.options.method import METHOD_OPTIONS
+from sgai.methods.base import Figures, model_label
+from sgai.methods.options import NETWORK_OPTIONS
 
 SUFFIX = ".sgai"  # marks the event files that are ours to replace
 CONFIG_COLUMNS = (
-    *METHOD_OPTIONS,
+    *NETWORK_OPTIONS,
     "lam",
     "protocol",
     "val_fraction",
@@ -48,8 +50,9 @@ RESULT_COLUMNS = (
 )
 
 
-def render(figure: Figure) -> Summary.Image:
+def render(draw: Callable[[], Figure]) -> Summary.Image:
     """A picture that many jobs can show. SummaryWriter.add_figure would encode it each time."""
+    figure = draw()
     canvas, png = FigureCanvasAgg(figure), io.BytesIO()
     add_fallback_fonts(figure)
     canvas.draw()
@@ -92,8 +95,11 @@ class Dashboard:
         for logger in self.loggers:
             logger.log_metrics(dict(scalars), step)
 
-    def add_picture(self, tag: str, picture: Summary.Image, epoch: int) -> None:
-        self.add(Summary(value=[Summary.Value(tag=tag, image=picture)]), epoch)
+    def add_figures(self, figures: Figures, epoch: int, cache: Cache | None = None) -> None:
+        """Draws them, unless `cache` has their pictures from an earlier job."""
+        for tag, draw in () if self.is_silent else figures.items():
+            picture = (cache or NO_CACHE).remember(tag, partial(render, draw))
+            self.add(Summary(value=[Summary.Value(tag=tag, image=picture)]), epoch)
 
     def add_result(self, result: Result) -> None:
         """Fills the HParams tab. It takes its columns from one job, so all jobs write the same."""
@@ -124,7 +130,7 @@ class Dashboard:
             self.add(summary)
         rows = [f"| {tag.removeprefix('result/')} | {value:.4g} |" for tag, value in scores.items()]
         self.add(text("result", "\n".join(["| score | value |", "|---|---|", *rows])))
-        self.tell_loggers(scores, result["history"][-1].get("step", 0))
+        self.tell_loggers(scores, result["history"][-1]["step"] or 0)
         for logger in self.loggers:
             logger.log_hyperparams(settings)
             logger.finalize("success")

@@ -50,13 +50,6 @@ SKIPPING = {
         "the command",
     )
 }
-READING = {
-    "reading": Option(
-        None,
-        one_of(1, 2),
-        "1 reads files as the first release did. By default 2, unless the job began with 1",
-    )
-}
 TABLE_LAYOUT = {
     "header": Option(None, ROW, "A table's header row. By default it is detected"),
     "decimal": Option(None, one_of("point", "comma"), "The decimal mark. By default detected"),
@@ -106,7 +99,6 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         ),
         **TABLE_LAYOUT,
         **SKIPPING,
-        **READING,
     },
     "arrays": {
         "path": Option(None, PATH, "An npz or npy file, or a folder of npy files"),
@@ -120,7 +112,6 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
         **TEST_SET,
         "size": Option(None, SIZE, "The size to which all images are resized"),
         **SKIPPING,
-        **READING,
     },
     "custom": {
         "_target_": Option(
@@ -129,11 +120,6 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
     },
 }
 DATA = Option("digits", one_of(*DATA_KEYS), "The data set. digits needs no download")
-
-
-def may_be_old(keys: Mapping[str, Any]) -> bool:
-    """Whether a stored job with these keys under `data` may have used the old reading."""
-    return "reading" in DATA_KEYS[keys["name"]] and "reading" not in keys
 
 
 def checked_data(data: Any, cifar10_folder: str | None) -> dict[str, Any]:

@@ -1,18 +1,33 @@
 """Makes a job's diagnostics from its final network and its test rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from sgai._utils.devices import CPU
+from sgai.core.networks import fixed_form
 from sgai.data.dataset import Dataset, Rows
-from sgai.data.files.tables.columns import feature_names
+from sgai.data.tables.columns import feature_names
 from sgai.experiments.diagnostics_file import Diagnostics
+from sgai.experiments.job_data import training_set
+from sgai.methods.embedding.fit import Predictions, has_embeddings, out_of_fold_predictions
 from sgai.training.importance import permutation_importance
 from sgai.training.scores import Scores
 
+MAX_SHOWN = 20
+
+Review = dict[str, list[dict[str, Any]]]  # docs/report.md lists the fields
+
 
 def diagnose(
-    network: nn.Sequential, dataset: Dataset, test: Rows, scores: Scores, seed: int
+    network: nn.Sequential,
+    extras: Mapping[str, Tensor],
+    dataset: Dataset,
+    test: Rows,
+    scores: Scores,
+    seed: int,
 ) -> Diagnostics:
     importance = column_importance(network, dataset, test, seed)
     is_measured = isinstance(importance, dict)
@@ -26,6 +41,11 @@ def diagnose(
         ],
         "importance": importance if is_measured else None,
         "why_no_importance": None if is_measured else importance,
+        **(
+            review(network, extras, dataset, seed)
+            if has_embeddings(network, dataset.preprocessing)
+            else {}
+        ),
     }
 
 
@@ -67,3 +87,41 @@ def columns_of(dataset: Dataset) -> tuple[list[str], list[int]]:
         return [c["name"] for c in columns], [len(feature_names([c])) for c in columns]
     count = dataset.test.own_source.n_features
     return [f"X[:, {j}]" for j in range(count)], [1] * count
+
+
+def review(
+    network: nn.Sequential, extras: Mapping[str, Tensor], dataset: Dataset, seed: int
+) -> Review:
+    """Confident mistakes, and training labels that the head for embeddings doubts."""
+    test, fixed = dataset.test.source(CPU), fixed_form(network)
+    parts = [Predictions.of(fixed(test.take(i)), dataset.test.labels[i]) for i in test.own_chunks()]
+    predictions = Predictions(*map(torch.cat, zip(*parts, strict=True)))
+    rows = torch.arange(len(test))
+    mistakes = shown(dataset, "test", rows, predictions, -predictions.predicted_log_prob)
+    train = training_set(dataset, dataset.train, dataset.train.source(CPU))
+    rows, predictions = out_of_fold_predictions(train, network, extras, seed)
+    suspects = shown(dataset, "train", rows, predictions, predictions.label_log_prob)
+    return {"confident_mistakes": mistakes, "suspect_labels": suspects}
+
+
+def shown(
+    dataset: Dataset, split: str, rows: Tensor, predictions: Predictions, order: Tensor
+) -> list[dict[str, Any]]:
+    """Of the rows whose prediction is not their label, those that are least in `order`."""
+    labels = getattr(dataset, split).labels[rows]
+    wrong = (predictions.predicted != labels).nonzero()[:, 0]
+    chosen = wrong[order[wrong].argsort(stable=True)[:MAX_SHOWN]]
+    numbers = rows[chosen].tolist()
+    examples = [{"place": f"sample {number + 1} of the {split} set"} for number in numbers]
+    if numbers and dataset.embedded:
+        examples = dataset.embedded.examples[split](numbers)
+    return [
+        example
+        | {
+            "label": int(labels[i]),
+            "predicted": int(predictions.predicted[i]),
+            "label_probability": float(predictions.label_log_prob[i].exp()),
+            "predicted_probability": float(predictions.predicted_log_prob[i].exp()),
+        }
+        for example, i in zip(examples, chosen, strict=True)
+    ]

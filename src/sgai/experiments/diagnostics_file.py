@@ -3,19 +3,17 @@
 It is apart from result.json, which every report and every resumed sweep reads for all jobs.
 """
 
-import base64
-import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as schema
 
 from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
+from sgai.storage.migrations import migrate_thumbnail
 
 FORMAT_VERSION = 1
 FILE_NAME = "diagnostics.json"
@@ -89,22 +87,13 @@ def checked(content: Any) -> Diagnostics:
     found = CONTENT.validate_python(content)
     samples = (found["confident_mistakes"] or []) + (found["suspect_labels"] or [])
     for sample in samples:
-        sample["thumbnail"] = sample["thumbnail"] and without_comment(sample["thumbnail"])
+        sample["thumbnail"] = sample["thumbnail"] and migrate_thumbnail(sample["thumbnail"])
     pairs = [*found["confusion"], *((sample["label"], sample["predicted"]) for sample in samples)]
     if max(max(pair[:2]) for pair in pairs) >= len(found["class_names"]):
         raise ValueError("a class has no name")
     if any(part["events"] > part["rows"] for part in found["reliability"]):
         raise ValueError("a bin has more events than rows")
     return found
-
-
-def without_comment(thumbnail: str) -> str:
-    """An earlier release copied a photograph's comment into its thumbnail."""
-    with Image.open(io.BytesIO(base64.b64decode(thumbnail)), formats=["JPEG"]) as image:
-        if "comment" not in image.info:
-            return thumbnail
-        image.save(content := io.BytesIO(), "JPEG", quality="keep", comment=b"")
-    return base64.b64encode(content.getvalue()).decode()
 
 
 def confusion_of(diagnostics: Diagnostics) -> dict[tuple[int, int], int]:

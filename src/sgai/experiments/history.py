@@ -1,22 +1,24 @@
 """The callback that records a job's scores, saves its checkpoints, and stops it early."""
 
+import itertools
 import logging
 import math
 import time
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from torch import arange, nn
 
-from sgai._utils.errors import InputError
-from sgai._utils.ranks import Ranks
+from sgai._utils.errors import InputError, first_line
+from sgai.core.ranks import Ranks
+from sgai.core.splitter import sample
 from sgai.data.dataset import Rows
 from sgai.experiments.dashboard import Dashboard
-from sgai.geometry.source import sample
-from sgai.training.checkpoints import stored_epochs
 from sgai.training.scores import evaluate
 
 log = logging.getLogger(__name__)
@@ -39,13 +41,12 @@ class History(Checkpoint):
     """
 
     def __init__(self, dashboard: Dashboard, checkpoint: Path, config: Mapping[str, Any]) -> None:
-        self.checkpoint, self.best_checkpoint = checkpoint, checkpoint.with_name("best.ckpt")
+        self.checkpoint = checkpoint
         self.dashboard, self.patience = dashboard, config["early_stopping"]
         self.will_train = config["protocol"] != "zero_epoch" and config["epochs"] > 0
         self.lightning_checks = "val_check_interval" in config["trainer"]
         self.by_step = bool(config["val_every"]) or self.lightning_checks
-        self.owner = ""  # the config and the data that the checkpoints belong to
-        self.earlier_owner = ""  # the same, as an earlier release wrote it
+        self.owners = [""]  # the config and the data of its checkpoints, in each known spelling
         self.steps_per_epoch = 0  # set where Lightning's steps are blocks of batches
         self.epochs: list[dict[str, Any]] = []
         self.checks: list[dict[str, Any]] = []  # of validation rows, within epochs
@@ -61,29 +62,44 @@ class History(Checkpoint):
     def best_epoch(self) -> int | None:
         return best_epoch(self.epochs)
 
-    def resumable_epochs(self) -> int:
-        """Under early stopping, a run can go on only if it still has its best epoch."""
-        owners = self.owner, self.earlier_owner
-        epochs = stored_epochs(self.checkpoint, owners)
-        if self.patience and epochs:
-            kept = len(stored_epochs(self.best_checkpoint, owners)) - 1
+    @property
+    def best_checkpoint(self) -> Path:
+        return self.checkpoint.with_name("best.ckpt")
+
+    def find_checkpoint(self) -> tuple[Path, int]:
+        """The checkpoint to use, and the epochs that it has done. Those of other data stay."""
+        path = first = self.checkpoint
+        for number in itertools.count(1):
+            if not (stored := stored_history(path)) or stored["owner"] in self.owners:
+                break
+            path = first.parent.with_name(f"{first.parent.name}-{number}") / first.name
+        if path != first and not stored:
+            log.warning(
+                "starting again, as the data has changed or is now read differently. %s stays, and "
+                "the new checkpoints go to %s",
+                *(first, path.parent),
+            )
+        epochs = stored["epochs"] if stored else []
+        if self.patience and epochs:  # under early stopping, a run needs its best epoch too
+            best = stored_history(path.with_name(self.best_checkpoint.name))
+            kept = len(best["epochs"]) - 1 if best and best["owner"] in self.owners else -1
             if kept not in (best_epoch(epochs), len(epochs)):  # it may be one epoch ahead
-                log.warning("starting again, as %s lacks the best epoch", self.best_checkpoint)
-                return 0
-        return max(len(epochs) - 1, 0)
+                log.warning("starting again, as %s lacks the best epoch", path.parent)
+                return path, 0
+        return path, max(len(epochs) - 1, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        names = "owner", "epochs", "checks", "diagnostics", "is_stopped"
-        return {name: getattr(self, name) for name in names}
+        names = "epochs", "checks", "diagnostics", "is_stopped"
+        return {name: getattr(self, name) for name in names} | {"owner": self.owners[0]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """It also writes TensorBoard's events again. Step 0 has been recorded anew."""
-        checks, epochs = state_dict.get("checks", []), state_dict["epochs"][len(self.epochs) :]
-        for entry in sorted(checks + epochs, key=lambda entry: entry.get("step", 0)):
+        checks, epochs = state_dict["checks"], state_dict["epochs"][len(self.epochs) :]
+        for entry in sorted(checks + epochs, key=lambda entry: entry["step"] or 0):
             self.append(entry)
-        for step, found in state_dict.get("diagnostics", [])[1:]:
+        for step, found in state_dict["diagnostics"][1:]:
             self.add_diagnostics(step, found)
-        self.is_stopped = state_dict.get("is_stopped", False)
+        self.is_stopped = state_dict["is_stopped"]
 
     def record_start(
         self, trainer: Trainer, network: nn.Sequential, splits: Mapping[str, Rows], ranks: Ranks
@@ -158,7 +174,7 @@ class History(Checkpoint):
             self.dashboard.add_scalars(scalars, entry["epoch"])
         else:
             self.checks.append(entry)
-        if self.by_step and "step" in entry:
+        if self.by_step and entry["step"] is not None:
             by_step = {
                 f"val_by_step/{k[4:]}": v for k, v in scalars.items() if k.startswith("val/")
             }
@@ -175,3 +191,17 @@ def best_epoch(epochs: list[dict[str, Any]]) -> int | None:
     """The first with the least validation loss."""
     scored = [epoch for epoch in epochs if epoch["val_loss"] is not None]
     return min(scored, key=lambda epoch: epoch["val_loss"])["epoch"] if scored else None
+
+
+def stored_history(path: Path) -> dict[str, Any] | None:
+    """A checkpoint's `History.state_dict()`. None if there is none, or if it is damaged."""
+    if not path.exists():
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not read them
+            if part := archive.testzip():
+                raise ValueError(f"its part {part} is damaged")
+        return torch.load(path, "cpu", weights_only=True)["callbacks"]["History"]
+    except Exception as error:  # a damaged archive or pickle fails in many ways
+        log.warning("starting again, as %s cannot be used: %s", path, first_line(error))
+        return None

@@ -1,54 +1,50 @@
 """One job, from a checked config to its result and its model file."""
 
 import logging
+import math
 import platform
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
-from torch import Tensor, nn
+from torch import nn
 
+from sgai._utils.class_figures import confusion_figure
 from sgai._utils.errors import InputError
-from sgai._utils.files import write_atomically
+from sgai._utils.files import csv_bytes, write_atomically
 from sgai._utils.memo import Memo
-from sgai._utils.spreadsheet import csv_bytes
 from sgai.experiments import results
+from sgai.experiments.add_ons import instantiate_target
 from sgai.experiments.checks import Checks
-from sgai.experiments.class_figures import confusion_figure
-from sgai.experiments.dashboard import Dashboard, render
+from sgai.experiments.dashboard import Dashboard
 from sgai.experiments.diagnostics import diagnose
 from sgai.experiments.diagnostics_file import write_diagnostics
 from sgai.experiments.history import History
-from sgai.experiments.job_data import earlier_fingerprint, load_data, remembered_dataset
+from sgai.experiments.job_data import load_data, remembered_dataset, training_set
 from sgai.experiments.job_name import config_hash
-from sgai.experiments.review import Review, review
+from sgai.experiments.keys import TRAINER_KEYS
 from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
-from sgai.models import storage
-from sgai.options.parts import AUTO_INIT
-from sgai.training.classifier import Classifier
+from sgai.methods.base import Figures
+from sgai.methods.table import method_of
+from sgai.storage import model_file
+from sgai.storage.migrations.tensors import earlier_fingerprint
+from sgai.training.network_module import NetworkModule
 from sgai.training.scores import Scores, evaluate
 
 log = logging.getLogger(__name__)
 
 REPORTED_PACKAGES = ("sgai", "torch", "lightning", "hydra-core", "numpy")
-# What `standardize=auto` means where the kind of data is known.
-STANDARDIZE: dict[str, bool | str] = {
-    "table": True,
-    "pixels": False,
-    "numbers": "auto",
-    "folder": "auto",
-}
 
 
-class Job(ABC):
-    """The steps that are the same for every `model`."""
+class Job:
+    """Reads the data, lets the method fit a network, and trains, scores and saves that."""
 
     def __init__(self, config: Mapping[str, Any], folder: Path, memo: Memo) -> None:
         self.started = time.perf_counter()
@@ -71,50 +67,24 @@ class Job(ABC):
         self.data = load_data(config, memo, self.ranks)
         self.dataset = self.data.dataset
         self.seconds = {"data": time.perf_counter() - reading_started}
-        self.history.owner = f"{config_hash(config)} {self.data.fingerprint}"
-        self.history.earlier_owner = f"{config_hash(config)} {earlier_fingerprint(self.dataset)}"
-        self.standardize = config["standardize"]
-        if self.standardize == "auto" and config["init"] != AUTO_INIT:
-            self.standardize = STANDARDIZE[self.dataset.preprocessing["kind"]]
+        fingerprints = self.data.fingerprint, earlier_fingerprint(self.dataset)
+        self.history.owners = [f"{config_hash(config)} {known}" for known in fingerprints if known]
         for key in ("early_stopping", "val_every"):
             if config[key] and self.history.will_train and "val" not in self.data.splits:
                 raise InputError(f"{key} needs validation rows, and this data set has none")
-        self.model = self.make_model()
-        self.model._scheduler = config["scheduler"]
-
-    @abstractmethod
-    def make_model(self) -> Classifier: ...
-
-    @abstractmethod
-    def build(self) -> None:
-        """Gives the model its starting weights, the same on all ranks."""
-
-    @abstractmethod
-    def own_fields(self) -> dict[str, Any]:
-        """The fields of the result that depend on the kind of model."""
-
-    def show_start(self) -> None:
-        """Draws what the start was built from, where there is a picture of that."""
-        return
-
-    def extras(self) -> dict[str, Tensor]:
-        """What the model file holds besides the network."""
-        return {}
-
-    def review(self, network: nn.Sequential) -> Review | None:
-        seed = self.config["seed"]
-        return review(network, self.dataset, seed, None) if self.dataset.embedded else None
+        make_model = partial(instantiate_target, "model", config["model"])
+        self.method = method_of({**config, "make_model": make_model})
+        self.model = NetworkModule.for_job(config, self.method)
 
     def run(self) -> results.Result | None:
         """All ranks take part in each step. The first writes the files, and returns the result."""
         history = self.history
-        done_epochs = self.ranks.from_first(history.resumable_epochs)
-        self.set_up()
+        history.checkpoint, done_epochs = self.ranks.from_first(history.find_checkpoint)
+        self.fit()
         network = self.exported()
         history.record_start(self.trainer, network, self.data.splits, self.ranks)
         self.checks.start(self.exported, self.data, self.ranks)
-        if self.is_first:
-            self.show_start()
+        self.dashboard.add_figures(self.fitted.figures(self.splits["train"]), 0, self.fitted.cache)
         final = initial = self.test(network)
         val_accuracy = history.epochs[0]["val_accuracy"]
         if not done_epochs:
@@ -127,9 +97,9 @@ class Job(ABC):
                 self.checks.draw_regions(network, self.kept_epoch)
         if self.is_first:
             test, seed = self.data.splits["test"], self.config["seed"]
-            diagnostics = diagnose(network, self.dataset, test, final, seed)
-            write_diagnostics(self.folder, diagnostics | (self.review(network) or {}))
-        result = self.describe(initial, final, val_accuracy)
+            diagnostics = diagnose(network, self.fitted.extras, self.dataset, test, final, seed)
+            write_diagnostics(self.folder, diagnostics)
+        result = self.describe(network, initial, final, val_accuracy)
         if not self.is_first:
             return None
         self.save(network)
@@ -143,16 +113,36 @@ class Job(ABC):
         best = self.history.best_epoch if self.config["early_stopping"] else None
         return len(self.history.epochs) - 1 if best is None else best
 
-    def set_up(self) -> None:
+    def fit(self) -> None:
+        """Gives the model its starting weights, the same on all ranks."""
+        data = self.data
+        data.move_to(self.device)
+        self.splits = {
+            name: training_set(self.dataset, rows, rows.source(self.device, ranks=self.ranks))
+            for name, rows in data.splits.items()
+        }
+        train, started = self.splits["train"], time.perf_counter()
+        self.fitted = self.method.fit(
+            replace(train, rows=replace(train.rows, cache=data.training_cache))
+        )
+        self.seconds |= self.fitted.seconds | {"geometry": time.perf_counter() - started}
+        self.model._start_from(self.fitted.network, train.target)
         self.trainer.strategy.connect(self.model)  # so that a checkpoint can be saved untrained
-        self.data.move_to(self.device)
-        started = time.perf_counter()
-        self.build()
-        self.seconds["geometry"] = time.perf_counter() - started
+        if not self.needs_single_steps():
+            data.in_blocks = True
+            self.history.steps_per_epoch = math.ceil(len(train.rows) / data.batch_size)
+
+    def needs_single_steps(self) -> bool:
+        """Inside a block, a step has no schedule, callback, DDP or other option of the Trainer."""
+        options = self.config["trainer"]
+        is_plain = options.keys() <= TRAINER_KEYS.keys() and self.trainer.precision == "32-true"
+        is_plain &= self.config["scheduler"] in ("auto", "none") and not self.has_checks
+        is_plain &= not (self.config["callbacks"] or self.config["logger"])
+        return self.fitted.network.needs_warm_up or self.ranks.size > 1 or not is_plain
 
     def exported(self) -> nn.Sequential:
         """The first rank's network: BatchNorm statistics differ after the last step."""
-        network = self.model.export()
+        network = self.model.network.export()
         if self.ranks.size > 1:
             network.load_state_dict(self.ranks.from_first(network.state_dict))
         return network.to(self.device)
@@ -162,6 +152,12 @@ class Job(ABC):
         if checkpoint and self.is_first:
             log.warning("%s goes on after epoch %d", self.folder.name, done_epochs)
         self.trainer.fit(self.model, self.data, ckpt_path=checkpoint, weights_only=True)
+        if self.model.network is not self.fitted.network and self.is_first:
+            log.warning(
+                "the checkpoint began from another network than this release builds. The ranks, "
+                "the subspace scores and the scores before training are those of the new one. To "
+                "train that, run the job in a new folder"
+            )
         self.started -= self.history.epochs[done_epochs]["seconds"]  # earlier attempts' training
         if self.config["early_stopping"] and self.is_first:  # `exported` gives it to all ranks
             best = torch.load(self.history.best_checkpoint, "cpu", weights_only=True)
@@ -174,7 +170,7 @@ class Job(ABC):
 
     def save(self, network: nn.Sequential) -> None:
         dataset = self.dataset
-        storage.save(
+        model_file.save(
             network,
             self.folder,
             dataset.class_names,
@@ -182,35 +178,35 @@ class Job(ABC):
             dataset.preprocessing,
             dataset.feature_names,
             self.config["model"],
-            self.extras(),
+            self.fitted.extras,
         )
         if dataset.held_out:
             rows = chain([list(dataset.held_out)], zip(*dataset.held_out.values(), strict=True))
             write_atomically(self.folder / "test_rows.csv", csv_bytes(rows))
 
-    def picture(self, figure: Figure) -> Any:
-        return render(figure)
-
-    def show(self, tag: str, figure: Figure) -> None:
-        self.dashboard.add_picture(tag, self.picture(figure), self.kept_epoch)
-
     def test(self, network: nn.Sequential) -> Scores:
         """Scores the network as it would be saved, so that the model file gives the same."""
         scores = evaluate(network, self.data.splits["test"], self.ranks)
-        if self.is_first:
-            self.show_scores(scores)
+        confusion = partial(confusion_figure, self.dataset.class_names, scores.confusion)
+        figures: Figures = {
+            "network/confusion_matrix": confusion,
+            **self.fitted.activation_figures(scores.activations),
+        }
+        self.dashboard.add_figures(figures, self.kept_epoch)
         return scores
 
-    def show_scores(self, scores: Scores) -> None:
-        confusion = confusion_figure(self.dataset.class_names, scores.confusion)
-        self.show("network/confusion_matrix", confusion)
-
     def describe(
-        self, initial: Scores, final: Scores, val_accuracy: float | None
+        self, network: nn.Sequential, initial: Scores, final: Scores, val_accuracy: float | None
     ) -> results.Result:
         versions = {name: version(name) for name in REPORTED_PACKAGES}
+        start = self.history.epochs[0]["val_accuracy"]
         return {
-            **self.own_fields(),
+            "format_version": results.FORMAT_VERSION,
+            "width": self.model.network.width,
+            "parameters": sum(parameter.numel() for parameter in network.parameters()),
+            **dict.fromkeys(results.GEOMETRY_FIELDS),
+            **self.fitted.summary,
+            **self.fitted.reference_scores(self.splits, self.config["lam"], start),
             "versions": versions | {"python": platform.python_version()},
             "config": dict(self.config),
             "data_fingerprint": self.data.fingerprint,
@@ -221,6 +217,7 @@ class Job(ABC):
             "test_nll": final.nll,
             "test_calibration_error": final.calibration_error,
             "kept_epoch": self.kept_epoch,
+            "checkpoint": self.history.checkpoint.relative_to(self.folder).as_posix(),
             "history": self.history.epochs,
             "checks": self.history.checks,
             "seconds": {
@@ -229,12 +226,3 @@ class Job(ABC):
                 "total": time.perf_counter() - self.started,
             },
         }
-
-
-def fields_without_geometry(network: nn.Module, width: int) -> dict[str, Any]:
-    """`own_fields` in format 2, where the ranks and the subspace scores are null."""
-    return dict.fromkeys(results.SLAB_FIELDS) | {
-        "format_version": 2,
-        "width": width,
-        "parameters": sum(parameter.numel() for parameter in network.parameters()),
-    }

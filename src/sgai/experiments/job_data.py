@@ -1,23 +1,24 @@
 """The data that a checked config names."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sgai._utils.cache import Cache, cache_in
 from sgai._utils.memo import Memo
-from sgai._utils.ranks import ALONE, Ranks
-from sgai.data.backbones.embedder import Embedder
+from sgai.core.ranks import ALONE, Ranks
+from sgai.core.source import RowSource
+from sgai.core.target import Target
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
-from sgai.data.dataset import Dataset
-from sgai.data.files.bit_depth import FULL
+from sgai.data.dataset import Dataset, Rows
+from sgai.data.embedder import Embedder
 from sgai.data.readers import DOWNLOADS, read_dataset
-from sgai.experiments.own_code import texts_by_key
-from sgai.experiments.targets import instantiate_target
+from sgai.experiments.add_ons import instantiate_target
+from sgai.experiments.job_name import texts_by_key
 from sgai.experiments.trainer import quiet_lightning
+from sgai.methods.base import TrainingSet
 
 DATAMODULE_KEYS = ("val_fraction", "batch_size", "seed", "augment", "shots", "label_noise")
 
@@ -39,15 +40,6 @@ def remembered_dataset(config: Mapping[str, Any], memo: Memo) -> Dataset:
         read = partial(read_dataset, keys, data_dir, cache_of(config), embedder_of(config))
     code = [config.get("code", {}).get(text) for text in texts_by_key(config).get("data", ())]
     return memo.get("data set", repr((keys, data_dir, config["backbone"], code)), read)
-
-
-def earlier_fingerprint(dataset: Dataset) -> str | None:
-    """As releases made it that left out a backbone's settings, if they embedded the same pixels."""
-    if not (embedded := dataset.embedded):
-        return None
-    if dataset.preprocessing["backbone"].get("levels") not in (None, list(FULL)):
-        return None
-    return replace(dataset, embedded=embedded._replace(digests=embedded.digests[1:])).fingerprint
 
 
 def cache_of(config: Mapping[str, Any]) -> Cache:
@@ -76,3 +68,15 @@ def download_data(config: Mapping[str, Any]) -> None:
 def make_datamodule(keys: Mapping[str, Any]) -> Any:
     quiet_lightning()
     return instantiate_target("data", keys)
+
+
+def training_set(dataset: Dataset, rows: Rows, source: RowSource) -> TrainingSet:
+    """One of the data set's splits, as a method takes it."""
+    return TrainingSet(
+        source,
+        Target(rows.labels.cpu(), dataset.class_names),
+        preprocessing=dataset.preprocessing,
+        input_shape=dataset.input_shape,
+        feature_names=dataset.feature_names,
+        has_integers=dataset.has_integers,
+    )

@@ -4,12 +4,13 @@ from hydra.core.config_store import ConfigStore
 
 from sgai._utils import checks
 from sgai._utils.checks import COUNT, POSITIVE_COUNT, Option, one_of, or_null
+from sgai.core.options import BALANCED
 from sgai.experiments.add_ons import ADD_ONS, PRESETS
 from sgai.experiments.data_keys import DATA, DATA_KEYS, PATH, backbone_name
-from sgai.options.architectures import MODEL, MODEL_KEYS
-from sgai.options.layerwise import LAYERWISE_OPTIONS
-from sgai.options.method import BALANCED, METHOD_OPTIONS
-from sgai.options.training import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
+from sgai.methods.layerwise import LAYERWISE_OPTIONS
+from sgai.methods.options import NETWORK_OPTIONS
+from sgai.methods.table import MODEL, MODEL_KEYS, method_type
+from sgai.training.options import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
 
 MAX_ROWS = LAYERWISE_OPTIONS["max_rows"]
 TRAINER_KEYS = {
@@ -68,8 +69,8 @@ SECTIONS: dict[str, dict[str, Option]] = {
     },
     "Method": {
         "model": MODEL,
-        **METHOD_OPTIONS,
-        "class_weight": METHOD_OPTIONS["class_weight"]._replace(rule=or_null(BALANCED)),
+        **NETWORK_OPTIONS,
+        "class_weight": NETWORK_OPTIONS["class_weight"]._replace(rule=or_null(BALANCED)),
         "max_rows": MAX_ROWS._replace(help=f"Not for model=slab. {MAX_ROWS.help}"),
         "experiment": Option(
             "none",
@@ -140,9 +141,8 @@ def register_defaults() -> None:
         # A custom DataModule may have an argument called `name`.
         named = {} if name == "custom" else {"name": name}
         store.store(name, named | dict.fromkeys(keys), group="data")
-    layerwise = {key: LAYERWISE_OPTIONS[key].default for key in ("readout", "refits")}
     for name, keys in MODEL_KEYS.items():
         named = {} if name == "custom" else {"name": name}
         model = {"model": named | {key: option.default for key, option in keys.items()}}
-        defaults = {"slab": {}, "embedding": {"protocol": "zero_epoch"}}.get(name, layerwise)
+        defaults = method_type({"model": {"name": name}}).job_defaults
         store.store(name, model | defaults, group="model", package="_global_")

@@ -7,15 +7,16 @@ from typing import Any
 
 from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
-from sgai.experiments.job_name import config_hash, data_label
-from sgai.experiments.own_code import texts_by_key
+from sgai.experiments.job_name import config_hash, data_label, texts_by_key
+from sgai.methods.table import method_type
+from sgai.storage.migrations import migrate_result
 
-FORMAT_VERSION = 2  # a job on the paper's network still writes format 1
+FORMAT_VERSION = 3
 FILE_NAME = "result.json"
 
 Result = dict[str, Any]  # docs/outputs.md lists the fields
-# In format 2, these are null.
-SLAB_FIELDS = (
+# These are null where the method has no class geometry.
+GEOMETRY_FIELDS = (
     "ranks",
     "rho",
     "beta",
@@ -30,10 +31,9 @@ FIELDS: dict[str, Any] = {
     "history": list,
     "seconds": dict,
     "width": int,
-    **dict.fromkeys(("rho", "beta", "initial_test_accuracy", "test_accuracy"), int | float),
+    **dict.fromkeys(("initial_test_accuracy", "test_accuracy"), int | float),
     "test_balanced_accuracy": int | float,
-    **dict.fromkeys(("subspace_accuracy", "subspace_accuracy_no_residual"), int | float),
-    **dict.fromkeys(("val_accuracy", "subspace_val_accuracy"), int | float | None),
+    **dict.fromkeys(("val_accuracy", *GEOMETRY_FIELDS[1:]), int | float | None),
 }
 
 
@@ -51,7 +51,7 @@ def read_result(folder: Path) -> Result | None:
         result = json.loads(path.read_bytes())
         is_newer = result["format_version"] > FORMAT_VERSION
         if not is_newer:
-            check_fields(result)
+            check_fields(result := migrate_result(result))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not a readable result ({first_line(error)}): delete it to run the job again"
@@ -63,9 +63,10 @@ def read_result(folder: Path) -> Result | None:
 
 def check_fields(result: Result) -> None:
     for field, kind in FIELDS.items():
-        is_null = result["format_version"] == 2 and field in SLAB_FIELDS
-        if not isinstance(result.get(field, ...), type(None) if is_null else kind):
+        if not isinstance(result.get(field, ...), kind):
             raise ValueError(f"its field {field} is missing or of the wrong type")
+    if len({result[field] is None for field in GEOMETRY_FIELDS[:-1]}) > 1:
+        raise ValueError(f"only some of its fields {', '.join(GEOMETRY_FIELDS[:-1])} are null")
     check_config(result["config"])
     require_keys("seconds", result["seconds"], "geometry total")
     for epoch in result["history"] or [{}]:
@@ -74,9 +75,10 @@ def check_fields(result: Result) -> None:
 
 def check_config(config: Mapping[str, Any]) -> None:
     require_keys("config", config, "data init lam protocol rank readout seed tau val_fraction")
-    config_hash(config)  # these three raise if their keys are missing or malformed
+    config_hash(config)  # these raise if their keys are missing or malformed
     data_label(config)
     texts_by_key(config)
+    method_type(config)
     if not all(isinstance(version, str) for version in config.get("code", {}).values()):
         raise ValueError("its field config has a malformed code")
 

@@ -12,7 +12,8 @@ from sgai._utils.errors import InputError, first_line
 from sgai._utils.files import write_atomically
 from sgai.experiments.job_name import config_hash
 from sgai.experiments.results import Result, check_config, read_result
-from sgai.models.integrity import has_whole_model
+from sgai.storage.header import has_whole_model
+from sgai.storage.migrations import migrate_config
 
 FILE_NAME = "unfinished.json"
 CHECKPOINT = Path("checkpoints", "last.ckpt")
@@ -53,6 +54,7 @@ def checked_status(folder: Path) -> Status:
 def read_unfinished(folder: Path) -> dict[str, Any]:
     try:
         content = json.loads((folder / FILE_NAME).read_bytes())
+        content["config"] = migrate_config(content["config"])
         check_config(content["config"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return {}  # the next attempt writes it again

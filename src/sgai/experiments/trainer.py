@@ -10,24 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from sgai._utils.devices import chosen_device, parsed_device
 from sgai._utils.errors import InputError, first_line
-from sgai._utils.imports import import_callable
-from sgai._utils.ranks import Ranks
-from sgai.experiments.add_ons import ADD_ONS
+from sgai._utils.files import open_atomically
+from sgai._utils.progress import progress_bar
+from sgai._utils.user_code import import_callable
+from sgai.core.ranks import Ranks
+from sgai.experiments.add_ons import ADD_ONS, instantiate_target
 from sgai.experiments.config import rank_count
 from sgai.experiments.launched import is_launched
-from sgai.experiments.targets import instantiate_target
-from sgai.training.checkpoints import AtomicCheckpointIO
 from sgai.training.private_api import leave_signals_alone
-from sgai.training.progress_bar import TrainingBar
 
 LONGEST_WAIT = timedelta(hours=6)  # for the first rank, which may be reading terabytes
 # Lightning's warnings that do not apply here, or that the user cannot act on.
@@ -123,3 +123,47 @@ def join_ranks(trainer: Trainer) -> Ranks:
     """Selects the device, and waits for the other ranks."""
     trainer.strategy.setup_environment()
     return Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+
+
+class TrainingBar(ProgressBar):
+    """Lightning's own bar reads the metrics at every step, which is slow."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar = progress_bar("", 0, "", show=False)
+
+    def disable(self) -> None:
+        self.bar.close()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        total = int(self.total_train_batches) * (trainer.max_epochs or 0)
+        self.bar = progress_bar("Training", total, "step", show=trainer.is_global_zero)
+        self.bar.update(int(self.total_train_batches) * trainer.current_epoch)  # when resumed
+
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        self.bar.update()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        last = {name: f"{value:.3f}" for name, value in trainer.callback_metrics.items()}
+        self.bar.set_description(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}")
+        self.bar.set_postfix({k: last[k] for k in ("train/loss", "val/accuracy") if k in last})
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar.close()
+
+    def on_exception(self, *args: Any, **kwargs: Any) -> None:
+        self.bar.close()
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's default writes to the temporary folder, and a move across disks is not atomic."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with open_atomically(Path(path)) as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # torch's own, on closing an archive after a failed write
+                raise error.__context__ or error from None

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgai.geometry.rows import are_identical
-from sgai.geometry.source import RowSource, sample
+from sgai.core.source import RowSource, are_identical
+from sgai.core.splitter import sample
 from sgai.geometry.spectrum import Spectrum
 
 # k-means runs on this many of the class's directions, which is as accurate as on all of them.

@@ -7,20 +7,24 @@ from typing import Any
 
 from torch import Tensor
 
-from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import geometry_device
+from sgai._utils.global_state import standard_settings
 from sgai._utils.progress import progress_bar
+from sgai.core.options import (
+    SPECTRUM_OPTIONS,
+    GeometryOptions,
+    SpectrumOptions,
+    checked_options,
+    documented,
+)
+from sgai.core.products import full_precision
+from sgai.core.source import RowSource, as_features, group_by_class
+from sgai.core.target import Target
 from sgai.geometry.components import CLUSTERING_RANK, split_class
-from sgai.geometry.offsets import offset_spectra
 from sgai.geometry.patches import patch_spectra
-from sgai.geometry.products import full_precision
-from sgai.geometry.rows import as_features, encode_labels, require_spread
-from sgai.geometry.small_classes import PointClasses, subspace_spectra
-from sgai.geometry.source import RowSource, group_by_class
+from sgai.geometry.small_classes import PointClasses, require_spread, subspace_spectra
 from sgai.geometry.spectrum import Cut, Spectrum
-from sgai.geometry.width import Unpaired, share_gates
-from sgai.options import GeometryOptions, Method
-from sgai.options.docstrings import document_options
+from sgai.geometry.width import Unpaired, offset_spectra, share_gates
 
 # With fewer numbers than this, the work ends before a progress bar could be read.
 LONG_WORK = 5_000_000
@@ -70,8 +74,10 @@ def count_gates(spectra: Sequence[Spectrum]) -> int:
 
 
 @standard_settings()
-@document_options
-def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.solver) -> Geometry:
+@documented(SPECTRUM_OPTIONS)
+def fit_geometry(
+    X: Any, y: Any, tau: float = SpectrumOptions.tau, solver: str = SpectrumOptions.solver
+) -> Geometry:
     """Decomposes each class into a mean, directions and scales (equations 6 to 8).
 
     The result is exact, so the rows of a class of two follow from it.
@@ -96,24 +102,18 @@ def fit_geometry(X: Any, y: Any, tau: float = Method.tau, solver: str = Method.s
     >>> fit_geometry([[0, 0], [2, 0], [5, 5], [5, 7], [7, 6]], ["a", "a", "b", "b", "b"])
     Geometry(classes=['a', 'b'], ranks=[1, 2])
     """
-    method = Method(tau=tau, solver=solver)
-    features = as_features(X)
-    classes, labels = encode_labels(y, len(features))
+    keys, features = checked_options(locals(), SPECTRUM_OPTIONS), as_features(X)
+    target = Target.of(y, len(features))
     source = RowSource(features, geometry_device(features.device))
-    require_spread(source, labels, classes)
-    options = method.geometry_options(len(classes))
-    return decompose_classes(source, labels, classes, options, is_exact=True)
+    require_spread(source, target.strata, target.classes)
+    options = GeometryOptions(keys["tau"], None, keys["solver"])
+    return decompose_classes(source, target, options, is_exact=True)
 
 
 def decompose_classes(
-    source: RowSource,
-    labels: Tensor,
-    classes: Sequence[Any],
-    options: GeometryOptions,
-    *,
-    is_exact: bool = False,
+    source: RowSource, target: Target, options: GeometryOptions, *, is_exact: bool = False
 ) -> Geometry:
-    """`labels` index `classes`. If the data cannot give `options.n_gates`, it gets the nearest.
+    """If the data cannot give `options.n_gates`, it gets the nearest.
 
     Unless `is_exact`, the mean of a class of one or two rows is blurred.
     """
@@ -128,8 +128,8 @@ def decompose_classes(
         return [found[i] for i in range(len(groups))]
 
     with full_precision(source.device):
-        members = list(group_by_class(labels.cpu(), len(classes)))
-        points = PointClasses(source, members, classes)
+        members = list(group_by_class(target.strata, len(target.classes)))
+        points = PointClasses(source, members, target.classes)
         by_class = [[rows] for rows in members]
         if options.components > 1:
             coarse = decompose(members, CLUSTERING_RANK, "Clustering")
@@ -161,5 +161,7 @@ def decompose_classes(
                 options.with_offsets,
             )
     subspaces = subspace_spectra(spectra, owners)
-    geometry = Geometry(list(classes), spectra, owners, offsets, patches, unpaired, subspaces)
+    geometry = Geometry(
+        list(target.classes), spectra, owners, offsets, patches, unpaired, subspaces
+    )
     return source.ranks.from_first(lambda: geometry)  # each rank found its own offsets and patches

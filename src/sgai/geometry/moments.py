@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sgai._utils.spool import rows_per_chunk
-from sgai.geometry.source import RowSource, group_by_class
+from sgai._utils.memory import rows_per_chunk
+from sgai.core.source import RowSource, group_by_class
 
 MAX_RANK = 32
 STEP_ROWS = 256  # of one class. The cost of a step is cubic in them
@@ -21,8 +21,7 @@ class Moments(NamedTuple):
     means: Tensor  # (K, d) float64
     factors: Tensor  # (K, R, d) the rows s_i v_i of equation 6, and zeros where a class has fewer
     scatter: Tensor  # (d, d) float64: XᵀX, for the rows less their class's mean
-    # (K, d) each class's part of the scatter's diagonal that its factors do not hold. Pickles of
-    # format 1 lack it, so it needs a default
+    # (K, d) each class's part of the scatter's diagonal that its factors do not hold
     tails: Tensor = torch.zeros(0)
 
     @classmethod

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from sgai._utils.errors import InputError
-from sgai.geometry.source import RowSource, sample
+from sgai.core.source import RowSource
+from sgai.core.splitter import sample
 from sgai.geometry.spectrum import Spectrum, centre, fix_signs
 
 DIRECTIONS_PER_PATCH = 2

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from sgai._utils.cache import digest
 from sgai._utils.errors import InputError
-from sgai.geometry.rows import are_identical
-from sgai.geometry.solvers.selection import Solved, solve
-from sgai.geometry.source import RowSource, sample
+from sgai.core.source import RowSource, are_identical, group_by_class
+from sgai.core.splitter import sample
+from sgai.geometry.solvers import Solved, solve
 from sgai.geometry.spectrum import Cut, Spectrum
 
 MIN_ROWS_PER_DIRECTION = 2
@@ -34,8 +34,8 @@ class PointClasses:
         self.source = source
         self.first_rows = {int(rows[0]) for rows in members if are_identical(source, rows)}
         spread = [rows for rows in members if not self.is_point(rows)]
-        self.lender = max(spread, key=len) if spread else torch.tensor(sorted(self.first_rows))
-        if not spread and are_identical(source, self.lender):
+        self.donor_class = max(spread, key=len) if spread else torch.tensor(sorted(self.first_rows))
+        if not spread and are_identical(source, self.donor_class):
             raise InputError("the data has no directions: all its rows are identical")
 
     def is_point(self, rows: Tensor) -> bool:
@@ -47,7 +47,7 @@ class PointClasses:
         for j, spectrum in solve(self.source, [groups[i] for i in own], cut, solver):
             yield own[j], spectrum
         if points := [i for i, rows in enumerate(groups) if self.is_point(rows)]:
-            ((_, shape),) = solve(self.source, [self.lender], cut, solver)
+            ((_, shape),) = solve(self.source, [self.donor_class], cut, solver)
             for i in points:
                 (mean,) = self.source.take(groups[i][:1]).cpu()
                 yield i, replace(shape, mean=mean, n_rows=len(groups[i]))
@@ -63,10 +63,10 @@ class PointClasses:
 
     @cached_property
     def deviations(self) -> Tensor:
-        """(d,) within the lender. Points alone are taken to reach halfway to their neighbours."""
-        rows = self.source.take(sample(self.lender, BLUR_ROWS, 0)).cpu()
+        """(d,) within the donor class. If all classes are points: half the gap to a neighbour."""
+        rows = self.source.take(sample(self.donor_class, BLUR_ROWS, 0)).cpu()
         deviations = rows.std(0)
-        if self.is_point(self.lender):
+        if self.is_point(self.donor_class):
             gaps = torch.cdist(rows - rows[0], rows - rows[0]).fill_diagonal_(torch.inf).amin(1)
             deviations *= gaps.median() / 2 / deviations.norm().clamp_min(1e-30)
         return deviations
@@ -90,3 +90,12 @@ def subspace_spectra(spectra: Sequence[Spectrum], owners: Sequence[int]) -> list
         return replace(spectrum, known_scales=torch.cat([spectrum.scales[:-1], last]))
 
     return [capped(s) if sizes[k] <= limit else s for s, k in zip(spectra, owners, strict=True)]
+
+
+def require_spread(source: RowSource, labels: Tensor, classes: Sequence[Any]) -> None:
+    """Refuses a class that is a single point, for which equations 6 to 8 have no value."""
+    for name, rows in zip(classes, group_by_class(labels, len(classes)), strict=True):
+        if len(rows) < 2:
+            raise InputError(f"class {name!r} needs 2 or more training rows; it has {len(rows)}")
+        if are_identical(source, rows):
+            raise InputError(f"class {name!r} has no directions: all its rows are identical")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sgai.geometry.products import row_sum, scale_by_roots
+from sgai.core.products import row_sum, scale_by_roots
 
 # A scale below this share of the first is rounding error, and would give a gate enormous weights.
 MIN_SCALE_RATIO = 1e-5

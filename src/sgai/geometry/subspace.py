@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sgai.core.products import full_precision
+from sgai.core.source import CHUNK_ROWS, RowSource
 from sgai.geometry.fit import Geometry
-from sgai.geometry.products import full_precision
-from sgai.geometry.source import CHUNK_ROWS, RowSource
 from sgai.geometry.spectrum import Spectrum
 
 

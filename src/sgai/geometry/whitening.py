@@ -1,14 +1,34 @@
-"""Coordinates in which a layer's inputs vary about equally in all directions."""
+"""Coordinates in which rows vary about equally in all directions, and Fisher's discriminants."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from sgai.geometry.spectrum import fix_signs
 
 # Wider inputs are cut to this many leading directions, which a random sketch finds.
 MAX_DIMENSIONS = 1024
+
+# Added to the covariance, as a share of its largest variance. Chosen on validation rows.
+SHRINKAGE = 0.1
+
+
+class Whitener(NamedTuple):
+    """A covariance's eigenpairs, in ascending order. One decomposition serves any shrinkage."""
+
+    variances: Tensor  # (k,)
+    directions: Tensor  # (k, d)
+
+    @classmethod
+    def of(cls, covariance: Tensor) -> "Whitener":
+        values, vectors = torch.linalg.eigh(covariance.cpu().double())
+        return cls(values.clamp_min(0), vectors.T)
+
+    def axes(self, floor: Tensor | float) -> Tensor:
+        """(k, d) each direction over √(its variance + floor): PCA whitening."""
+        return self.directions * (self.variances + floor).rsqrt().to(self.directions)[:, None]
 
 
 class Whitening(NamedTuple):
@@ -37,9 +57,42 @@ def fit_whitening(rows: Tensor, epsilon: float, scales: Tensor | float = 1.0) ->
         sketch = torch.randn(min(len(rows), MAX_DIMENSIONS), len(rows)).to(rows) @ centred
         basis = torch.linalg.qr(sketch.T.cpu()).Q.T.to(rows)
         centred = centred @ basis.T
-    values, vectors = torch.linalg.eigh((centred.T @ centred).cpu().double() / len(rows))
+    values, directions = Whitener.of((centred.T @ centred).cpu().double() / len(rows))
     kept = (values > 1e-6 * values[-1]).nonzero()[:, 0].flip(0)
-    values, directions = values[kept].to(rows), vectors.T[kept].to(rows)
+    leading = directions[kept].to(rows)
+    leading = fix_signs(leading if basis is None else leading @ basis)
     axes = rows.new_zeros(len(kept), rows.shape[1])
-    axes[:, varies] = fix_signs(directions if basis is None else directions @ basis)
-    return Whitening(mean, axes / (size * (values + floor).sqrt()[:, None]) / scales)
+    axes[:, varies] = Whitener(values[kept].to(rows), leading).axes(floor)
+    return Whitening(mean, axes / size / scales)
+
+
+def class_offsets(rows: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+    """(n_classes, k): each class's mean minus the overall one, times √rows. 0 if it has none."""
+    sums = rows.new_zeros(n_classes, rows.shape[1]).index_add_(0, labels, rows - rows.mean(0))
+    return sums / labels.bincount(minlength=n_classes).clamp_min(1).sqrt()[:, None]
+
+
+def discriminants(rows: Tensor, labels: Tensor, *, are_uncorrelated: bool = False) -> Tensor:
+    """Fisher's directions as unit rows, the best first: at most one fewer than the classes.
+
+    Rows in the coordinates of their own `Whitening` are uncorrelated, which saves a decomposition.
+    """
+    classes, labels = labels.unique(return_inverse=True)
+    centred = rows - rows.mean(0)
+    squares = centred.square().sum(0).cpu().double()
+    if are_uncorrelated:
+        whitener = Whitener(squares, torch.eye(len(squares), dtype=torch.float64))
+    else:
+        whitener = Whitener.of(centred.T @ centred)
+    axes = whitener.axes(SHRINKAGE * squares.max() + 1e-12)
+    offsets = class_offsets(rows, labels, len(classes)).cpu().double()
+    left, values, _ = torch.linalg.svd(axes @ offsets.T, full_matrices=False)
+    leading = left[:, values > 1e-4 * values[0]][:, : len(classes) - 1]
+    return fix_signs(normalize(leading.T @ axes)).to(rows)
+
+
+def supervised_components(rows: Tensor, offsets: Tensor, count: int) -> Tensor:
+    """Leading eigenvectors of the sum of both sets' scatter matrices, each scaled to trace 1."""
+    scatters = [(part.T @ part).cpu().double() for part in (rows, offsets)]
+    total = torch.stack([scatter / scatter.trace().clamp_min(1e-30) for scatter in scatters]).sum(0)
+    return fix_signs(torch.linalg.eigh(total).eigenvectors.T.flip(0)[:count]).to(rows)

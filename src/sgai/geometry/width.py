@@ -12,7 +12,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sgai.geometry.offsets import offset_spectra
 from sgai.geometry.spectrum import Spectrum
 
 # From some components' indices and a rank to their spectra, each cut at that rank.
@@ -20,6 +19,10 @@ Decompose = Callable[[Sequence[int], int], list[Spectrum]]
 
 # The first decomposition asks for this many times an even share, which is enough for most classes.
 FIRST_SHARE = 1.5
+
+# The share of an offset's length that may lie outside the kept directions. At τ = 0.9, MNIST,
+# Fashion-MNIST and CIFAR-10 all stay below 0.2.
+MAX_UNCOVERED_SHARE = 1 / 3
 
 
 class Unpaired(NamedTuple):
@@ -85,3 +88,30 @@ def order_of_directions(spectra: Sequence[Spectrum]) -> Tensor:
 def part(spectrum: Spectrum, start: int, stop: int) -> Spectrum:
     directions = spectrum.directions[start:stop].clone()
     return replace(spectrum, directions=directions, known_scales=spectrum.known_scales[start:])
+
+
+def offset_spectra(spectra: Sequence[Spectrum], owners: Sequence[int]) -> list[Spectrum]:
+    """One direction for each class whose offset from the overall mean lies outside `spectra`."""
+    means = torch.stack([spectrum.mean for spectrum in spectra]).double()
+    counts = torch.zeros(max(owners) + 1, len(spectra), dtype=torch.float64)
+    counts[owners, range(len(spectra))] = torch.tensor([s.n_rows for s in spectra]).double()
+    class_means = counts @ means / counts.sum(1, keepdim=True)
+    offsets = class_means - counts.sum(0) @ means / counts.sum()
+
+    uncovered = offsets.clone()
+    for spectrum in spectra:
+        directions = spectrum.directions.double()
+        uncovered -= uncovered @ directions.T @ directions
+    # Along a direction that was cut, rows spread no further than along the last one kept.
+    noise = min(float(spectrum.scales[-1]) for spectrum in spectra)
+
+    found = []
+    for mean, offset, rest, n_rows in zip(
+        class_means, offsets, uncovered, counts.sum(1), strict=True
+    ):
+        length = float(rest.norm())
+        if length > max(MAX_UNCOVERED_SHARE * float(offset.norm()), noise / 1e3):
+            scale = math.hypot(length, noise)
+            gate = Spectrum(mean, rest[None] / length, torch.tensor([scale]), scale**2, int(n_rows))
+            found.append(gate.to(spectra[0].mean.dtype))
+    return found

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.errors import InputError
-from sgai.data.backbones.embedder import Embedder
-from sgai.data.files import arrays, image_tree, images
-from sgai.data.files.labels import loose_spelling
-from sgai.data.files.packed import files_in, is_folder, require_existing, unpacked
-from sgai.data.files.tables.block import Block
-from sgai.data.files.tables.columns import has_unknown_category, plain_columns
-from sgai.data.files.tables.finding import tables_in
-from sgai.data.files.tables.matching import MatchedTable
-from sgai.data.files.tables.table import BLOCK_ROWS, unnamed
-from sgai.data.files.tables.text_column import warn_about_empty_texts
-from sgai.models.storage import SavedNetwork
+from sgai.data import arrays, image_folder, images
+from sgai.data.archives import files_in, is_folder, require_existing, unpacked
+from sgai.data.embedder import Embedder
+from sgai.data.labels import loose_spelling
+from sgai.data.tables.columns import has_unknown_category, plain_columns
+from sgai.data.tables.matching import MatchedTable
+from sgai.data.tables.opening import tables_in
+from sgai.data.tables.reading import warn_about_empty_texts
+from sgai.data.tables.table import BLOCK_ROWS, Block, unnamed
+from sgai.storage.model_file import SavedNetwork
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ def takes_images(model: SavedNetwork) -> bool:
 def holds_images(path: Path, model: SavedNetwork) -> bool:
     """A folder or an archive may hold images and tables, and then the model decides."""
     if not is_folder(path):
-        if is_image := image_tree.is_image(path):
+        if is_image := image_folder.is_image(path):
             require_existing(path)
         return is_image
-    if takes_images(model) and any(map(image_tree.is_image, files_in(path))):
+    if takes_images(model) and any(map(image_folder.is_image, files_in(path))):
         return True
     return not tables_in(path)
 
@@ -98,10 +98,10 @@ def known_classes(path: Path, model: SavedNetwork) -> dict[Path, str]:
     """Each image's class. All are "" unless some folder is named after a class of the model."""
     if not path.is_dir():
         return {path: ""}
-    if not (files := image_tree.list_images(path)):
-        raise InputError(f"{path} holds no images ({', '.join(image_tree.IMAGE_SUFFIXES)})")
-    top = image_tree.unwrapped(path, model.class_names)
-    classes = {file: image_tree.class_of(file, top) for file in files}
+    if not (files := image_folder.list_images(path)):
+        raise InputError(f"{path} holds no images ({', '.join(image_folder.IMAGE_SUFFIXES)})")
+    top = image_folder.unwrapped(path, model.class_names)
+    classes = {file: image_folder.class_of(file, top) for file in files}
     found = set(map(loose_spelling, set(classes.values())))
     is_labelled = not found.isdisjoint(map(loose_spelling, model.class_names))
     return classes if is_labelled else dict.fromkeys(files, "")
@@ -112,9 +112,9 @@ def new_classes(path: Path, model: SavedNetwork, is_packed: bool) -> dict[Path, 
     if not path.is_dir():
         raise InputError(f"{path} has no class: give a folder that holds CLASS/*")
     if is_packed:
-        tops = image_tree.unwrapped(path), image_tree.unwrapped(path, model.class_names)
+        tops = image_folder.unwrapped(path), image_folder.unwrapped(path, model.class_names)
         path = min(tops, key=lambda top: len(top.parts))
-    return image_tree.list_classes(image_tree.find_splits(path, None)[0])
+    return image_folder.list_classes(image_folder.find_splits(path, None)[0])
 
 
 def image_features(files: list[Path], reading: Reading) -> Iterator[Tensor]:
@@ -215,3 +215,16 @@ def checked_pixels(rows: Tensor, path: Path, white: int) -> Tensor:
             f"or an array of integers from 0 to {white}"
         )
     return rows
+
+
+class BackboneSource(NamedTuple):
+    name: str | None = None  # in place of the name in the file
+    cache: Cache = NO_CACHE
+
+    def embedder(self, model: SavedNetwork) -> Embedder | None:
+        if not (record := model.preprocessing.get("backbone")):
+            if self.name:
+                raise InputError("backbone has no effect: this model was built without one")
+            return None
+        name = self.name or record["name"]
+        return Embedder(model.preprocessing["kind"], name, self.cache, expected=record)

@@ -14,13 +14,12 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from sgai._utils.errors import InputError, naming_path, unreadable
-from sgai._utils.files import open_atomically
-from sgai._utils.spreadsheet import csv_bytes
-from sgai.data.files.tables.finding import named_for, tables_in
-from sgai.data.files.tables.matching import has_names
-from sgai.data.files.tables.numbers import looks_like_number
-from sgai.data.files.tables.table import name_key
-from sgai.data.files.tables.text_rows import TextRows
+from sgai._utils.files import csv_bytes, open_atomically
+from sgai.data.tables.cells import looks_like_number
+from sgai.data.tables.csv_file import TextRows
+from sgai.data.tables.matching import has_names
+from sgai.data.tables.opening import named_for, tables_in
+from sgai.data.tables.table import name_key
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (*SEPARATORS, ".xlsx")

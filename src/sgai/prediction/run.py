@@ -1,5 +1,6 @@
 """Runs a saved model on an input file and writes the predictions."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,15 +11,14 @@ from typing import Any
 
 from torch import Tensor
 
-from sgai._utils.defaults import standard_settings
 from sgai._utils.errors import InputError
-from sgai.data.files.labels import as_classes, placeholders
-from sgai.models.embedding.unknown import unknown_test
-from sgai.models.inference import fixed_form
-from sgai.models.storage import SavedNetwork, load, model_file
-from sgai.prediction.embedded import BackboneSource
-from sgai.prediction.inputs import Chunk, Reading, read_chunks
+from sgai._utils.global_state import standard_settings
+from sgai.core.networks import fixed_form
+from sgai.data.labels import as_classes, placeholders
+from sgai.methods.embedding.unknown import unknown_test
+from sgai.prediction.inputs import BackboneSource, Chunk, Reading, read_chunks
 from sgai.prediction.outputs import require_replaceable, write_rows
+from sgai.storage.model_file import SavedNetwork, load, model_file
 
 
 @dataclass
@@ -79,7 +79,11 @@ def predict_file(
     require_replaceable(output, source, model_file(model_path).parent, model.preprocessing)
     tally = Tally(model.class_names)
     given = {key: value for key, value in keys.items() if value is not None}
-    is_unknown = None if reject is None else unknown_test(model, reject)
+    is_unknown = (
+        None
+        if reject is None
+        else unknown_test(model, model._extras, math.prod(model.input_shape), reject)
+    )
     chunks = read_chunks(
         source, Reading(model, given, (backbone or BackboneSource()).embedder(model))
     )

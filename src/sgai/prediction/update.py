@@ -10,25 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgai._utils.defaults import standard_settings
 from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError, warn
-from sgai._utils.spool import as_stored, spooled
-from sgai.data.files.labels import (
+from sgai._utils.global_state import standard_settings
+from sgai._utils.memory import as_stored, spooled
+from sgai.core.source import RowSource
+from sgai.data.labels import (
     as_classes,
     match_spelling,
     merged_spellings,
     placeholders,
     similar_names,
 )
-from sgai.data.files.limits import require_within_limit
-from sgai.data.files.tables.table import listed
-from sgai.geometry.source import RowSource
-from sgai.models import storage
-from sgai.models.embedding.learnt import Learnt
-from sgai.options.architectures import EMBEDDING
-from sgai.prediction.embedded import BackboneSource
-from sgai.prediction.inputs import Chunk, Reading, read_chunks
+from sgai.data.limits import require_within_limit
+from sgai.data.tables.table import listed
+from sgai.methods.embedding.fit import HeadState
+from sgai.prediction.inputs import BackboneSource, Chunk, Reading, read_chunks
+from sgai.storage.model_file import free_model_file, load, save
 
 FEW_ROWS = 3
 
@@ -43,21 +41,17 @@ def update_file(
     **keys: Any,
 ) -> list[str]:
     """Writes the new model, and returns a summary for the console."""
-    model = storage.load(model_path)
-    if model.architecture != EMBEDDING:
-        raise InputError(
-            "this kind of model cannot be updated: only those from model=embedding, from "
-            "experiment=auto with a backbone, or from EmbeddingClassifier can"
-        )
+    model = load(model_path)
+    state = HeadState.from_extras(model, model._extras)
     if source is None and not remove:
         raise InputError("give input= with new rows, or remove= with classes")
-    file = storage.free_model_file(output)
+    file = free_model_file(output)
     if file.exists():  # it may be all that is left of its rows
         raise InputError(f"{file} exists, and an update never overwrites a model: give a new name")
 
     old, preprocessing = model.class_names, model.preprocessing
     names = kept = without(old, remove or [])
-    learnt = Learnt.from_extras(model, model._extras).for_classes(old, kept)
+    state = state.for_classes(old, kept)
     labels: list[str] = []
     embedder = (backbone or BackboneSource()).embedder(model)
     if source is not None:
@@ -69,7 +63,7 @@ def update_file(
         require_classes(names)
         numbers = {name: k for k, name in enumerate(names)}
         indices = torch.tensor([numbers[label] for label in labels])
-        learnt = learnt.for_classes(kept, names).with_rows(RowSource(features, CPU), indices)
+        state = state.for_classes(kept, names).with_rows(RowSource(features, CPU), indices)
         counts = Counter(labels)
         if few := [name for name in names[len(kept) :] if counts[name] < FEW_ROWS]:
             warn(f"{listed(few)} may seldom be predicted, with under {FEW_ROWS} rows")
@@ -79,8 +73,8 @@ def update_file(
         raise InputError(f"a classifier needs 2 or more classes, and {len(names)} would be left")
 
     file.parent.mkdir(parents=True, exist_ok=True)
-    described = model.input_shape, preprocessing, model.feature_names, EMBEDDING
-    storage.save(learnt.head.network, file, names, *described, learnt.extras(), replace=False)
+    described = model.input_shape, preprocessing, model.feature_names, model.architecture
+    save(state.head.network, file, names, *described, state.extras(), replace=False)
     changes = {"removed": [n for n in old if n not in kept], "new": names[len(kept) :]}
     return [
         *(f"{what} classes: {listed(changed)}" for what, changed in changes.items() if changed),

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
-from sgai.options.architectures import is_slab
+from sgai.methods.table import method_type
 from sgai.reporting.study import grouped, own_score, shown_columns, spread_of
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
@@ -27,7 +27,7 @@ def job_summary(result: Result, folder: Path) -> str:
     if result["val_accuracy"] is not None:
         network += f", {result['val_accuracy']:.2%} on validation"
     if epochs:
-        kept = result.get("kept_epoch", epochs)
+        kept = result["kept_epoch"]
         network += f" after epoch {kept}" + (f", the best of {epochs}" if kept < epochs else "")
         network += f"; {result['initial_test_accuracy']:.2%} on test before"
     else:
@@ -47,13 +47,12 @@ def job_summary(result: Result, folder: Path) -> str:
 
 
 def size_text(result: Result) -> str:
+    if ranks := result["ranks"]:
+        return f"{result['width']}, ranks {min(ranks)} to {max(ranks)}"
+    width = f"{result['width']} {method_type(result['config']).units}"
     if head := result.get("head"):
-        return f"{result['width']} directions, at a shrinkage of {head['shrinkage']:g}"
-    if result["ranks"] is None:
-        size = f", {result['parameters']:,} parameters" if "parameters" in result else ""
-        units = "hidden units" if is_slab(result["config"]) else "units or channels in all"
-        return f"{result['width']} {units}{size}"
-    return f"{result['width']}, ranks {min(result['ranks'])} to {max(result['ranks'])}"
+        return f"{width}, at a shrinkage of {head['shrinkage']:g}"
+    return width + (f", {result['parameters']:,} parameters" if result["parameters"] else "")
 
 
 def subspace_text(result: Result) -> str:

@@ -12,13 +12,19 @@ from typing import Any, TypeVar
 from sgai._utils.errors import InputError
 from sgai.experiments import results, status
 from sgai.experiments.add_ons import ADD_ONS
-from sgai.experiments.equivalence import keys_without_effect, work_of
-from sgai.experiments.job_name import data_label, relevant_keys
+from sgai.experiments.job_name import (
+    data_label,
+    keys_without_effect,
+    relevant_keys,
+    texts_by_key,
+    work_of,
+)
 from sgai.experiments.keys import KEYS
 from sgai.experiments.results import Result
-from sgai.options.architectures import SLAB_KEYS, is_slab
+from sgai.experiments.status import Status
+from sgai.methods.options import SLAB_KEYS
+from sgai.methods.table import method_type
 from sgai.reporting.inference import Spread
-from sgai.reporting.versions import version_marks, versions_of
 
 T = TypeVar("T")
 Keys = dict[str, Any]  # flat, as on the command line: {"data": "mnist", "optimizer.lr": 0.001}
@@ -32,7 +38,10 @@ SUBSPACE_KEYS = (*TASK_KEYS, "backbone", "standardize", "tau", "rank", "componen
 WIDTH_KEYS = ("width", "readout", "patches")
 RATE = "optimizer.lr"
 # A job's name omits these at their defaults, but a table should show them.
-SHOWN_DEFAULTS = (*SCARCITY_KEYS, "scheduler", "augment", "diagnostics")
+SHOWN_DEFAULTS = ("model", *SCARCITY_KEYS, "scheduler", "augment", "diagnostics")
+
+Versions = dict[str, list[str]]  # by import path, the one that finished last at the end
+UNKNOWN = "unknown"  # for a job that has recorded no version
 
 
 class AnyValue(Enum):
@@ -61,11 +70,11 @@ class Setting:
     @property
     def is_cut_by_tau(self) -> bool:
         """Whether τ sets the ranks, rather than a fixed `rank` or `width`."""
-        return self.is_slab and self.keys["rank"] is None and "width" not in self.keys
+        return self.has_geometry and self.keys["rank"] is None and "width" not in self.keys
 
     @property
-    def is_slab(self) -> bool:
-        return all(map(has_slabs, self.runs.values()))
+    def has_geometry(self) -> bool:
+        return all(map(has_subspace_scores, self.runs.values()))
 
     def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.keys.get(name) for name in names)
@@ -120,7 +129,7 @@ def read_study(folder: Path) -> Study:
     if not folders:
         raise InputError(f"{folder} holds no jobs: give the hydra.sweep.dir of a sweep")
     found = [status.read_status(path) for path in folders]
-    # An earlier release listed jobs whose work another has done, and that no sweep will now run.
+    # No sweep will run a job whose work another has done.
     done = {(work_of(job.result["config"]), job.folder.parent) for job in found if job.result}
     found = [
         job
@@ -136,7 +145,7 @@ def read_study(folder: Path) -> Study:
         group_runs(
             [(job, effective(job, keys)) for job, keys in jobs], lambda key, _: key != "seed"
         ),
-        group_runs([job for job in jobs if has_slabs(job[0].result)], affects_subspace),
+        group_runs([job for job in jobs if has_subspace_scores(job[0].result)], affects_subspace),
     )
 
 
@@ -151,7 +160,7 @@ def effective(job: status.Status, keys: Keys) -> Keys:
     )
 
 
-def has_slabs(result: Result | None) -> bool:
+def has_subspace_scores(result: Result | None) -> bool:
     """Whether the job has a class geometry, and so ranks and subspace scores."""
     return result is not None and result["subspace_accuracy"] is not None
 
@@ -199,17 +208,15 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
         for name, mark in version_marks(config, code).items():
             keys[name] += mark
         keys |= {name: KEYS[name].default for name in shown if name not in keys}
-        if len(kinds) > 1:
-            return {"model": "slab"} | keys
-        return {k: v for k, v in keys.items() if is_slab(config) or k not in SLAB_KEYS}
+        return {name: value for name, value in keys.items() if name not in unused}
 
     shown = [name for name in SHOWN_DEFAULTS if any(name in relevant_keys(c) for c in configs)]
-    kinds = set(map(is_slab, configs))
+    unused = {*SLAB_KEYS, "lam"}.intersection(*(method_type(c).unused_keys for c in configs))
     return [keys_of(job, job.config) if job.config else {} for job in jobs]
 
 
 def source_of(config: Mapping[str, Any]) -> str:
-    return repr((config["data"], config.get("backbone")))
+    return repr((config["data"], config["backbone"]))
 
 
 def flatten(config: Mapping[str, Any]) -> Keys:
@@ -297,3 +304,40 @@ def describe(keys: Keys, names: Iterable[str]) -> str:
     return " ".join(
         f"{name}={spell(keys[name])}" for name in names if keys.get(name, ANY) is not ANY
     )
+
+
+def versions_of(jobs: Iterable[Status]) -> Versions:
+    finished = [
+        (job.folder / results.FILE_NAME, job.result["config"]) for job in jobs if job.result
+    ]
+    versions: Versions = {}
+    for _, config in sorted(finished, key=lambda job: job[0].stat().st_mtime_ns):
+        for text in (text for texts in texts_by_key(config).values() for text in texts):
+            own = version_in(config, text)
+            versions[text] = [*(other for other in versions.get(text, []) if other != own), own]
+    return versions
+
+
+def version_in(config: Mapping[str, Any], text: str) -> str:
+    return code[text][:6] if text in (code := config.get("code", {})) else UNKNOWN
+
+
+def version_marks(config: Mapping[str, Any], versions: Versions) -> dict[str, str]:
+    """For each key, a mark such as " #3f9c1a" if another version of its code has a result."""
+    return {
+        key: "".join(
+            f" #{version_in(config, text)}"
+            for text in texts
+            if set(versions.get(text, [])) - {version_in(config, text)}
+        )
+        for key, texts in texts_by_key(config).items()
+    }
+
+
+def version_notes(jobs: Iterable[Status]) -> list[str]:
+    return [
+        f"{text} ran in {len(found)} versions, which are reported apart: "
+        f"#{', #'.join(found)} (the latest)."
+        for text, found in versions_of(jobs).items()
+        if len(found) > 1
+    ]

@@ -13,23 +13,23 @@ from tabulate import tabulate
 
 from sgai._utils.drawing import STYLE, figure_bytes
 from sgai._utils.errors import InputError
-from sgai._utils.spreadsheet import csv_bytes
+from sgai._utils.files import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
-from sgai.reporting import comparisons, findings, job_tables, latex, tables
-from sgai.reporting.curve_plots import learning_curves, time_to_accuracy
-from sgai.reporting.job_plots import confusion_plot, importance_plot, reliability_plot
+from sgai.reporting import findings, job_report, latex, tables
+from sgai.reporting.job_report import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.names import method_name
 from sgai.reporting.own_files import replace_report
-from sgai.reporting.study import Study, read_study
-from sgai.reporting.sweep_plots import (
+from sgai.reporting.plots import (
     gates_plot,
     lambda_plot,
+    learning_curves,
     noise_plot,
     shots_plot,
     tau_plot,
+    time_to_accuracy,
     width_plot,
 )
-from sgai.reporting.versions import version_notes
+from sgai.reporting.study import Study, read_study, version_notes
 
 T = TypeVar("T")
 
@@ -86,10 +86,10 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         "tau": tables.tau_table(study),
         "best": tables.best_table(study),
         "reference": method_name(reference),
-        "pairs": comparisons.pair_table(study, reference),
-        "unpaired": comparisons.unpaired_note(study, reference),
-        "rates": comparisons.rate_table(study),
-        "targets": comparisons.target_table(study, target),
+        "pairs": tables.pair_table(study, reference),
+        "unpaired": tables.unpaired_note(study, reference),
+        "rates": tables.rate_table(study),
+        "targets": tables.target_table(study, target),
         "settings": tables.settings_table(study),
         "job": job,
         "pictures": pictures,
@@ -98,7 +98,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     captioned = {caption: content[name] for name, caption in CAPTIONS.items()}
     files |= {
         "results.csv": csv_bytes(tables.csv_rows(study)),
-        "differences.csv": csv_bytes(comparisons.difference_rows(study, reference)),
+        "differences.csv": csv_bytes(tables.difference_rows(study, reference)),
         "results.tex": latex.document(captioned).encode(),
         "report.html": page.encode(errors="backslashreplace"),
     }
@@ -125,18 +125,18 @@ def job_content(study: Study) -> dict[str, Any]:
         diagnostics = read_diagnostics(folder)
     except InputError as error:
         parts = "confusion matrix, scores by class, reliability plot or importance of columns"
-        scores = job_tables.score_table(result)
+        scores = job_report.score_table(result)
         return {"scores": scores, "lacking": f"This report has no {parts}: {error}."}
-    classes = job_tables.class_scores(diagnostics)
+    classes = job_report.class_scores(diagnostics)
     return {
-        "scores": job_tables.score_table(result, classes),
+        "scores": job_report.score_table(result, classes),
         "diagnostics": diagnostics,
         "n_rows": sum(scores.rows for scores in classes),
-        "classes": job_tables.class_table(classes),
-        "weakest": job_tables.class_table(job_tables.weakest_classes(classes)),
-        "means": job_tables.class_means(classes),
-        "mistakes": job_tables.mistake_table(diagnostics, classes),
-        "columns": job_tables.column_table(diagnostics),
+        "classes": job_report.class_table(classes),
+        "weakest": job_report.class_table(job_report.weakest_classes(classes)),
+        "means": job_report.class_means(classes),
+        "mistakes": job_report.mistake_table(diagnostics, classes),
+        "columns": job_report.column_table(diagnostics),
     }
 
 

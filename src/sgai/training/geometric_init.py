@@ -7,20 +7,19 @@ from weakref import WeakSet
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
-from sgai._utils.datamodules import apply_transfer_hooks
 from sgai._utils.errors import InputError, first_line
-from sgai._utils.seeding import seeded
-from sgai.models.layerwise.guest import seed_of_script, unwrapped
-from sgai.models.layerwise.initialize import set_layers
-from sgai.models.layerwise.sample import Transformed
-from sgai.models.layerwise.summary import Summary
-from sgai.options.docstrings import document_layerwise_options
-from sgai.options.layerwise import Layerwise
-from sgai.options.method import NameOrFunction
+from sgai._utils.global_state import seeded
+from sgai.core.loaders import Transformed, apply_transfer_hooks
+from sgai.core.options import documented
+from sgai.methods.layerwise import LAYERWISE_OPTIONS, LayerwiseOptions
+from sgai.methods.layerwise.initialize import set_layers
+from sgai.methods.layerwise.model_state import seed_of_script, unwrapped
+from sgai.methods.layerwise.selection import Summary
+from sgai.methods.options import NameOrFunction
 from sgai.training.private_api import loader_passed_to_fit
 
 
-@document_layerwise_options
+@documented(LAYERWISE_OPTIONS)
 class GeometricInit(Callback):
     """Runs `sgai.initialize` on a LightningModule and its training data when `fit` starts.
 
@@ -41,16 +40,16 @@ class GeometricInit(Callback):
     def __init__(
         self,
         *,
-        init: NameOrFunction = Layerwise.init,
-        readout: NameOrFunction | None = Layerwise.readout,
-        layers: str | Sequence[str] | None = Layerwise.layers,
-        seed: int | None = Layerwise.seed,
-        max_rows: int | None = Layerwise.max_rows,
-        refits: int = Layerwise.refits,
-        gain: float | None = Layerwise.gain,
-        class_weight: str | Mapping[int, float] | None = Layerwise.class_weight,
+        init: NameOrFunction = LayerwiseOptions.init,
+        readout: NameOrFunction | None = LayerwiseOptions.readout,
+        layers: str | Sequence[str] | None = LayerwiseOptions.layers,
+        seed: int | None = LayerwiseOptions.seed,
+        max_rows: int | None = LayerwiseOptions.max_rows,
+        refits: int = LayerwiseOptions.refits,
+        gain: float | None = LayerwiseOptions.gain,
+        class_weight: str | Mapping[int, float] | None = LayerwiseOptions.class_weight,
     ) -> None:
-        self._options = Layerwise.from_keys(locals())
+        self._options = LayerwiseOptions.from_keys(locals())
         self.summary: Summary | None = None
         self._initialized: WeakSet[LightningModule] = WeakSet()
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.overrides import TorchFunctionMode
 
+from sgai.core.networks import as_logits
 from sgai.geometry.receptive_fields import Weighted
-from sgai.models.inference import as_logits
-from sgai.models.layerwise.tracing import ACTIVATIONS
+from sgai.methods.layerwise.tracing import ACTIVATIONS
 
 # Beyond these inputs, the slope is below a tenth of its greatest.
 SATURATED_BEYOND = {"sigmoid": 2 * math.atanh(0.9**0.5), "tanh": math.atanh(0.9**0.5)}

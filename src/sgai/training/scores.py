@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from sgai._utils.ranks import ALONE, Ranks
+from sgai.core.networks import fixed_form
+from sgai.core.ranks import ALONE, Ranks
+from sgai.core.source import in_chunks
 from sgai.data.dataset import Rows
-from sgai.geometry.source import in_chunks
-from sgai.models.inference import fixed_form
 
 CALIBRATION_BINS = 15
 RELIABILITY_BINS = 10  # fewer, so that each point of a plot rests on more rows

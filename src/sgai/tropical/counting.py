@@ -14,9 +14,9 @@ from torch import nn
 
 from sgai._utils.checks import POSITIVE, checked
 from sgai._utils.errors import InputError
-from sgai.tropical.cells import apply_linear
 from sgai.tropical.hulls import distance_to_hull
 from sgai.tropical.layers import Layer, layers_of
+from sgai.tropical.polygons import apply_linear
 from sgai.tropical.windows import checked_bounds
 
 MAX_REGIONS = 20_000

@@ -1,4 +1,4 @@
-"""Small ReLU networks for the command: trained on built-in data, or random."""
+"""Small ReLU networks for the command: trained on built-in data, or random ones of growing size."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,7 +10,9 @@ from sklearn.datasets import make_circles, make_moons
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
+from sgai.tropical.bounds import region_bound
 from sgai.tropical.layers import Layer, network_of
+from sgai.tropical.plane_regions import linear_regions
 
 STEPS, BATCH_SIZE, BIAS_STD = 2000, 128, 0.3
 
@@ -63,3 +65,29 @@ def trained_network(
     logits = network(example.test_features)
     predicted = logits[:, 0] > 0 if n_classes == 2 else logits.argmax(1)
     return network, float((predicted == example.test_labels).double().mean())
+
+
+N_NETWORKS = 5
+SERIES = {
+    "hidden layers of 16 units": {depth: [16] * depth for depth in (1, 2, 3, 4, 6, 8)},
+    "units in each of 2 hidden layers": {width: [width] * 2 for width in (4, 8, 16, 32, 64, 128)},
+}
+
+
+class Count(NamedTuple):
+    size: int
+    mean: float
+    least: int
+    most: int
+    bound: int
+
+
+def region_growth(seed: int) -> dict[str, list[Count]]:
+    def count(size: int, widths: list[int]) -> Count:
+        found = [len(linear_regions(random_network(widths, seed + i))) for i in range(N_NETWORKS)]
+        return Count(size, float(np.mean(found)), min(found), max(found), region_bound(widths))
+
+    return {
+        name: [count(size, [2, *hidden, 1]) for size, hidden in series.items()]
+        for name, series in SERIES.items()
+    }

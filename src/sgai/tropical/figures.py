@@ -9,11 +9,10 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from sgai._utils.fonts import legible
+from sgai._utils.drawing import legible
 from sgai.tropical.analysis import Analysis
 from sgai.tropical.curves import Curve
-from sgai.tropical.examples import Example
-from sgai.tropical.growth import N_NETWORKS, Count
+from sgai.tropical.examples import N_NETWORKS, Count, Example
 from sgai.tropical.plane_regions import ActivationRegions, LinearRegions
 from sgai.tropical.polynomials import Polynomial
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -10,10 +10,8 @@ from torch import nn
 from sgai._utils.checks import POSITIVE, checked, integer, number
 from sgai._utils.errors import InputError
 from sgai._utils.matrices import float_array
-from sgai.tropical.cells import Cells, find_cells
-from sgai.tropical.decisions import PositiveSet, find_positive_set
 from sgai.tropical.layers import layers_of
-from sgai.tropical.polygons import Polygons, component_labels, equal_segments
+from sgai.tropical.polygons import Cells, Polygons, component_labels, equal_segments, find_cells
 from sgai.tropical.windows import Window, window_of
 
 MAX_REGIONS = 2_000_000
@@ -106,7 +104,7 @@ class ActivationRegions:
         """The number of connected components of `positive_set` for this `level` and `output`."""
         return self._positive_set(level, output).n_components()
 
-    def _positive_set(self, level: float, output: int | None) -> PositiveSet:
+    def _positive_set(self, level: float, output: int | None) -> "PositiveSet":
         n = self._cells.maps.shape[2]
         if output is None and n > 1:
             raise InputError(f"the network has {n} outputs: choose one with output=")
@@ -203,3 +201,39 @@ def linear_regions(
     """
     found = activation_regions(network, bounds, through=through, max_regions=max_regions)
     return found.linear_regions()
+
+
+class PositiveSet(NamedTuple):
+    polygons: Polygons  # the set's intersection with each cell that it meets
+    is_boundary: np.ndarray  # for each polygon edge: whether it lies on the decision boundary
+
+    def n_components(self) -> int:
+        """The set is open, so polygons that meet only on its boundary are not connected."""
+        shared = self.polygons.shared_edges()
+        links = self.polygons.owners[shared[~self.is_boundary[shared].any(1)]]
+        return len(np.unique(component_labels(len(self.polygons), links)))
+
+
+def find_positive_set(cells: Cells, output: int, level: float) -> PositiveSet:
+    """Where `output` beats all others by more than `level`, or a single output exceeds `level`."""
+    margins, tolerances = cells.maps.copy(), cells.tolerances
+    if margins.shape[2] > 1:
+        margins = np.delete(margins[:, :, [output]] - margins, output, axis=2)
+        tolerances = np.delete(tolerances[:, [output]] + tolerances, output, axis=1)
+    margins[:, -1] -= level
+
+    polygons, kept = cells.polygons, np.arange(len(margins))
+    for other in range(margins.shape[2]):
+        values = polygons.signed_values(margins[kept, :, other], tolerances[kept, other])
+        is_positive = polygons.has_any(values > 0)
+        polygons = polygons.take(np.flatnonzero(is_positive)).clipped(
+            values[is_positive[polygons.owners]]
+        )
+        kept = kept[is_positive]
+
+    midpoints = polygons.edges().mean(1)
+    is_boundary = np.zeros(len(midpoints), bool)
+    for other in range(margins.shape[2]):
+        values = polygons.values(margins[kept, :, other], midpoints)
+        is_boundary |= values <= tolerances[kept, other][polygons.owners]
+    return PositiveSet(polygons, is_boundary)

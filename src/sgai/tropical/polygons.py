@@ -1,16 +1,25 @@
-"""Many convex polygons in flat arrays, so that all are cut at once."""
+"""Cuts a square into a network's cells, which are convex polygons in flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from sgai._utils.errors import InputError
+from sgai.tropical.layers import Layer
+
 # Points closer than this are equal. In [−1, 1]², rounding separates two copies by far less.
 SAME_POINT = 1e-10
+
+# A sum counts as 0 if it is below this fraction of the magnitudes of its terms.
+TOLERANCE = 1e-12
+# Cells × units in one chunk, chosen to fit the CPU cache.
+CHUNK_ENTRIES = 1 << 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +96,9 @@ class Polygons:
         return equal_segments(self.edges())
 
 
+SQUARE = Polygons(np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]]), np.array([4]))
+
+
 def equal_segments(segments: np.ndarray) -> np.ndarray:
     """(n_pairs, 2) indices of equal segments. None may cross, so comparing midpoints is enough."""
     return KDTree(segments.mean(1)).query_pairs(SAME_POINT, output_type="ndarray")
@@ -133,3 +145,58 @@ def cut_by_lines(
         polygons = Polygons.join([polygons.clipped(values), polygons.clipped(-values)])
         pieces = np.arange(len(polygons)).repeat(np.tile(n_crossing[cut] - 1, 2))
         pairs, parents = np.tile(np.delete(pairs, chosen), 2), np.tile(parents[cut], 2)
+
+
+class Cells(NamedTuple):
+    polygons: Polygons
+    maps: np.ndarray  # (cells, 3, outputs): the outputs are (x, y, 1) @ map
+    tolerances: np.ndarray  # (cells, outputs)
+
+
+def find_cells(layers: Sequence[Layer], embedding: np.ndarray, max_regions: float) -> Cells:
+    """The cells in [−1, 1]², where the network's input is (x, y, 1) @ embedding."""
+    parts, count = [], 0
+    for part in subdivide(SQUARE, embedding[None], layers):
+        parts.append(part)
+        if (count := count + len(part.polygons)) > max_regions:
+            raise InputError(
+                f"the window holds over {max_regions:,.0f} regions: narrow it, or raise max_regions"
+            )
+    polygons, maps, tolerances = zip(*parts, strict=True)
+    return Cells(Polygons.join(polygons), np.concatenate(maps), np.concatenate(tolerances))
+
+
+def apply_linear(maps: np.ndarray, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """Composes (cells, d + 1, inputs) affine maps with Ax + b; returns maps and tolerances."""
+    n_cells, n_rows, n_inputs = maps.shape
+    outputs = (maps.reshape(-1, n_inputs) @ layer.weight.T).reshape(n_cells, n_rows, -1)
+    outputs[:, -1] += layer.bias
+    return outputs, TOLERANCE * (np.abs(maps).sum(1) @ np.abs(layer.weight.T) + np.abs(layer.bias))
+
+
+def subdivide(polygons: Polygons, maps: np.ndarray, layers: Sequence[Layer]) -> Iterator[Cells]:
+    """Cuts the polygons by each layer in turn; depth first, to keep few cells' maps in memory."""
+    threshold, slope, rest = layers[0].threshold, layers[0].slope, layers[1:]
+    maps, tolerances = apply_linear(maps, layers[0])
+    if threshold == -np.inf:
+        yield from subdivide(polygons, maps, rest) if rest else [Cells(polygons, maps, tolerances)]
+        return
+    maps[:, -1] -= threshold
+    pieces, parents = cut_by_lines(polygons, maps, tolerances)
+    step = CHUNK_ENTRIES // max(len(layer.bias) for layer in layers[:2]) + 1
+    for start in range(0, len(pieces), step):
+        chunk = np.arange(start, min(start + step, len(pieces)))
+        cells, chunk_maps, chunk_tolerances = (
+            pieces.take(chunk),
+            maps[parents[chunk]],
+            tolerances[parents[chunk]],
+        )
+        centres = np.c_[cells.centres(), np.ones(len(cells))]
+        values, margin = centres[:, None] @ chunk_maps, chunk_tolerances[:, None]
+        # A unit that is 0 on a whole cell gets no slope: the next layer would cut along its noise.
+        chunk_maps *= (values > margin) + slope * (values < -margin)
+        chunk_maps[:, -1] += threshold
+        if rest:
+            yield from subdivide(cells, chunk_maps, rest)
+        else:
+            yield Cells(cells, chunk_maps, chunk_tolerances)

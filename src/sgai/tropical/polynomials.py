@@ -12,7 +12,6 @@ from sgai._utils.matrices import finite_array, float_array
 from sgai.tropical import hulls
 from sgai.tropical.curves import Curve, cells_and_curve, subdivision_of
 from sgai.tropical.polytopes import Polytope, pairwise_sums
-from sgai.tropical.printing import maximum_text
 
 CHUNK_ENTRIES = 1 << 20
 
@@ -270,3 +269,23 @@ def match_input_type(points: Any, values: np.ndarray) -> Any:
         return values
     dtype = points.dtype if points.is_floating_point() else torch.float64
     return torch.from_numpy(values).to(points.device, dtype)
+
+
+def maximum_text(
+    exponents: np.ndarray, coefficients: np.ndarray, max_terms: int | None = None
+) -> str:
+    d = exponents.shape[1]
+    names = ["", *("xyz"[:d] if d <= 3 else (f"x{i + 1}" for i in range(d)))]
+    terms = [sum_text(row, names) for row in np.c_[coefficients, exponents][:max_terms]]
+    if len(terms) < len(coefficients):
+        terms.append(f"... {len(coefficients) - len(terms):,} more")
+    return f"max({', '.join(terms)})" if len(terms) > 1 else "".join(terms) or "-inf"
+
+
+def sum_text(factors: np.ndarray, names: list[str]) -> str:
+    text = ""
+    for factor, name in zip(factors, names, strict=True):
+        if factor:
+            size = f"{abs(factor):.6g}"
+            text += f" {'-' if factor < 0 else '+'} {'' if name and size == '1' else size}{name}"
+    return ("-" if text.startswith(" -") else "") + text[3:] or "0"

@@ -4,26 +4,34 @@ That launcher's own `launch` queues finished jobs again, gives up at the first j
 kills, and waits for ever for such a job where there is no accounting database.
 """
 
+import getpass
 import logging
 import os
-from collections.abc import Sequence
+import re
+import shutil
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
+from itertools import chain
 from typing import Any
 
 from hydra.core.utils import JobReturn
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
+from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
 from sgai._utils.errors import InputError, first_line
-from sgai.experiments.config import Config
-from sgai.experiments.launchers.parallel import usable_cores
-from sgai.experiments.launchers.slurm_queue import as_completed, failure_reason
-from sgai.experiments.launchers.slurm_request import requests
-from sgai.experiments.launchers.sweep_job import SweepJob, sweep_jobs
+from sgai.experiments.config import Config, device_count, node_count
+from sgai.experiments.launchers.parallel import SweepJob, sweep_jobs, usable_cores
 from sgai.experiments.status import checked_status
 
 log = logging.getLogger(__name__)
+
+LONGEST_PAUSE = 30  # between calls of squeue, in seconds, to limit the controller's load
+FILE_SYSTEM_LAG = 10  # seconds that a job's last file may take to show on this machine
 
 
 class SlurmLauncher(submitit_launcher.SlurmLauncher):
@@ -98,3 +106,100 @@ def fetch_data(configs: list[Config]) -> None:
 
             with suppress(InputError, OSError):
                 download_data(config)
+
+
+def as_completed(jobs: Sequence[Any]) -> Iterator[Any]:
+    """Yields each job once it has returned, or has left the queue without returning."""
+    waiting, started = list(jobs), time.monotonic()
+    gone_since: dict[Any, float] = {}
+    next_poll = started
+    while waiting:
+        time.sleep(1)
+        now = time.monotonic()
+        if now >= next_poll and (queued := queued_jobs()) is not None:
+            gone_since = {j: gone_since.get(j, now) for j in waiting if j.job_id not in queued}
+            next_poll = now + min((now - started) / 4, LONGEST_PAUSE)
+        for job in list(waiting):
+            if job.paths.result_pickle.exists() or now - gone_since.get(job, now) > FILE_SYSTEM_LAG:
+                waiting.remove(job)
+                yield job
+
+
+def queued_jobs() -> set[str] | None:
+    """The ids of this user's jobs, or None if the controller does not answer."""
+    command = ["squeue", "--noheader", "--all", "--array", "--format=%i", "-u", getpass.getuser()]
+    # A user's SQUEUE_PARTITION or SQUEUE_STATES could hide a live job.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
+    answer = subprocess.run(command, capture_output=True, text=True, env=variables)
+    return None if answer.returncode else set(answer.stdout.split())
+
+
+def failure_reason(job: Any) -> str | None:
+    """Why an ended job returned nothing, or None if it returned."""
+    if job.paths.result_pickle.exists() and job.exception() is None:
+        return None
+    path = job.paths.stderr if job.paths.stderr.exists() else job.paths.stdout
+    if not path.exists():
+        return f"SLURM job {job.job_id} left the queue before it started"
+    last_lines = re.findall(r".*\S", path.read_text(errors="replace"))[-20:]
+    slurm_errors = [line for line in last_lines if re.match(r"(slurmstepd|srun)\S*: error", line)]
+    cause = (slurm_errors[:1] or last_lines[-1:] or ["no message"])[0]
+    return f"SLURM job {job.job_id} ended early ({cause}); see {path}"
+
+
+GPU_KEYS = ("gpus_per_node", "gpus_per_task", "gpus", "gres")
+# SLURM refuses each of our defaults beside any of these keys, so the default gives way.
+RIVALS = {"mem_gb": ("mem", "mem_per_cpu", "mem_per_gpu"), "cpus_per_task": ("cpus_per_gpu",)}
+
+
+def requests(
+    options: Mapping[str, Any], configs: Mapping[int, Config]
+) -> Iterator[tuple[dict[str, Any], list[int]]]:
+    """The launcher's options for each job array, and its jobs' numbers."""
+    arrays = defaultdict(list)
+    for number, config in configs.items():
+        arrays[nodes_and_tasks(config["trainer"])].append(number)
+    given = keys_set(options)
+    for (nodes, tasks), numbers in arrays.items():
+        request = {k: v for k, v in options.items() if not given.intersection(RIVALS.get(k, ()))}
+        request |= {"nodes": nodes, "tasks_per_node": tasks}
+        trainers = [configs[number]["trainer"] for number in numbers]
+        gpus = [device_count(t) for t in trainers if t["accelerator"] in ("gpu", "cuda")]
+        if gpus and not given.intersection(GPU_KEYS):
+            request["gpus_per_node"] = max(gpus)
+        if nodes > 1:  # or the other ranks would wait for one that has failed
+            request["srun_args"] = [*(request.get("srun_args") or ()), "--kill-on-bad-exit=1"]
+        yield request, numbers
+
+
+def nodes_and_tasks(trainer: Mapping[str, Any]) -> tuple[int, int]:
+    """On one node a job is one task, which starts its own ranks. On several, each rank is one."""
+    nodes = node_count(trainer)
+    return nodes, device_count(trainer) if nodes > 1 else 1
+
+
+def keys_set(options: Mapping[str, Any]) -> set[str]:
+    """With those of `additional_parameters`, which may have sbatch's own spelling."""
+    own = {key: options.get(key) for key in chain(GPU_KEYS, RIVALS, *RIVALS.values())}
+    items = [*own.items(), *(options["additional_parameters"] or {}).items()]
+    return {key.replace("-", "_") for key, value in items if value is not None}
+
+
+def check_slurm_settings(hydra: Any) -> None:
+    launcher = hydra.launcher
+    for key in ("mem_gb", "timeout_min", "cpus_per_task"):
+        checked(f"hydra.launcher.{key}", launcher[key], or_null(POSITIVE_COUNT))
+    given, typed = keys_set(launcher), {text.partition("=")[0] for text in hydra.overrides.hydra}
+    for key, rivals in RIVALS.items():
+        if key in given and f"hydra.launcher.{key}" in typed and (both := given & set(rivals)):
+            raise InputError(f"SLURM takes either {key} or {min(both)}: give only one")
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise InputError("sbatch or srun is missing: on one machine, use hydra/launcher=parallel")
+
+
+def check_slurm_job(launcher: Any, trainer: Mapping[str, Any]) -> None:
+    nodes, tasks = nodes_and_tasks(trainer)
+    if launcher.nodes not in (1, nodes) or launcher.tasks_per_node not in (1, tasks):
+        raise InputError("nodes and tasks follow from trainer.num_nodes and trainer.devices")
+    if tasks > 1 and launcher.gpus_per_task:
+        raise InputError("each rank must see all of its node's GPUs: set gpus_per_node instead")

@@ -1,1 +1,199 @@
-"""Ways to decompose a class, one to a file. `selection` chooses among them."""
+"""Chooses among the solvers, and shares the classes among the ranks.
+
+The fastest solver is tried first. If it fails, or its result does not determine the cut, the next
+one is used. No solver sees τ, so a cached result is the same whichever τ asked for it first.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from sgai._utils.cache import NO_CACHE, Cache, Entry
+from sgai._utils.memory import available_bytes
+from sgai.core.source import RowSource
+from sgai.core.target import within_groups
+from sgai.geometry.solvers.covariance import (
+    Scatter,
+    class_scatters,
+    covariance_spectrum,
+    from_scatter,
+    require_memory,
+)
+from sgai.geometry.solvers.lanczos import lanczos_bytes, lanczos_spectrum
+from sgai.geometry.solvers.sparse import sparse_spectrum, stays_sparse
+from sgai.geometry.solvers.svd import can_hold, stack_groups, svd_spectra
+from sgai.geometry.spectrum import Cut, Spectrum
+
+FIRST_BASIS_SIZE = 512
+# Up to this many rows or features, float64 is so cheap that float32 is not tried first.
+MAX_CHEAP_DOUBLE = 256
+# One sweep over the rows sums the statistics of as many classes as fit in this.
+MAX_SCATTER_BYTES = 2**28
+
+Attempt = Callable[[], Spectrum]
+Solved = Iterator[tuple[int, Spectrum]]
+
+# Raise this with any change to what a solver returns, so that cached spectra are not reused.
+REVISION = 4
+
+
+def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) -> Solved:
+    """Yields (i, cut spectrum) for the rows with the indices `groups[i]`, in any order.
+
+    The groups share no row. Those of a sparse matrix may have a solver of their own.
+
+    Ranks share the rows of a class that is solved from its statistics. Each of the other classes
+    is read by one rank. Only one rank decomposes a class, so all get the same spectrum.
+    """
+    source = replace(source, cache=solver_cache(source))
+    source = source.weighted(within_groups(source.weights, groups))
+    is_summed = [starts_from_scatter(source, len(members), cut, solver) for members in groups]
+    summed = [i for i, flag in enumerate(is_summed) if flag]
+    whole = [i for i, flag in enumerate(is_summed) if not flag]
+    own = [whole[j] for j in source.ranks.own_tasks([len(groups[i]) for i in whole])]
+
+    def own_spectra() -> Solved:
+        count = max(MAX_SCATTER_BYTES // (8 * source.n_features**2), 1)
+        for start in range(0, len(summed), count):
+            batch = {i: groups[i] for i in summed[start : start + count]}
+            yield from solve_summed(source, batch, cut, solver)
+        yield from solve_whole(source.alone(), {i: groups[i] for i in own}, cut, solver)
+
+    found = {}
+    for i, spectrum in own_spectra():
+        found[i] = cut.apply(spectrum)
+        yield i, found[i]
+    for others in source.ranks.gather(found):
+        yield from ((i, spectrum) for i, spectrum in others.items() if i not in found)
+
+
+def starts_from_scatter(source: RowSource, n_rows: int, cut: Cut, solver: str) -> bool:
+    is_tall = n_rows >= source.n_features and not stays_sparse(source, n_rows, cut)
+    return solver != "svd" and is_tall and not basis_sizes(source, n_rows, cut, solver)
+
+
+def solve_summed(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver: str) -> Solved:
+    rows = source.through(Tensor.double) if precisions(source, source.n_features)[0] else source
+
+    @functools.cache  # not needed at all where the cache has every spectrum
+    def scatters() -> dict[int, Scatter]:
+        require_memory(source, max(map(len, groups.values())))
+        return dict(zip(groups, class_scatters(rows, list(groups.values())), strict=True))
+
+    def from_sums(i: int) -> Spectrum:
+        return from_scatter(scatters()[i]).to(source.dtype)
+
+    if source.ranks.size > 1:
+        scatters()  # every rank adds its share, even one that has no class to decompose
+    for i in list(groups)[source.ranks.rank :: source.ranks.size]:
+        attempts = list(fast_attempts(source.alone(), groups[i], cut, solver))
+        attempts[0] = attempts[0][0], partial(from_sums, i)
+        yield i, solve_with_fallback(source.alone(), groups[i], cut, iter(attempts))
+
+
+def solve_whole(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver: str) -> Solved:
+    sparse = [i for i, members in groups.items() if stays_sparse(source, len(members), cut)]
+    yield from ((i, sparse_spectrum(source, groups[i], cut)) for i in sparse)
+    groups = {i: members for i, members in groups.items() if i not in sparse}
+    if solver == "svd":
+        numbers = list(groups)
+        for stack in stack_groups([len(groups[i]) for i in numbers], source.n_features):
+            chosen = [numbers[j] for j in stack]
+            yield from zip(chosen, cached_svd(source, [groups[i] for i in chosen]), strict=True)
+    else:
+        for i, members in groups.items():
+            attempts = fast_attempts(source, members, cut, solver)
+            yield i, solve_with_fallback(source, members, cut, attempts)
+
+
+def solve_with_fallback(
+    source: RowSource, members: Tensor, cut: Cut, attempts: Iterator[tuple[str, Attempt]]
+) -> Spectrum:
+    for name, attempt in attempts:
+        # LAPACK's and cuSOLVER's errors, and a GPU's lack of memory, are all RuntimeErrors.
+        with suppress(RuntimeError):
+            (spectrum,) = cached_spectra(source.cache.at(name, members), partial(checked, attempt))
+            if cut.is_determined_by(spectrum):
+                return spectrum
+    return cached_svd(source, [members])[0]
+
+
+def checked(attempt: Attempt) -> list[Spectrum]:
+    spectrum = attempt()
+    if not (spectrum.directions.isfinite().all() and spectrum.known_scales.isfinite().all()):
+        raise torch.linalg.LinAlgError("the solver returned NaN or infinity")
+    return [spectrum]
+
+
+def fast_attempts(
+    source: RowSource, members: Tensor, cut: Cut, solver: str
+) -> Iterator[tuple[str, Attempt]]:
+    for size in basis_sizes(source, len(members), cut, solver):
+        if lanczos_bytes(source, members, size) <= available_bytes(source.device):
+            yield f"lanczos {size}", partial(lanczos_spectrum, source, members, size)
+    for double in precisions(source, len(members)):
+        name = "float64 covariance" if double else "covariance"
+        yield name, partial(covariance_spectrum, source, members, double)
+
+
+def basis_sizes(source: RowSource, n_rows: int, cut: Cut, solver: str) -> list[int]:
+    """The sizes to try Lanczos at. It needs a class's rows in memory."""
+    if not can_hold(n_rows, source.n_features, source.dtype.itemsize):
+        return []
+    max_rank = min(n_rows, source.n_features)
+    # Beyond a third of all directions, it is cheaper to find every one.
+    largest = {"auto": max_rank // 3, "lanczos": max_rank, "covariance": 0}[solver]
+    sizes = [FIRST_BASIS_SIZE * 2**i for i in range(12)]
+    if cut.rank is not None:
+        sizes = [size for i in range(15) if (size := 64 * 2**i) >= 4 * cut.rank]
+    return [size for size in sizes if size <= largest]
+
+
+def precisions(source: RowSource, n_rows: int) -> list[bool]:
+    """For each try of the covariance solver, whether it converts the rows to float64."""
+    if source.dtype == torch.float64:
+        return [False]
+    return [True] if min(n_rows, source.n_features) <= MAX_CHEAP_DOUBLE else [False, True]
+
+
+def cached_svd(source: RowSource, stack: list[Tensor]) -> list[Spectrum]:
+    # One entry for the whole stack, as its padding affects each member's rounding.
+    return cached_spectra(source.cache.at("svd", *stack), lambda: svd_spectra(source, stack))
+
+
+def solver_cache(source: RowSource) -> Cache:
+    """Keyed by what rounding depends on: an entry must equal what this process would compute."""
+    if source.ranks.size > 1:  # each machine's cache could hold other entries
+        return NO_CACHE
+    device = source.device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    cpu = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
+    return source.cache.at(REVISION, torch.__version__, cpu, name)
+
+
+def cached_spectra(cache: Cache, compute: Callable[[], list[Spectrum]]) -> list[Spectrum]:
+    entry = cache.fetch(lambda: pack(compute()))
+    return [unpack(entry, i) for i in range(len(entry) // len(fields(Spectrum)))]
+
+
+def pack(spectra: list[Spectrum]) -> Entry:
+    return {
+        f"{i}.{name}": v if isinstance(v, Tensor) else torch.tensor(v, dtype=torch.float64)
+        for i, spectrum in enumerate(spectra)
+        for name, v in vars(spectrum).items()
+    }
+
+
+def unpack(entry: Entry, i: int) -> Spectrum:
+    return Spectrum(
+        entry[f"{i}.mean"],
+        entry[f"{i}.directions"],
+        entry[f"{i}.known_scales"],
+        float(entry[f"{i}.total_variance"]),
+        int(entry[f"{i}.n_rows"]),
+    )

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sgai.geometry.source import RowSource
+from sgai.core.source import RowSource
 from sgai.geometry.spectrum import Spectrum, centre, count_leading, from_eigenpairs
 
 STEPS = 16

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from sgai._utils.devices import CPU
 from sgai._utils.memory import require
-from sgai.geometry.source import RowSource
-from sgai.geometry.sparse_source import SparseSource
+from sgai.core.source import RowSource, SparseSource
 from sgai.geometry.spectrum import Cut, Spectrum, from_eigenpairs
 
 # ARPACK is the faster way while the rank is below this share of the matrix's shorter side.

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from sgai._utils.devices import CPU
 from sgai._utils.memory import require
-from sgai.geometry.products import row_sum, scale_by_roots
-from sgai.geometry.source import RowSource, in_chunks
+from sgai.core.products import row_sum, scale_by_roots
+from sgai.core.source import RowSource, in_chunks
 from sgai.geometry.spectrum import Spectrum, centre, fix_signs
 
 # The SVD's factors and workspace take several times the stack itself.

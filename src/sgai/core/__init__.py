@@ -1,0 +1,1 @@
+"""What all methods share: rows, targets, splits, scaling, networks and ranks."""

@@ -1,1 +1,0 @@
-"""Pretrained networks that turn photographs or texts into embeddings."""

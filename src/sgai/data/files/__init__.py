@@ -1,1 +1,0 @@
-"""Readers for users' own files: tables, arrays and image folders."""

@@ -1,0 +1,183 @@
+"""A pandas or Polars DataFrame, or an Arrow table, through the preprocessing of `data=table`."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sgai._utils.errors import InputError, warn
+from sgai.data.labels import loose_spelling
+from sgai.data.limits import Skipped
+from sgai.data.tables.cells import TEXT, as_cells, find_decimal_mark, number_text
+from sgai.data.tables.columns import Encoder
+from sgai.data.tables.leaks import is_named_as_label, label_copies
+from sgai.data.tables.matching import matched_names, ordered_dates
+from sgai.data.tables.parquet import pandas_index
+from sgai.data.tables.planning import Planner
+from sgai.data.tables.table import Block, LazyColumns, Table
+
+
+def is_frame(X: Any) -> bool:
+    return isinstance(X, pa.Table | pa.RecordBatch) or is_of("pandas", X) or is_of("polars", X)
+
+
+def is_of(library: str, X: Any) -> bool:
+    """Needs no import: if X is a DataFrame, its library is already loaded."""
+    return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
+
+
+def plan_frame(
+    X: Any,
+    labels: Sequence[str] = (),
+    label_name: str = "",
+    rows: np.ndarray | None = None,
+    *,
+    marks_gaps: bool = False,
+) -> dict[str, Any]:
+    """The `preprocessing` for a model file. Its "label" is "".
+
+    `rows` is a mask of the training rows, by default all, and `labels` are their labels.
+    """
+    table = FrameTable(X, rows)
+    block = table.whole(table.names)
+    mark = find_decimal_mark([block], None, "point", warn)
+    planner = Planner(table, block, np.ones(len(block), bool), mark, marks_gaps=marks_gaps)
+    planner.label_copies = leaking_columns(block, labels, label_name) if labels else ()
+    # With this separator, prediction on the frame's CSV export reuses the decimal mark.
+    preprocessing = planner.preprocessing(label="") | {"separator": ","}
+    if reasons := planner.reasons():
+        warn(f"these columns of the data frame are left out: {reasons}")
+    for note in planner.notes:
+        if note.startswith("warning"):
+            warn(note.replace("leave it out with data.ignore", "drop it"))
+    return preprocessing
+
+
+def leaking_columns(block: Block, labels: Sequence[str], label_name: str) -> list[str]:
+    """Copies of the label. The caller chose X, so their values or names must also match y's."""
+    leaks, indices = list[str](), np.unique(labels, return_inverse=True)[1]
+    for name in label_copies(block, indices, np.arange(len(block))):
+        is_copy = [*map(loose_spelling, block.text(name))] == [*map(loose_spelling, labels)]
+        if len(leaks) + 1 < len(block.columns) and (is_copy or is_named_as_label(name, label_name)):
+            leaks.append(name)
+        else:
+            warn(f"column {name!r} has one value for each class: if it renames the label, drop it")
+    return leaks
+
+
+def encode_frame(
+    X: Any, preprocessing: Mapping[str, Any], training_rows: np.ndarray | None = None
+) -> np.ndarray:
+    """(n_rows, n_features) in float32. Columns are matched by name, and others are ignored.
+
+    A fit passes the mask `training_rows`. Other calls warn of new categories and imputed cells.
+    """
+    table = FrameTable(X, training_rows)
+    names = matched_names(table, {**preprocessing, "label": ""})
+    block = table.whole(list(names.values()))
+    columns = ordered_dates(table, preprocessing["columns"], names)
+    encoder = Encoder(table, columns, names, preprocessing["decimal"])
+    features, start = np.empty((len(block), encoder.width), np.float32), 0
+    for _, part in encoder.encoded(table.blocks_again(block)):
+        features[start : start + len(part)] = part
+        start += len(part)
+    if training_rows is None:
+        marked = {names[c["name"]] for c in columns if "missing" in c.get("parts", ())}
+        for note in encoder.gap_notes(expected=marked) + encoder.category_notes():
+            warn(note)
+    return features
+
+
+class FrameTable(Table):
+    """Rows are numbered by their position from 0, as for `iloc`. An index is not a column."""
+
+    order_advice = "convert the column to a datetime dtype"
+
+    def __init__(self, frame: Any, rows: np.ndarray | None = None) -> None:
+        """`rows` is a mask of the rows to use."""
+        self.is_counted = np.ones(len(frame), bool) if rows is None else rows
+        self.path, self.frame, self.skipped = "the data frame", frame, Skipped("rows")
+        if isinstance(frame, pa.Table | pa.RecordBatch):
+            index = pandas_index(frame.schema)
+            self.frame = frame.select(
+                [i for i, n in enumerate(frame.schema.names) if n not in index]
+            )
+            names, types = self.frame.schema.names, self.frame.schema.types
+        else:
+            names, types = list(frame.columns), list(frame.dtypes)
+        if not len(frame) or not names:
+            raise InputError(f"the data frame has {len(frame):,} rows and {len(names):,} columns")
+        self.name_columns(names)
+        self.positions = {name: i for i, name in enumerate(self.names)}
+        self.categorical_names = {
+            name
+            for name, dtype in zip(self.names, types, strict=True)
+            if str(dtype).lower().startswith(("categor", "enum", "dictionary"))
+        }
+
+    def refuse_cells(self, rows: list[int], fault: str) -> None:
+        raise InputError(f"{fault}: correct it, make it a gap, or make the column categorical")
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        return self.blocks_again(self.whole(names))
+
+    def whole(self, names: Sequence[str]) -> Block:
+        block = Block(self.path, np.arange(len(self.frame)), LazyColumns(names, self.column))
+        return block.rows(self.is_counted)
+
+    def blocks_again(self, whole: Block) -> Iterator[Block]:
+        yield Block(self.path, whole.row_numbers, dict(whole.columns))
+
+    def column(self, name: str) -> pa.Array:
+        position = self.positions[name]
+        if is_of("pandas", self.frame):
+            cells = from_pandas(self.frame.iloc[:, position])
+        elif is_of("polars", self.frame):
+            series = self.frame.to_series(position)
+            cells = (
+                from_objects(series.to_list()) if series.dtype.is_object() else series.to_arrow()
+            )
+        else:
+            cells = self.frame.column(position)
+        cells = as_cells(cells)
+        if pa.types.is_floating(cells.type) and pc.any(is_nan := pc.is_nan(cells)).as_py():
+            return pc.if_else(is_nan, None, cells)  # as a category, a gap is "" and not "nan"
+        return cells
+
+
+def from_pandas(series: Any) -> pa.Array:
+    """Where Arrow has no plain type for the values, they are spelled as `to_csv` spells them."""
+    dtype = str(series.dtype)
+    if dtype == "category":
+        codes = series.cat.codes.to_numpy()
+        names = pa.array(list(series.cat.categories.astype(str)), TEXT)
+        return names.take(pa.array(codes, mask=codes < 0))
+    if dtype.startswith("Sparse"):
+        return from_pandas(series.sparse.to_dense())
+    if dtype == "object" or dtype.startswith(("period", "interval", "complex")):
+        values = series.to_numpy(object, copy=True)
+        values[series.isna().to_numpy()] = None
+        return from_objects(values.tolist()) if dtype == "object" else spelled(values.tolist())
+    return pa.array(series, from_pandas=True)
+
+
+def from_objects(values: list[Any]) -> pa.Array:
+    # Among dates, Arrow would take a number for a date too, and cut times off after a first date.
+    kinds = {type(value) for value in values if value is not None}
+    if len(kinds) <= 1 or not any(hasattr(kind, "isoformat") for kind in kinds):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(values, from_pandas=True)
+    return spelled(values)
+
+
+def spelled(values: list[Any]) -> pa.Array:
+    def spell(value: Any) -> str | None:
+        if isinstance(value, float):
+            return number_text(value)
+        return None if value is None else str(value)
+
+    return pa.array(map(spell, values), TEXT, size=len(values))

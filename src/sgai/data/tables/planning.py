@@ -1,0 +1,100 @@
+"""Decides from the training rows how each column becomes features, or why it cannot."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sgai._utils.errors import InputError
+from sgai.data.limits import require_within_limit
+from sgai.data.tables.cells import is_list, parse_numbers
+from sgai.data.tables.column_plans import (
+    EMPTY,
+    INDEX,
+    LABEL,
+    OTHER,
+    Plan,
+    RawColumn,
+    holds_numbers,
+    plan_categories,
+    plan_list,
+    plan_numbers,
+    plan_text,
+    with_indicators,
+)
+from sgai.data.tables.columns import feature_names
+from sgai.data.tables.table import Block, Table, listed, unnamed
+
+
+@dataclass
+class Planner:
+    table: Table
+    block: Block  # all rows, without the labels
+    is_training: np.ndarray
+    decimal: str
+    categorical: Collection[str] = ()
+    included: Collection[str] = ()
+    date_order: str | None = None
+    marks_gaps: bool = False
+    text: str | None = None  # the column for a backbone, which `block` does not hold
+    label_copies: Collection[str] = ()
+    notes: list[str] = field(default_factory=list)  # for the caller to show
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+
+    def preprocessing(self, label: str) -> dict[str, Any]:
+        """The plan for the model file. Unused fields are omitted, as they enter the fingerprint."""
+        plans = {name: self.plan(name) for name in self.block.columns}
+        columns = [plan for plan in plans.values() if not isinstance(plan, str)]
+        self.left_out = {name: plan for name, plan in plans.items() if isinstance(plan, str)}
+        if not (columns or self.text):
+            reasons = f"; left out are {self.reasons()}" if self.reasons() else ""
+            raise InputError(
+                f"{self.table.path} has no column of features{reasons}; "
+                f"its columns are {self.table.listing()}. A column of texts needs data.text and a "
+                "backbone"
+            )
+        require_within_limit("features", len(feature_names(columns)), self.table.path)
+        unused = {name: reason for name, reason in self.left_out.items() if reason != EMPTY}
+        return {
+            "kind": "table",
+            "label": label,
+            "file_columns": self.table.names,
+            "columns": columns,
+            "separator": self.table.separator,
+            "decimal": self.decimal,
+            **({"text": self.text} if self.text else {}),
+            **({"left_out": unused} if unused else {}),
+        }
+
+    def reasons(self) -> str:
+        """The columns that were left out, by reason, except empty ones without a name."""
+        nameless = set(map(unnamed, range(len(self.table.names))))
+        groups: dict[str, list[str]] = {}
+        for name, reason in self.left_out.items():
+            if reason != EMPTY or name not in nameless:
+                groups.setdefault(reason, []).append(name)
+        return "; ".join(f"{listed(names, 30)} ({reason})" for reason, names in groups.items())
+
+    def plan(self, name: str) -> Plan:
+        may_be_left_out = name not in self.included and name not in self.categorical
+        settings = self.is_training, self.decimal, self.date_order, may_be_left_out, self.notes
+        column = RawColumn(self.table, self.block, name, *settings)
+        if name in self.table.index_names and may_be_left_out:
+            return INDEX
+        if name in self.label_copies and may_be_left_out:
+            return LABEL
+        if is_list(kind := column.cells.type):
+            return plan_list(column) or OTHER
+        if pa.types.is_nested(kind):
+            return OTHER
+        if name in self.categorical or name in self.table.categorical_names:
+            return plan_categories(column)
+        if pa.types.is_duration(kind):
+            return column.with_medians("duration")
+        values, is_text = parse_numbers(column.cells, self.decimal)
+        if holds_numbers(column, values, is_text):
+            plan = plan_numbers(column, values)
+            return with_indicators(plan, column, values, self.marks_gaps)
+        return plan_text(column)

@@ -1,0 +1,249 @@
+"""Reads a table as a data set."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgai._utils.errors import InputError
+from sgai._utils.memory import as_stored, rows_per_chunk, spooled
+from sgai.data.dataset import Dataset, Embedded, Rows
+from sgai.data.embedder import Embedder
+from sgai.data.examples import text_examples
+from sgai.data.labels import class_indices, placeholders
+from sgai.data.splits import TEST_FRACTION, choose_test_rows
+from sgai.data.tables.cells import find_decimal_mark
+from sgai.data.tables.columns import Encoder, feature_names
+from sgai.data.tables.label_column import (
+    DEFAULT_LABELS,
+    classes_of,
+    default_label,
+    labelled,
+    report_unlabelled,
+    training_labels,
+)
+from sgai.data.tables.leaks import label_copies
+from sgai.data.tables.matching import MatchedTable
+from sgai.data.tables.opening import find_table, open_table, packed_test_table
+from sgai.data.tables.planning import Planner
+from sgai.data.tables.row_table import RowTable
+from sgai.data.tables.table import Block, Table
+from sgai.data.tables.totals import without_totals
+
+log = logging.getLogger(__name__)
+
+MIN_DUMMY_ROWS = 20
+
+Name = str | int  # a column's name, or its number from 1
+
+
+def read_table(
+    path: Path,
+    *,
+    test_path: Path | None = None,
+    test_fraction: float | None = None,
+    label: Name | None = None,
+    ignore: Sequence[Name] = (),
+    include: Sequence[Name] = (),
+    categorical: Sequence[Name] = (),
+    decimal: str | None = None,
+    date_order: str | None = None,
+    mark_gaps: bool = False,
+    text: Name | None = None,
+    embedder: Embedder | None = None,
+    **layout: Any,
+) -> Dataset:
+    """`layout` holds keys of `open_table`, which apply to both tables."""
+    file = find_table(path, "train")
+    known_names = [label] if isinstance(label, str) else [*DEFAULT_LABELS]
+    known_names += [text] if isinstance(text, str) else []
+    table = open_table(file, known_names, **layout)
+    if len(table.names) == 1:
+        raise InputError(f"{file} has no column of features; its only column is {table.listing()}")
+    ignored = {table.require(name, "data.ignore") for name in ignore}
+    included = {table.require(name, "data.include") for name in include}
+    as_categories = {table.require(name, "data.categorical") for name in categorical}
+    block = table.whole([name for name in table.names if name not in ignored])
+    text = None if text is None else table.require(text, "data.text")
+    texts = {text} if text else set()
+    label = (
+        default_label(table, block.without(texts))
+        if label is None
+        else table.require(label, "data.label")
+    )
+    if text in (label, *ignored):
+        key = "data.label" if text == label else "in data.ignore"
+        raise InputError(f"column {text!r} is both data.text and {key}")
+    if both := ignored & {label, *included}:
+        key = "data.label" if label in both else "in data.include"
+        raise InputError(f"column {min(both)!r} is both {key} and in data.ignore")
+
+    mark = decimal or find_decimal_mark(
+        [block.without({label, *texts, *as_categories})], table.separator
+    )
+    if isinstance(table, RowTable):
+        (block,) = without_totals([block], mark)
+    all_rows = np.union1d(block.row_numbers, np.fromiter(table.empty_rows, int))
+    is_literal = label in as_categories
+    block = labelled(table, block, label, is_literal=is_literal)
+    report_unlabelled(table)
+
+    def planner(block: Block, is_training: np.ndarray, leaks: Collection[str] = ()) -> Planner:
+        choices = as_categories, included, date_order, mark_gaps, text, leaks
+        return Planner(table, block.without({label, *texts}), is_training, mark, *choices)
+
+    if table.skipped.is_allowed and len(block):
+        block = readable_rows(block, planner(block, np.ones(len(block), bool)))
+    table.skipped.report(len(block))
+    table.skipped.is_allowed = False  # the labels and the split now count on these rows
+    if not len(block):
+        raise InputError(f"{file} has no row with a label in column {label!r}")
+    labels = training_labels(block, label, is_literal)
+    is_header_given = layout.get("header") is not None
+    class_names = classes_of(table, labels, label, block.row_numbers[0], is_header_given)
+    indices = class_indices(labels, class_names, file)
+    if not (test_path or test_fraction):
+        test_path = labelled_test_table(path, table, label, class_names, layout)
+    is_test = (
+        torch.zeros(len(block), dtype=torch.bool)
+        if test_path
+        else choose_test_rows(indices, test_fraction or TEST_FRACTION)
+    )
+
+    is_training, features = ~is_test.numpy(), block.without({label, *texts})
+    leaks = set(label_copies(features, indices.numpy(), np.flatnonzero(is_training)))
+    plan = planner(block, is_training, leaks if text or len(leaks) < len(features.columns) else ())
+    preprocessing = plan.preprocessing(label)
+    for note in plan.notes:
+        log.warning(note)
+    if reasons := plan.reasons():
+        log.warning("these columns are left out: %s. data.include brings one back", reasons)
+    encoder, blocks = own_encoder(plan, preprocessing)
+    chunks = (features for _, features in encoder.encoded(blocks))
+    rows = Rows(as_stored(spooled(chunks, len(block))), indices)
+    for note in encoder.gap_notes():
+        log.warning(note)
+
+    names = feature_names(preprocessing["columns"])
+    own = Texts(file, block.row_numbers.tolist(), block.text(text)) if text else Texts(file, [], [])
+    if test_path:
+        test = MatchedTable(
+            test_path, preprocessing, decimal=decimal, date_order=date_order, **layout
+        )
+        test_rows, test_texts = labelled_rows(test, label, class_names)
+    if embedder:
+        preprocessing["backbone"] = (record := embedder.backbone.record)
+        names = [f"{text}[{i}]" for i in range(record["length"])] + names
+        rows = own.prepend_embeddings(rows, embedder)
+    if test_path:
+        train, held_out = rows, None
+        test_rows = test_texts.prepend_embeddings(test_rows, embedder) if embedder else test_rows
+    else:
+        train, test_rows = rows.take(~is_test), rows.take(is_test)
+        own, test_texts = own.take(~is_test), own.take(is_test)
+        numbers = block.row_numbers[~is_training]
+        predicted = np.setdiff1d(all_rows, np.fromiter(table.skipped.items, int))
+        positions = np.searchsorted(predicted, numbers) + 1
+        held_out = {"position": positions.tolist(), "row": numbers.tolist()}
+    examples = {"train": text_examples(*own), "test": text_examples(*test_texts)}
+    embedded = Embedded(embedder.digests, examples) if embedder else None
+    described = class_names, (len(names),), preprocessing, names, held_out
+    return Dataset(train, test_rows, *described, embedded=embedded)
+
+
+def own_encoder(plan: Planner, preprocessing: dict[str, Any]) -> tuple[Encoder, Iterator[Block]]:
+    """The encoder for the planned table itself, and the blocks to give it."""
+    names = {column["name"]: column["name"] for column in preprocessing["columns"]}
+    used = plan.block.without(plan.block.columns.keys() - names.keys())
+    encoder = Encoder(plan.table, preprocessing["columns"], names, plan.decimal)
+    return encoder, plan.table.blocks_again(used)
+
+
+def readable_rows(block: Block, trial: Planner) -> Block:
+    """Drops unreadable rows by a trial encoding, before they affect the split or the plan."""
+    encoder, blocks = own_encoder(trial, trial.preprocessing(label=""))
+    deque(encoder.encoded(blocks), maxlen=0)
+    return block.rows(~np.isin(block.row_numbers, np.fromiter(trial.table.skipped.items, int)))
+
+
+def labelled_test_table(
+    path: Path, train: Table, label: str, class_names: list[str], layout: dict[str, Any]
+) -> Path | None:
+    """The test table in the same folder or archive, unless it has no labels, as on Kaggle."""
+    if not (found := packed_test_table(path)):
+        return None
+    test = open_table(find_table(found, "test"), train.names, **layout)
+    name = test.find(label)
+    if not (train.has_header and test.has_header):
+        by_position = dict(zip(train.names, test.names, strict=False))
+        name = by_position[label] if len(test.names) == len(train.names) else None
+    counts: Counter[str] = Counter()
+    if name:
+        counts.update(text for block in test.blocks([name]) for text in block.text(name))
+    real = counts.keys() - {""} - placeholders(counts, class_names)
+    # One label in all of many rows is a dummy, as in a competition's sample submission.
+    if real and (len(counts) > 1 or counts.total() < MIN_DUMMY_ROWS):
+        log.warning("%s serves as the test set", found)
+        return found
+    log.warning("%s has no labels, so it is there for sgai.predict, not for testing", found)
+    return None
+
+
+def labelled_rows(
+    table: MatchedTable, label: str, class_names: Sequence[str]
+) -> tuple[Rows, "Texts"]:
+    if (name := table.label) is None:
+        raise InputError(
+            f"{table.path} has no column {label!r}: a test set needs its labels. Without "
+            "data.test_path, the training table is split, and sgai.predict can read this one"
+        )
+    labels, texts = [], Texts(table.path, [], [])
+
+    def chunks() -> Iterator[np.ndarray]:
+        for block, features in table.encoded(class_names):
+            labels.extend(block.text(name))
+            if table.text:
+                texts.row_numbers.extend(block.row_numbers.tolist())
+                texts.texts.extend(block.text(table.text))
+            yield features
+
+    features = as_stored(spooled(chunks()))
+    return Rows(features, class_indices(labels, class_names, table.path)), texts
+
+
+class Texts(NamedTuple):
+    """The column that a backbone embeds."""
+
+    file: Path
+    row_numbers: list[int]
+    texts: list[str]
+
+    def take(self, is_kept: Tensor) -> "Texts":
+        flags = is_kept.tolist()
+        return Texts(
+            self.file, [*compress(self.row_numbers, flags)], [*compress(self.texts, flags)]
+        )
+
+    def prepend_embeddings(self, rows: Rows, embedder: Embedder) -> Rows:
+        """`rows` hold the other columns, in the table's order."""
+        numbered = zip(self.row_numbers, self.texts, strict=True)
+        warn_about_empty_texts(self.file, [number for number, text in numbered if not text])
+        features = embeddings = embedder.embed_all(self.texts)
+        if (others := rows.stored.numpy()).shape[1]:
+            size = rows_per_chunk([embeddings.shape[1] + others.shape[1]])
+            parts = (slice(start, start + size) for start in range(0, len(others), size))
+            features = spooled((np.hstack([embeddings[p], others[p]]) for p in parts), len(others))
+        return Rows(as_stored(features), rows.labels)
+
+
+def warn_about_empty_texts(file: Path, rows: list[int]) -> None:
+    if rows:
+        log.warning(
+            "warning: %s has %d empty texts, such as in row %d", file.name, len(rows), rows[0]
+        )

@@ -1,1 +1,0 @@
-"""From rows or geometry to a hidden layer, one initialiser to a file. See `protocol`."""

@@ -1,0 +1,1 @@
+"""What solves an output layer: ridge, descent, their losses, and calibration."""

@@ -1,0 +1,118 @@
+"""Softmax regression and the squared hinge loss, each with an L2 penalty and a preconditioner.
+
+From zero weights, the first step is ridge regression. The others stop penalising scores that
+overshoot.
+"""
+
+import torch
+from torch import Tensor
+
+from sgai.core.products import dot
+from sgai.core.target import Loss, Point, Target
+from sgai.linear.descent import Design, Preconditioner, Streamed, descend
+
+SOFTMAX_STEPS = 25
+# A streamed fit starts from that of a sample. Its steps are expensive, and fewer for more rows.
+STREAMED_STEPS, STREAMED_ROW_STEPS = (4, 10), 2_000_000
+RANK, ROWS_PER_RANK, MAX_SKETCH_VALUES = 64, 8, 2**23  # of the preconditioner
+
+HINGE_STEPS = 3  # more fit the training rows too closely
+ROUNDING = 1e-5
+MARGIN = 3  # which makes the scores about as large as logits
+
+
+def fit_softmax(
+    design: Design,
+    loss: Loss,
+    scales: Tensor,
+    penalties: Tensor,
+    start: Tensor,
+    generator: torch.Generator,
+) -> Tensor:
+    """The (L, K, H) weights; see `descend`."""
+    probs = (design.scores(start) + loss.offset).softmax(0)
+    curvatures = loss.weights * (1 - probs.square().sum(0)).clamp_min(1e-6) / (len(start) - 1)
+    precondition = nystrom(
+        design, curvatures + curvatures.mean() / 10, scales, penalties, generator
+    )
+    max_steps, (least, most) = SOFTMAX_STEPS, STREAMED_STEPS
+    if isinstance(design, Streamed):
+        max_steps = min(max(STREAMED_ROW_STEPS // len(curvatures), least), most)
+    return descend(design, loss, scales, penalties, start, precondition, max_steps)
+
+
+def nystrom(
+    design: Design,
+    curvatures: Tensor,
+    scales: Tensor,
+    penalties: Tensor,
+    generator: torch.Generator,
+) -> Preconditioner:
+    """Flattens the Hessian's leading directions, as in Frangella, Tropp and Udell (2023)."""
+    rank = min(
+        RANK, len(scales), len(curvatures), MAX_SKETCH_VALUES // ROWS_PER_RANK // len(scales)
+    )
+    rank = max(rank, 1)
+    rows = torch.multinomial(curvatures, ROWS_PER_RANK * rank, True, generator=generator)
+    root = design.at(rows) * scales[:, None] * (curvatures.sum() / len(rows)).sqrt()  # (H, rows)
+    basis = torch.linalg.qr(root @ torch.randn(len(rows), rank, generator=generator)).Q
+    sketch = root @ (root.T @ basis)
+    floor = 1e-6 * float(sketch.norm()) + 1e-12
+    sketch += floor * basis
+    values, vectors = torch.linalg.eigh((basis.T @ sketch).double())
+    factor = sketch.double() @ (vectors / values.clamp_min(floor).sqrt())
+    values, vectors = torch.linalg.eigh(factor.T @ factor)
+    values = values.clamp_min(floor)
+    directions = (factor @ (vectors / values.sqrt())).float()  # (H, rank), ascending
+    penalty = penalties[:, None, None]
+    shrinkage = ((values[0] + penalty) / (values + penalty) - 1).float()
+    return lambda gradient: gradient + ((gradient @ directions) * shrinkage) @ directions.T
+
+
+class SquaredHinge:
+    def __init__(self, target: Target, weights: Tensor) -> None:
+        self.weights = weights
+        self.signs = target.matrix().T.mul_(2).sub_(1)
+        self.offset = MARGIN * (self.signs @ weights / weights.sum())[:, None]
+
+    def __call__(self, scores: Tensor) -> Point:
+        shortfalls = (scores * self.signs).sub_(MARGIN).clamp_max_(0)
+        weighted = shortfalls * self.weights
+
+        def curvature(change: Tensor) -> Tensor:
+            return -dot(shortfalls.sign().mul_(self.weights).mul_(change), change)
+
+        return Point(dot(weighted, shortfalls) / 2, weighted.mul_(self.signs), curvature)
+
+
+def fit_hinge(
+    design: Design, loss: SquaredHinge, scales: Tensor, penalties: Tensor, gram: Tensor
+) -> Tensor:
+    """The (L, K, H) weights; see `descend`. `gram` is near the design's weighted A Aᵀ."""
+    # One factor serves all penalties: it costs as much as the whole descent.
+    factor = cholesky(gram, float(penalties.median()) / scales.square())
+
+    def precondition(gradients: Tensor) -> Tensor:
+        # Unlike cholesky_solve, these do not copy the factor.
+        half = torch.linalg.solve_triangular(
+            factor, (gradients / scales).flatten(0, 1).T, upper=False
+        )
+        return (
+            torch.linalg.solve_triangular(factor.T, half, upper=True).T.reshape(gradients.shape)
+            / scales
+        )
+
+    start = torch.zeros(len(loss.offset), len(scales))
+    return descend(design, loss, scales, penalties, start, precondition, HINGE_STEPS)
+
+
+def cholesky(gram: Tensor, diagonal: Tensor) -> Tensor:
+    """Rounding can make the sum indefinite. A larger diagonal only slows the descent."""
+    floor = ROUNDING * gram.diagonal().mean()
+    while True:
+        factor = gram.clone().T  # by columns, as LAPACK works in place
+        factor.diagonal().add_(diagonal + floor)
+        _, failed = torch.linalg.cholesky_ex(factor, out=(factor, torch.zeros((), dtype=torch.int)))
+        if not failed:
+            return factor
+        floor = 10 * floor

@@ -1,0 +1,115 @@
+"""Fits ever richer candidates in each fold, while their blend improves on the held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from sgai.core.scaling import Matrix
+from sgai.linear.calibration import Calibration, blend, fit_gains
+from sgai.methods.tabular.basis import Basis, Candidate, Fold, Kind
+from sgai.methods.tabular.columns import all_columns
+from sgai.methods.tabular.gates import Gates
+from sgai.methods.tabular.growth import MIN_ROUND, Growth
+
+MAX_COLUMNS = 512  # that get units of their own
+FIRST_PENALTIES = torch.tensor([0.1, 1, 10, 100, 1000])
+AROUND = torch.tensor([0.2, 1, 5])  # times the best penalty of the stage before
+REWEIGHINGS, MAX_ROUNDS = 2, 4
+MIN_GAIN, MIN_NATS = 0.01, 0.001  # of the log loss: what a round must save for another to follow
+HINGE_GAINS = (-0.35, 1.05)  # as logarithms
+N_STAGES = 4 + REWEIGHINGS + MAX_ROUNDS
+
+
+class Entry(NamedTuple):
+    """One candidate, as each fold has fitted it."""
+
+    bases: Sequence[Basis]
+    candidates: Sequence[Candidate]
+    scores: Tensor  # (K, held-out rows of all folds)
+
+    @property
+    def penalty(self) -> float:
+        return self.candidates[0].penalty
+
+
+class Search:
+    def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
+        self.folds, self.generator, self.progress = folds, generator, progress
+        held = torch.cat([fold.target.values[fold.held] for fold in folds])
+        self.target = replace(folds[0].target, values=held)
+        self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
+        self.entries: list[Entry] = []
+
+    def run(self, matrix: Matrix, budget: int) -> Calibration:
+        """Each fold may make `budget` units."""
+        start: Entry | None
+        n_columns = min(MAX_COLUMNS, budget // 3)
+        if matrix.shape[1] <= n_columns:
+            columns = torch.arange(matrix.shape[1])
+            bases = [Gates(fold, matrix, columns, budget) for fold in self.folds]
+            start = linear = self.linear_stages(bases)
+        else:
+            wide = all_columns(self.folds, matrix)
+            bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
+            start, linear = None, self.linear_stages(wide)
+        additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
+        for _ in range(REWEIGHINGS):
+            for basis, candidate in zip(bases, additive.candidates, strict=True):
+                basis.reweigh_columns(candidate, self.generator)
+            additive = self.stage(bases, Kind.ADDITIVE, AROUND * additive.penalty, additive)
+        self.gate_rounds(bases, additive)
+        self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
+        return self.blend()
+
+    def linear_stages(self, bases: Sequence[Basis]) -> Entry:
+        plain = self.stage(bases, Kind.LINEAR_EQUAL, FIRST_PENALTIES)
+        return self.stage(bases, Kind.LINEAR, AROUND * plain.penalty, plain)
+
+    def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> None:
+        growths = [
+            Growth(*pair, self.generator) for pair in zip(bases, lead.candidates, strict=True)
+        ]
+        penalty, loss = 1.0, self.blend().loss
+        for _ in range(MAX_ROUNDS):
+            if min(growth.room for growth in growths) < MIN_ROUND:
+                return
+            for growth, candidate in zip(growths, lead.candidates, strict=True):
+                growth.add_round(candidate)
+            lead = self.stage(bases, Kind.HINGE, AROUND * penalty)
+            before, loss, penalty = loss, self.blend().loss, lead.penalty
+            if before - loss < max(MIN_GAIN * before, MIN_NATS):
+                return
+
+    def stage(
+        self, bases: Sequence[Basis], kind: Kind, penalties: Tensor, start: Entry | None = None
+    ) -> Entry:
+        """Enters one candidate for each penalty, and returns the best."""
+        fits, parts = [], []
+        for i, basis in enumerate(bases):
+            plan = basis.plan(kind, None if start is None else start.candidates[i])
+            fits.append(basis.fit(plan, penalties, self.generator, basis.fold.fitted))
+            held = basis.design(plan.units, basis.fold.held)
+            parts.append(torch.stack([candidate.scores(held) for candidate in fits[-1]]))
+            self.progress.update()
+        scores = torch.cat(parts, 2)
+        entries = [Entry(bases, [fit[i] for fit in fits], own) for i, own in enumerate(scores)]
+        self.entries += entries
+        if kind is Kind.HINGE:  # its scores are no logits, so each gets its best gain
+            _, losses = fit_gains(
+                scores.mT, self.target, self.weights, log_bounds=HINGE_GAINS, steps=5
+            )
+        else:
+            losses = self.target.row_losses(scores.mT) @ self.weights
+        return entries[int(losses.argmin())]
+
+    def blend(self) -> Calibration:
+        return blend(torch.stack([e.scores for e in self.entries]), self.target, self.weights)
+
+    def keep_only(self, count: int, blended: Calibration) -> Calibration:
+        """Drops all but the candidates with the greatest gains, and blends those again."""
+        self.entries = [self.entries[i] for i in blended.gains.topk(count).indices.sort().values]
+        return self.blend()

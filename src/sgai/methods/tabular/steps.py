@@ -1,0 +1,136 @@
+"""Gates on one column: axis steps, whose sums make an additive model, and sharp splits.
+
+A column is cut recursively, while Fayyad and Irani's (1993) description length falls.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import xlogy
+from torch import Tensor
+
+from sgai.core.networks import Layer
+
+MIN_STEPS, MAX_STEPS = 3, 16  # for one column
+# The pre-activation at the knot on either side: a step between neighbouring values is sharper.
+SHARPNESS, VALUE_SHARPNESS = 1.5, 3.0
+MIN_GAP = 1e-3  # float32 could not place a sharper step
+SLOPE_GRID, CUT_GRID = 8, 4  # a slope keeps 3 bits, and a cut moves its pre-activation by ≤ 1/8
+
+MAX_BINS, MAX_SPLITS = 256, 32  # for one column
+
+
+class Steps(NamedTuple):
+    """sigmoid(slope · (x[column] − cut)). Each is (steps,)."""
+
+    columns: Tensor
+    cuts: Tensor
+    slopes: Tensor
+
+    def only(self, kept: Tensor | slice) -> "Steps":
+        return Steps(*(values[kept] for values in self))
+
+    def joined(self, other: "Steps") -> "Steps":
+        return Steps(*map(torch.cat, zip(self, other, strict=True)))
+
+    def rounded(self) -> "Steps":
+        """Nearly the same steps. An exact cut and slope would give the two cells beside it."""
+        fractions, exponents = self.slopes.frexp()
+        slopes = (fractions * SLOPE_GRID).round().ldexp(exponents) / SLOPE_GRID
+        cuts = (self.cuts.ldexp(exponents) * CUT_GRID).round().ldexp(-exponents) / CUT_GRID
+        return Steps(self.columns, cuts, slopes)
+
+    def likeliest(self, relevance: Tensor, count: int) -> "Steps":
+        """At most `count` steps, those of the most relevant columns first."""
+        return self.only(relevance[self.columns].argsort(descending=True, stable=True)[:count])
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        """(n, d) rows to (steps, n) pre-activations."""
+        return rows.T[self.columns].sub_(self.cuts[:, None]).mul_(self.slopes[:, None])
+
+    def layer(self, n_features: int) -> Layer:
+        weight = torch.zeros(len(self.cuts), n_features)
+        weight[torch.arange(len(weight)), self.columns] = self.slopes
+        return Layer(weight, -self.cuts * self.slopes)
+
+
+def axis_steps(ordered: Tensor) -> Steps:
+    """From (d, n) columns, each sorted. A column of two values gets no step."""
+    count = min(max(int(ordered.shape[1] ** 0.5 / 1.5), MIN_STEPS), MAX_STEPS)
+    found = []
+    for column, values in enumerate(ordered.numpy()):
+        distinct = values[np.r_[True, values[1:] != values[:-1]]]
+        if len(distinct) > count + 1:
+            knots, sharpness = quantile_knots(values, distinct, count), SHARPNESS
+        else:
+            knots, sharpness = distinct if len(distinct) > 2 else distinct[:1], VALUE_SHARPNESS
+        slopes = 2 * sharpness / np.diff(knots).clip(MIN_GAP)
+        found.append([np.full(len(slopes), column), (knots[1:] + knots[:-1]) / 2, slopes])
+    columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
+    return Steps(columns.long(), cuts, slopes).rounded()
+
+
+def quantile_knots(values: np.ndarray, distinct: np.ndarray, count: int) -> np.ndarray:
+    knots = np.unique(evenly_spaced(values, count + 1))
+    if len(knots) < count / 2 + 1:  # most rows share one value
+        knots = np.union1d(knots, evenly_spaced(distinct, count + 2 - len(knots)))
+    if len(knots) > 3:  # a far extreme would put the outer step where no rows are
+        knots[0] = max(knots[0], knots[1] - 2 * (knots[2] - knots[1]))
+        knots[-1] = min(knots[-1], knots[-2] + 2 * (knots[-2] - knots[-3]))
+    return knots
+
+
+def evenly_spaced(values: np.ndarray, count: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, count).astype(int)]
+
+
+def splits(rows: Tensor, labels: Tensor) -> Steps:
+    """From (n, d) rows. A column of few values is skipped: it has a step between each two."""
+    n_classes, found = int(labels.max()) + 1, [np.empty((3, 0))]
+    for column, values in enumerate(rows.T.numpy()):
+        ordered = np.sort(values)
+        edges = distinct = np.unique(ordered)
+        if len(distinct) <= MAX_STEPS + 1:
+            continue
+        if len(distinct) > MAX_BINS:
+            edges = np.union1d(*(evenly_spaced(v, MAX_BINS // 2) for v in (ordered, distinct)))
+        cells = (edges.searchsorted(values, "right") - 1) * n_classes + labels.numpy()
+        counts = np.bincount(cells, minlength=len(edges) * n_classes).reshape(-1, n_classes)
+        above = edges[split_bins(counts)]
+        below = distinct[distinct.searchsorted(above) - 1]
+        slopes = 2 * VALUE_SHARPNESS / (above - below).clip(MIN_GAP)
+        found.append(np.stack([np.full(len(above), column), (above + below) / 2, slopes]))
+    columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
+    return Steps(columns.long(), cuts, slopes).rounded()
+
+
+def split_bins(counts: np.ndarray) -> list[int]:
+    """The first bin above each split, from (bins, K) counts of rows. Coarse splits come first."""
+    found: list[int] = []
+    ranges = [(0, len(counts))]
+    while ranges and len(found) < MAX_SPLITS:
+        start, end = ranges.pop(0)
+        if end - start > 1 and (size := best_split(counts[start:end])):
+            found.append(start + size)
+            ranges += [(start, start + size), (start + size, end)]
+    return found
+
+
+def best_split(counts: np.ndarray) -> int:
+    """The number of bins below it, or 0 if it costs more to describe than it saves."""
+    total, below = counts.sum(0), counts.cumsum(0)[:-1]
+    lengths = code_length(below) + code_length(total - below)
+    best = int(lengths.argmin())
+    parts = np.stack([total, below[best], total - below[best]])
+    n_present = np.count_nonzero(parts, axis=1)
+    models = n_present * code_length(parts) / parts.sum(1)
+    cost = math.log(len(below)) + math.log(3 ** int(n_present[0]) - 2) - models @ [1, -1, -1]
+    return best + 1 if code_length(total) - lengths[best] > cost else 0
+
+
+def code_length(counts: np.ndarray) -> np.ndarray:
+    """The rows times the entropy of their classes, in nats."""
+    sizes = counts.sum(-1)
+    return xlogy(sizes, sizes) - xlogy(counts, counts).sum(-1)

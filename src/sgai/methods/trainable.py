@@ -1,0 +1,293 @@
+"""Networks in the form that gradient descent works on."""
+
+import math
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sgai._utils.errors import InputError
+from sgai._utils.memory import fits
+from sgai.core.networks import FixedLayer, FixedNetwork, Layer, as_logits, sigmoid_network
+from sgai.core.scaling import Standardizer
+from sgai.core.source import CHUNK_ROWS, RowSource
+from sgai.core.splitter import sample
+
+# One step moves a logit by at most about the learning rate times these. Chosen on validation rows,
+# where 10,000 and 3,000 made the first epoch fall below the start.
+MAX_HIDDEN_EFFECT = 1000
+MAX_OUTPUT_EFFECT = 100
+STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 128
+# Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
+SGD_PEAK = 0.1
+MAX_FROZEN_BYTES = 2**30  # of main memory, which must not grow with the rows
+
+
+class Trainable(nn.Module):
+    """From (n, d) unstandardised features to logits. It knows how it is best trained."""
+
+    @property
+    def width(self) -> int:
+        """Its hidden units in all."""
+        raise NotImplementedError
+
+    @property
+    def needs_warm_up(self) -> bool:
+        """It decides what `scheduler=auto` does."""
+        return True
+
+    @property
+    def sgd_peak(self) -> float:
+        """The share of its learning rate that SGD rises to."""
+        return 1.0
+
+    def export(self) -> nn.Sequential:
+        """A plain float32 copy on the CPU."""
+        raise NotImplementedError
+
+    def freeze(self) -> None:
+        """Leaves only the output layer to be trained."""
+        raise NotImplementedError
+
+    def before_step(self, n_rows: int) -> None:
+        """Called with the size of each training batch."""
+
+    def frozen_activations(self, source: RowSource) -> Tensor | None:
+        """The (n, H) inputs of `logits`, if they are worth keeping for all epochs."""
+        return None
+
+    def logits(self, activations: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def for_state(self, state: Mapping[str, Tensor]) -> "Trainable":
+        """A network that can load this `state_dict()`: itself, unless its shapes came from data."""
+        return self
+
+
+class TrainableSequential(nn.Sequential, Trainable):
+    """A network that is trained as it stands."""
+
+    def __init__(
+        self,
+        network: nn.Sequential,
+        width: int,
+        head: str | None = None,
+        copy: Callable[[nn.Sequential], nn.Sequential] = deepcopy,
+    ) -> None:
+        """`head` names the layer that gives the logits, and `copy` serves `export`."""
+        super().__init__(OrderedDict(network.named_children()))
+        self.n_units, self.head, self.copy, self.is_frozen = width, head, copy, False
+
+    @property
+    def width(self) -> int:
+        return self.n_units
+
+    def forward(self, input: Tensor) -> Tensor:
+        dtype = next(p.dtype for p in self.parameters() if p.is_floating_point())
+        return as_logits(super().forward(input.to(dtype)))
+
+    def export(self) -> nn.Sequential:
+        return self.copy(nn.Sequential(OrderedDict(self.named_children()))).eval()
+
+    def freeze(self) -> None:
+        if self.head is None:
+            raise InputError("protocol=frozen needs a Linear layer that gives the logits")
+        self.requires_grad_(False).get_submodule(self.head).requires_grad_()
+        self.is_frozen = True
+
+    def before_step(self, n_rows: int) -> None:
+        # A BatchNorm has no statistics for one row, and a frozen network must keep its own.
+        self.train(n_rows > 1 and not self.is_frozen)
+
+
+class StepSizes(nn.Module):
+    """How far training may move each weight of a network whose readout was fitted.
+
+    Such a readout has large weights that cancel. A step that an ordinary network would hardly
+    notice then moves its logits by whole units, and undoes the fit. So each parameter is stored
+    divided by a step size, chosen so that an optimiser's usual learning rate moves the logits a
+    little.
+
+    Each is (H,). The output layer sees activations minus their `centres`.
+    """
+
+    hidden: Tensor
+    output: Tensor
+    centres: Tensor
+
+    def __init__(self, hidden: Tensor, output: Tensor, centres: Tensor) -> None:
+        super().__init__()
+        # Powers of two, so that dividing by them and multiplying back rounds nothing.
+        self.register_buffer("hidden", hidden.log2().round().exp2().float())
+        self.register_buffer("output", output.log2().round().exp2().float())
+        self.register_buffer("centres", centres.float())
+
+
+def step_sizes(rows: Tensor, activations: Tensor, output: Layer) -> StepSizes:
+    """From a sample of centred (n, d) rows, and their (n, H) activations."""
+    width = activations.shape[1]
+    # How far the logits move if all of a unit's weights move by 1 in the worst directions.
+    slopes = (activations * (1 - activations)).mean(0)
+    leverage = output.weight.abs().amax(0) * slopes * (rows.abs().sum(1).mean() + 1)
+    hidden = MAX_HIDDEN_EFFECT / width / leverage.clamp_min(leverage.mean().clamp_min(1e-12) / 10)
+    spread, centres = torch.std_mean(activations, dim=0)
+    steps = MAX_OUTPUT_EFFECT / width / spread.clamp_min(spread.mean().clamp_min(1e-6) / 10)
+    return StepSizes(hidden.clamp(max=1), steps, centres)
+
+
+class SigmoidNetwork(Trainable):
+    """Linear, Sigmoid, Linear with an optional standardiser and step sizes kept apart.
+
+    If they were folded into the weights, each weight would have its own scale, and no single
+    learning rate would suit them all. `export` folds them in after training.
+    """
+
+    def __init__(
+        self,
+        hidden: Layer,
+        output: Layer,
+        standardizer: Standardizer | None,
+        steps: StepSizes | None = None,
+    ) -> None:
+        super().__init__()
+        self.standardizer, self.steps = standardizer, steps
+        if steps is not None:
+            hidden = Layer(hidden.weight / steps.hidden[:, None], hidden.bias / steps.hidden)
+            weight = output.weight.double()
+            output = Layer(weight / steps.output, output.bias + weight @ steps.centres.double())
+        self.hidden = hidden.to_linear()
+        self.output = output.to_linear()
+
+    @property
+    def width(self) -> int:
+        return self.hidden.out_features
+
+    @property
+    def needs_warm_up(self) -> bool:
+        return self.steps is not None
+
+    @property
+    def sgd_peak(self) -> float:
+        return 1.0 if self.steps is None else SGD_PEAK
+
+    def freeze(self) -> None:
+        self.hidden.requires_grad_(False)
+
+    def for_state(self, state: Mapping[str, Tensor]) -> "SigmoidNetwork":
+        """If the layers fit they stay, as an optimiser may already hold their parameters."""
+        shapes = [
+            {key: value.shape for key, value in s.items()} for s in (state, self.state_dict())
+        ]
+        return self if shapes[0] == shapes[1] else self.shaped_like(state)
+
+    @classmethod
+    def shaped_like(cls, state: Mapping[str, Tensor]) -> "SigmoidNetwork":
+        """A network that can load this `state_dict()`."""
+
+        def part(name: str) -> dict[str, Tensor]:
+            prefix = f"{name}."
+            return {
+                k.removeprefix(prefix): v.cpu() for k, v in state.items() if k.startswith(prefix)
+            }
+
+        return cls(
+            Layer(**part("hidden")),
+            Layer(**part("output")),
+            Standardizer(**part("standardizer")) if part("standardizer") else None,
+            StepSizes(**part("steps")) if part("steps") else None,
+        ).to(state["hidden.weight"].dtype)
+
+    def standardized(self, features: Tensor) -> Tensor:
+        """(n, d) rows as the geometry and the hidden layer see them."""
+        rows = features.flatten(1).to(self.hidden.weight)
+        return rows if self.standardizer is None else self.standardizer(rows)
+
+    def activations(self, features: Tensor) -> Tensor:
+        inputs = self.hidden(self.standardized(features))
+        return torch.sigmoid(inputs if self.steps is None else inputs * self.steps.hidden)
+
+    def logits(self, activations: Tensor) -> Tensor:
+        if self.steps is None:
+            return self.output(activations)
+        weight = self.output.weight * self.steps.output
+        return nn.functional.linear(activations - self.steps.centres, weight, self.output.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.logits(self.activations(features))
+
+    @torch.no_grad()
+    def frozen_activations(self, source: RowSource) -> Tensor | None:
+        """`activations` for many rows, without ever holding a second (n, H) array."""
+        weight, n_bytes = self.hidden.weight, len(source) * self.hidden.bias.nbytes
+        if not ((n_bytes <= MAX_FROZEN_BYTES or weight.is_cuda) and fits(n_bytes, weight.device)):
+            return None
+        layer = FixedLayer(self.hidden_layer(), weight.device)
+        result = weight.new_empty(len(source), len(weight))
+        with torch.autocast(weight.device.type, enabled=False):
+            for rows, chunk in zip(result.split(CHUNK_ROWS), source.own_chunks(), strict=True):
+                rows.copy_(layer(self.standardized(source.take(chunk))))
+        return result
+
+    def hidden_layer(self) -> Layer:
+        weight, bias = Layer.of(self.hidden)
+        if self.steps is None:
+            return Layer(weight, bias)
+        return Layer(weight * self.steps.hidden[:, None], bias * self.steps.hidden)
+
+    def export(self) -> nn.Sequential:
+        """A plain float32 copy on the CPU, from unstandardised features to logits."""
+        hidden, output = self.hidden_layer(), Layer.of(self.output).double()
+        if self.standardizer is not None:
+            hidden = self.standardizer.fold_into(hidden.double())
+        if self.steps is not None:
+            weight = output.weight * self.steps.output.cpu()
+            output = Layer(weight, output.bias - weight @ self.steps.centres.cpu().double())
+        return sigmoid_network(hidden, output)
+
+
+def with_step_sizes(
+    hidden: Layer,
+    output: Layer,
+    standardizer: Standardizer,
+    source: RowSource,
+    seed: int,
+    n_rows: int = STEP_SIZE_ROWS,
+) -> SigmoidNetwork:
+    """For a fitted readout, from a sample of unstandardised rows. It is the same on all ranks."""
+    inputs = source.through(standardizer)
+    some = sample(torch.arange(len(inputs)), n_rows, seed)
+    rows = inputs.take_together(some[: inputs.chunk_rows]).cpu()
+    activations = inputs.through(FixedLayer(hidden, inputs.device)).take_together(some)
+    steps = step_sizes(rows, activations.cpu().double(), output)
+    network = source.ranks.from_first(lambda: SigmoidNetwork(hidden, output, standardizer, steps))
+    if source.ranks.rank == 0:
+        few = rows[:ROUNDING_CHECK_ROWS]
+        warn_about_rounding(hidden, output, few, network.export()(standardizer.undo(few).float()))
+    return network
+
+
+def warn_about_rounding(hidden: Layer, output: Layer, rows: Tensor, logits: Tensor) -> None:
+    """Compares the float32 network's `logits` for these rows with those computed in float64."""
+    exact = FixedNetwork(hidden.double(), output.double())(rows)
+    moved = float((exact.softmax(1) - logits.softmax(1)).abs().sum(1).mean()) / 2
+    if not moved < 0.02:
+        warnings.warn(
+            f"float32 cannot hold this network: rounding moves {moved:.0%} of its probabilities. "
+            "Centre the features that lie far from 0 for their spread, or raise any low beta",
+            stacklevel=2,
+        )
+
+
+def restore_sigmoid_network(
+    tensors: Mapping[str, Tensor], description: Mapping[str, Any]
+) -> nn.Sequential:
+    width, n_classes = tensors["0.bias"].numel(), len(description["class_names"])
+    n_features = math.prod(description["input_shape"])
+    shapes = [(width, n_features), (width,), (n_classes, width), (n_classes,)]
+    if [tensors[f"{i}.{name}"].shape for i in (0, 2) for name in Layer._fields] != shapes:
+        raise ValueError("its layers do not fit its inputs and classes")
+    return sigmoid_network(*(Layer(tensors[f"{i}.weight"], tensors[f"{i}.bias"]) for i in (0, 2)))

@@ -1,1 +1,0 @@
-"""The network: how it is built, trained, run, saved and exported. Start at `build`."""

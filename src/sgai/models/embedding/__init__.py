@@ -1,1 +1,0 @@
-"""The head for embeddings: equation 9 after pooled whitening, from running statistics."""

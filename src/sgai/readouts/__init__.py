@@ -1,1 +1,0 @@
-"""From activations to an output layer, one readout to a file. See `initializers.protocol`."""

@@ -1,0 +1,115 @@
+"""A saved network as an ONNX graph, from flat features to logits and probabilities."""
+
+import json
+import logging
+import math
+import os
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sgai._utils.errors import InputError
+from sgai._utils.files import write_atomically
+from sgai._utils.global_state import standard_settings
+from sgai.core.networks import is_sigmoid_network
+from sgai.storage.model_file import SavedNetwork
+
+# Old versions, which every runtime in use reads.
+OPSET, IR_VERSION = 13, 7
+MAX_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the names
+DESCRIBED = ("class_names", "feature_names", "input_shape", "preprocessing")
+
+
+@standard_settings()
+def write_onnx(model: SavedNetwork, path: Path) -> None:
+    try:
+        from onnx import helper
+    except ImportError as error:
+        raise InputError("ONNX export needs the package onnx: pip install onnx") from error
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"output must be an .onnx file; got {path}")
+    if path.exists() and not is_replaceable(path):
+        raise InputError(f"{path} exists, and sgai did not export it: give another output")
+    is_taken = os.path.lexists(path)
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_BYTES:
+        raise InputError("this model is larger than the 2 GB that one ONNX file holds")
+    exported = sigmoid_graph(model) if is_sigmoid_network(model) else traced_graph(model)
+    helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in DESCRIBED})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        write_atomically(path, exported.SerializeToString(), replace=is_taken)
+    except FileExistsError as error:
+        raise InputError(f"another process has just written {path}: give a new name") from error
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether it is an earlier export, or empty."""
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    from onnx import ModelProto
+
+    try:
+        properties = ModelProto.FromString(path.read_bytes()).metadata_props
+    except DecodeError:
+        return False
+    return {entry.key for entry in properties}.issuperset(DESCRIBED) or not path.stat().st_size
+
+
+class WithProbabilities(nn.Sequential):
+    def forward(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        logits = super().forward(input)
+        return logits, logits.softmax(1)
+
+
+def traced_graph(model: SavedNetwork) -> Any:
+    if not find_spec("onnxscript"):
+        raise InputError("ONNX export of this model needs onnxscript: pip install onnxscript")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # of torch's own calls
+        program = torch.onnx.export(
+            WithProbabilities(model).to(memory_format=torch.contiguous_format).eval(),
+            (torch.zeros(2, math.prod(model.input_shape)),),
+            input_names=["features"],
+            output_names=["logits", "probabilities"],
+            dynamic_shapes=[{0: "rows"}],
+            verbose=False,
+        )
+    assert program is not None
+    exported = program.model_proto
+    for node in exported.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the user's machine
+    return exported
+
+
+def sigmoid_graph(model: SavedNetwork) -> Any:
+    """Four operators do not need torch's slow exporter."""
+    from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+
+    weights = model.state_dict()
+
+    def matrix(name: str, width: int) -> ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
+
+    n_features, n_classes = weights["0.weight"].shape[1], len(model.class_names)
+    graph = helper.make_graph(
+        [
+            helper.make_node("Gemm", ["features", "0.weight", "0.bias"], ["projections"], transB=1),
+            helper.make_node("Sigmoid", ["projections"], ["gates"]),
+            helper.make_node("Gemm", ["gates", "2.weight", "2.bias"], ["logits"], transB=1),
+            helper.make_node("Softmax", ["logits"], ["probabilities"], axis=1),
+        ],
+        "sgai",
+        [matrix("features", n_features)],
+        [matrix("logits", n_classes), matrix("probabilities", n_classes)],
+        [numpy_helper.from_array(tensor.numpy(), name) for name, tensor in weights.items()],
+    )
+    return helper.make_model(
+        graph,
+        producer_name="sgai",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
