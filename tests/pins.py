@@ -32,11 +32,11 @@ def outcome(folder, settings):
         overrides, X = wine_overrides(folder) + overrides, load_wine().data[::6]
     else:
         X = load_digits().data[::60] / 16
-    result = job(folder / "job", *overrides)
+    result = job(folder / "job", "parametrization=null", *overrides)
     network = sgai.load(folder / "job")
     return {
         "fingerprint": np.array(result["data_fingerprint"]),
-        "ranks": np.array(result["ranks"]),
+        "ranks": np.array(result["ranks"] or []),
         "scores": np.array([result[field] for field in SCORES], float),
         "losses": np.array([[e["loss"], e["val_loss"]] for e in result["history"]], float),
         "probabilities": network(torch.tensor(X).float()).softmax(1).detach().numpy(),

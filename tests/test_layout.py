@@ -22,6 +22,10 @@ SOURCE = ROOT / "src/sgai"
             "sgai.initialize(torch.nn.Linear(3, 2), [(torch.randn(8, 3), y)])",
             "lightning hydra",
         ),
+        (
+            "import sgai; from sgai.cli.fast_imports import import_job; import_job(False)",
+            "transformers torchvision",
+        ),
         ("import sgai.prediction.run", "lightning timm transformers"),
         ("import sgai.regions, sgai.tropical", "lightning hydra matplotlib"),
     ],

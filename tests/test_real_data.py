@@ -71,7 +71,13 @@ def test_a_whole_job_gives_the_reference(tmp_path):
 
 def test_frozen_sgai_leads_frozen_xavier_on_mnist(tmp_path):
     ours, xavier = (
-        job(tmp_path / init, "data=mnist", "protocol=frozen", f"init={init}")
+        job(
+            tmp_path / init,
+            "data=mnist",
+            "protocol=frozen",
+            "parametrization=plain",
+            f"init={init}",
+        )
         for init in ("sgai", "xavier")
     )
     assert ours["width"] == xavier["width"]
@@ -80,7 +86,9 @@ def test_frozen_sgai_leads_frozen_xavier_on_mnist(tmp_path):
 
 @pytest.mark.parametrize("init", ["sgai", "xavier"])
 def test_full_training_passes_97_percent_on_mnist(tmp_path, init):
-    assert job(tmp_path, "data=mnist", f"init={init}")["test_accuracy"] > 0.97
+    assert (
+        job(tmp_path, "data=mnist", "parametrization=plain", f"init={init}")["test_accuracy"] > 0.97
+    )
 
 
 @pytest.mark.parametrize(

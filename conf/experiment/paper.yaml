@@ -1,5 +1,6 @@
 # @package _global_
 # The paper's comparison: 162 jobs. A key on the command line replaces its line here.
+parametrization: plain
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -9,16 +9,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
 
 import psutil
 import torch
+from hydra import compose, initialize_config_module
 from threadpoolctl import threadpool_info
 
 from sgai._utils.cache import Cache
 from sgai.data.builtin import read_fashion_mnist, read_mnist
 from sgai.data.dataset import Dataset
 from sgai.data.image_folder import read_folder
+from sgai.experiments.config import Config, checked_config
+from sgai.experiments.results import Result
 
 OUTPUT = Path(__file__).parents[2] / "outputs" / "benchmarks"
 TITLES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10 (JPEG copy)"}
@@ -34,6 +40,24 @@ def read(name: str) -> Dataset:
     if name == "cifar10":
         return read_folder(data_dir() / "cifar10-jpeg", Cache(OUTPUT / "cache", 10**9))
     return {"mnist": read_mnist, "fashion_mnist": read_fashion_mnist}[name](data_dir())
+
+
+def config_of(*overrides: str) -> Config:
+    with initialize_config_module("sgai.conf", version_base="1.3"):
+        return checked_config(compose("train", list(overrides)))
+
+
+def job_result(device: str, *overrides: str) -> Result:
+    """Of a job in this process, with no validation rows and no cache."""
+    from sgai.experiments.run import run_job  # Lightning takes seconds to import
+
+    config = config_of("val_fraction=0", "cache_gb=0", f"trainer.accelerator={device}", *overrides)
+    with TemporaryDirectory() as folder:
+        return run_job(config, Path(folder))
+
+
+def epoch_seconds(result: Result) -> float:
+    return median(b["seconds"] - a["seconds"] for a, b in pairwise(result["history"]))
 
 
 def now() -> float:
@@ -82,7 +106,7 @@ def hardware(device: str = "cpu") -> str:
         name = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t: ")
     # OpenBLAS falls back to a slow kernel on a CPU that it does not know: see OPENBLAS_CORETYPE.
     kernels = {pool["architecture"] for pool in threadpool_info() if pool.get("architecture")}
-    gpu = f"{torch.cuda.get_device_name()}; " if device == "cuda" else ""
+    gpu = f"{torch.cuda.get_device_name(device)}; " if device.startswith("cuda") else ""
     return (
         f"{gpu}{name}, {torch.get_num_threads()} threads, "
         f"{torch.backends.cpu.get_cpu_capability()}; torch {torch.__version__}; "

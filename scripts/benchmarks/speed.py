@@ -12,25 +12,29 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import textbook
 import torch
-from hydra import compose, initialize_config_module
-from measuring import TITLES, data_dir, hardware, measured, read, seconds_of
+from measuring import (
+    TITLES,
+    data_dir,
+    epoch_seconds,
+    hardware,
+    job_result,
+    measured,
+    read,
+    seconds_of,
+)
 from tabulate import tabulate
 
 import sgai
 from sgai.core.source import RowSource
 from sgai.core.target import Target
 from sgai.data.dataset import Rows
-from sgai.experiments.config import checked_config
 from sgai.experiments.results import Result
-from sgai.experiments.run import run_job
 from sgai.methods.base import TrainingSet
 from sgai.methods.slab import Slab
 
@@ -67,25 +71,10 @@ def geometry(device: str) -> Iterator[Line]:
         ours, loop, peer = map(median, zip(*rounds, strict=True))
         yield Line(work, ours, "A loop of `torch.linalg.svd`", loop)
         yield Line(work, ours, "scikit-learn's `covariance_eigh`", peer)
-        if device == "cuda":  # these say whether `auto` has the right order there
-            for solver in ("svd", "covariance", "lanczos"):
-                seconds = median_seconds(partial(fit, solver=solver), 3)
-                same = all(
-                    a.rank == b.rank and torch.allclose(a.scales, b.scales, rtol=1e-4, atol=0)
-                    for a, b in zip(fit(solver=solver).spectra, fit().spectra, strict=True)
-                )
-                verdict = f"`auto`, whose spectra {'are the same' if same else 'DIFFER'}"
-                yield Line(f"{work}, `{solver}`", seconds, verdict, ours)
 
 
 def mnist_job(device: str, *overrides: str) -> Result:
-    shared = ["data=mnist", "val_fraction=0", "cache_gb=0", f"trainer.accelerator={device}"]
-    with initialize_config_module("sgai.conf", version_base="1.3"), TemporaryDirectory() as folder:
-        return run_job(checked_config(compose("train", [*shared, *overrides])), Path(folder))
-
-
-def epoch_seconds(result: Result) -> float:
-    return median(b["seconds"] - a["seconds"] for a, b in pairwise(result["history"]))
+    return job_result(device, "data=mnist", *overrides)
 
 
 def epochs(device: str) -> Iterator[Line]:

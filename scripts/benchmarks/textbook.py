@@ -30,8 +30,8 @@ def scikit_pca(rows: Rows, tau: float) -> None:
         PCA(tau, svd_solver="covariance_eigh").fit(features[labels == label])
 
 
-def mnist_network(width: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(784, width), nn.Sigmoid(), nn.Linear(width, 10))
+def mnist_network(width: int, n_features: int = 784) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(n_features, width), nn.Sigmoid(), nn.Linear(width, 10))
 
 
 class Textbook(LightningModule):
@@ -70,7 +70,7 @@ def lightning_epochs(width: int, frozen: bool, epochs: int, device: str) -> list
 
 def bare_epochs(rows: Rows, width: int, epochs: int) -> list[float]:
     """Seconds for each epoch of a plain loop with fused Adam, on the rows' device."""
-    network = mnist_network(width).to(rows.features.device)
+    network = mnist_network(width, rows.features.shape[1]).to(rows.features.device)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
 
     def epoch() -> None:

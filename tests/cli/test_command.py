@@ -141,7 +141,9 @@ def test_the_plan_composes_a_job_as_hydra_does(overrides):
 
 
 def test_folder_names_stay_so_that_a_later_release_finds_finished_jobs():
-    assert job_name(config_of("trainer.accelerator=auto", "epochs=2")).endswith("-78a9dfa4ad")
+    assert job_name(
+        config_of("trainer.accelerator=auto", "epochs=2", "parametrization=plain")
+    ).endswith("-78a9dfa4ad")
 
 
 @pytest.mark.parametrize(

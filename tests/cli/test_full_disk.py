@@ -56,7 +56,7 @@ def test_a_job_names_the_file_and_goes_on_once_there_is_room(tmp_path):
         ("sgai.predict", "model=job input=X.npy output=out.csv", "out.csv"),
         ("sgai.predict", "model=job input=X.npy output=out.xlsx", "scratch"),
         ("sgai.export", "model=job output=out.onnx", "out.onnx"),
-        pytest.param("sgai.report", "runs=.", "figures/lambda.pdf", marks=pytest.mark.figures),
+        pytest.param("sgai.report", "runs=.", "figures/confusion.pdf", marks=pytest.mark.figures),
     ],
 )
 def test_the_other_commands_name_their_file_and_keep_the_old_one(tmp_path, module, arguments, name):

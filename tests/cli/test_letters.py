@@ -10,7 +10,7 @@ from helpers import blobs, job
 from shortcuts import with_figures
 
 from sgai._utils import drawing
-from sgai._utils.class_figures import confusion_figure
+from sgai._utils.class_figures import confusion_grid
 from sgai._utils.drawing import figure_bytes
 from sgai.experiments.dashboard import render
 
@@ -47,10 +47,10 @@ def fresh_fonts(monkeypatch):
 
 
 def pictures_of(names):
-    figure = confusion_figure(names, {(0, 0): 1})
+    figure = confusion_grid(names, {(0, 0): 1})()
     assert figure_bytes(figure, "pdf").startswith(b"%PDF")
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
-    return labels, render(lambda: confusion_figure(names, {(0, 0): 1})).encoded_image_string
+    return labels, render(confusion_grid(names, {(0, 0): 1})).encoded_image_string
 
 
 @pytest.mark.figures

@@ -6,13 +6,15 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from helpers import blobs, digits_datamodule, job, pictures_in, quiet_trainer
+from helpers import blobs, config_of, digits_datamodule, job, pictures_in, quiet_trainer
 from lightning.pytorch import Callback
 from stand_in import WrongDevice, stand_in
 
 import sgai
 from sgai._utils.errors import InputError
+from sgai.core.networks import FixedModule
 from sgai.core.ranks import Ranks
+from sgai.experiments.job_data import embedder_of
 from sgai.geometry.solvers import svd
 
 pytestmark = pytest.mark.skipif(
@@ -155,3 +157,30 @@ def test_a_training_step_never_waits_for_the_gpu(protocol):
         trainer = quiet_trainer(accelerator="cuda", devices=1, max_epochs=1, callbacks=[Watch()])
         trainer.fit(sgai.SlabMLP(protocol=protocol, readout="ridge"), digits_datamodule())
     assert waits == [True] + [False] * 10  # building the network comes before the first step
+
+
+@pytest.mark.parametrize(("devices", "expected"), [("2", 1), ("[2,5]", 5), ("1", 0)])
+def test_each_rank_embeds_on_its_own_gpu(monkeypatch, devices, expected):
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    keys = "data=folder", "data.path=photos", "backbone=timm/x", f"trainer.devices={devices}"
+    assert embedder_of(config_of(*keys)).device_index == expected
+
+
+def test_a_gpu_scores_a_deep_model_in_the_largest_batches_that_fit():
+    sizes = []
+
+    def watch(module, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > 300:
+            raise torch.OutOfMemoryError
+
+    network, rows = torch.nn.Linear(3, 2), torch.randn(1024, 3)
+    expected = network(rows).detach()
+    network.register_forward_pre_hook(watch)
+    FixedModule(network)(rows)
+    assert sizes == [32] * 32
+    sizes.clear()
+    with stand_in("cuda"):
+        found = FixedModule(network.to("cuda"))(rows).cpu()
+    assert sizes == [1024, 512, 256, 256, 256, 256]
+    torch.testing.assert_close(found, expected)

@@ -17,6 +17,7 @@ from sgai.experiments.trainer import places
 
 # It overfits after a few epochs.
 OVERFITS = "shots=20 label_noise=0.3 init=lsuv width=80 optimizer.lr=0.1 epochs=40 batch_size=32"
+OVERFITS += " parametrization=plain"
 LIGHTNING = "lightning.pytorch.callbacks"
 
 

@@ -1,12 +1,13 @@
 """One job, from the real configs to the files that it leaves."""
 
+import io
 import json
 
 import numpy as np
 import pytest
 import torch
 import twin
-from helpers import blobs, digits_datamodule, image_tree, job, pictures_in, same_weights
+from helpers import blobs, command, digits_datamodule, image_tree, job, pictures_in, same_weights
 from PIL import Image
 from shortcuts import with_figures
 from sklearn.metrics import balanced_accuracy_score, log_loss
@@ -14,7 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import sgai
+from sgai._utils.class_figures import confusion_grid
 from sgai._utils.errors import InputError
+from sgai.experiments.dashboard import render
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +122,7 @@ def test_other_settings_and_many_classes_have_their_pictures(tmp_path, n_classes
     np.savez(tmp_path / "rows.npz", X=X, y=y)
     data = "data=arrays", f"data.path={tmp_path}/rows.npz"
     job(tmp_path, *data, "protocol=zero_epoch", *overrides.split())
-    assert len(pictures_in(tmp_path)) == 4
+    assert len(pictures_in(tmp_path)) == (2 if "xavier" in overrides else 4)
 
 
 def test_all_jobs_fill_the_same_hparams_columns(trained, untrained):
@@ -182,3 +185,35 @@ def test_other_programs_events_stay(tmp_path):
     (tmp_path / "events.out.tfevents.1.theirs").touch()
     job(tmp_path, "epochs=0")
     assert (tmp_path / "events.out.tfevents.1.theirs").exists()
+
+
+@pytest.mark.figures
+def test_a_baseline_shows_nothing_of_sgais(tmp_path):
+    done = command(tmp_path, "init=xavier", "epochs=0", "hydra.run.dir=job")
+    assert "ranks" not in done.stdout
+    assert "subspace" not in done.stdout
+    result = json.loads((tmp_path / "job/result.json").read_text())
+    assert {value for key, value in result.items() if key == "ranks" or "subspace" in key} == {None}
+    assert pictures_in(tmp_path / "job") == ["network/confusion_matrix", "network/gate_activations"]
+
+
+def test_each_job_of_a_sweep_keeps_its_own_warnings_and_prints_one_line(tmp_path):
+    keys = "width=64,400", "seed=0,1", "epochs=1", "hydra.sweep.dir=runs"
+    lines = command(tmp_path, "-m", *keys).stdout.splitlines()
+    folders = sorted(tmp_path.glob("runs/digits-*"))
+    assert sorted(line.partition(":")[0] for line in lines[:4]) == [path.name for path in folders]
+    assert lines[4] == ""
+    assert str(tmp_path) not in "".join(lines)
+    found = [json.loads((path / "result.json").read_text())["warnings"] for path in folders]
+    assert [len(warnings) for warnings in found] == [0, 0, 1, 1]
+    assert "below chance" in found[2][0]
+
+
+def test_a_picture_in_a_shared_frame_equals_the_whole_figure():
+    def pixels(draw):
+        return np.asarray(Image.open(io.BytesIO(render(draw).encoded_image_string)), int)
+
+    grids = [confusion_grid("abc", {(0, 0): n, (1, 2): 3, (2, n % 3): 11}) for n in (7, 1200)]
+    for grid in grids:  # the second is drawn over the first one's frame
+        assert abs(pixels(grid) - pixels(grid.__call__)).mean() < 0.5
+    assert abs(pixels(grids[0]) - pixels(grids[1])).mean() > 5

@@ -178,7 +178,7 @@ def test_an_impossible_size_is_refused_before_any_decomposition(monkeypatch):
         sgai.SlabClassifier(patches=10**9).fit(*blobs())
 
 
-@pytest.mark.parametrize("solver", ["svd", "covariance", "lanczos"])
+@pytest.mark.parametrize("solver", ["svd", "covariance"])
 def test_no_answer_rests_on_a_float32_decomposition(monkeypatch, solver):
     """LAPACK allows each value an error in proportion to the largest, and OpenBLAS uses that."""
     dtypes = set()
@@ -189,3 +189,36 @@ def test_no_answer_rests_on_a_float32_decomposition(monkeypatch, solver):
     X, y = blobs(sizes=(400, 280), n_features=300, decay=0.95)
     sgai.fit_geometry(X.astype("f4"), y, solver=solver)
     assert dtypes == {torch.float64}
+
+
+def test_lanczos_drops_the_pairs_that_its_float32_decomposition_has_spoilt(monkeypatch):
+    X, y = blobs(sizes=(400, 280), n_features=300, decay=0.95)
+    expected, eigh = sgai.fit_geometry(X, y, solver="svd"), torch.linalg.eigh
+
+    def inaccurate(matrix):
+        values, vectors = eigh(matrix)
+        return values + 1e-4 * values[-1] * (matrix.dtype == torch.float32), vectors
+
+    monkeypatch.setattr(torch.linalg, "eigh", inaccurate)
+    found = sgai.fit_geometry(X.astype("f4"), y, solver="lanczos")
+    for ours, exact in zip(found.spectra, expected.spectra, strict=True):
+        np.testing.assert_allclose(ours.scales, exact.scales, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("tau", "is_partial"), [(0.8, True), (0.995, False)])
+def test_wide_classes_need_only_their_leading_pairs(monkeypatch, tau, is_partial):
+    """Some features are constant, and some first vary in a later chunk of rows."""
+    random = np.random.default_rng(0)
+    X = 5 + random.normal(size=(10_000, 560)) * random.permutation(np.arange(1, 561) ** -0.8)
+    X[:, :40], X[:9000, 40:60], y = 0.3, 5, np.arange(10_000) % 2
+    sizes, eigh = [], torch.linalg.eigh
+    monkeypatch.setattr(torch.linalg, "eigh", lambda a: sizes.append(len(a)) or eigh(a))
+    found = sgai.fit_geometry(X.astype("f4"), y, tau, "covariance")
+    assert max(sizes) == (256 if is_partial else 520)
+    for k, spectrum in enumerate(found.spectra):
+        energies, vectors = (part[..., ::-1] for part in np.linalg.eigh(np.cov(X[y == k].T)))
+        assert spectrum.rank == (energies.cumsum() / energies.sum() < tau).sum() + 1
+        np.testing.assert_allclose(spectrum.scales, energies[: spectrum.rank] ** 0.5, rtol=1e-4)
+        np.testing.assert_allclose(spectrum.mean, X[y == k].mean(0), atol=1e-5)
+        cosines = abs((spectrum.directions[:5].numpy() * vectors.T[:5]).sum(1))
+        assert cosines.min() > 0.9999

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, blobs, job
+from matplotlib import colormaps
 from playwright.sync_api import sync_playwright
 from scipy.stats import binomtest
 from sklearn.dummy import DummyClassifier
@@ -16,7 +17,7 @@ from sklearn.metrics import confusion_matrix, log_loss, precision_recall_fscore_
 from tables import save_csv
 
 import sgai
-from sgai._utils.class_figures import confusion_figure
+from sgai._utils.class_figures import confusion_grid
 from sgai.experiments.diagnostics_file import FILE_NAME, read_diagnostics
 from sgai.experiments.results import GEOMETRY_FIELDS, read_result, write_result
 from sgai.reporting import job_report
@@ -68,8 +69,8 @@ def page_of(folder):
 def test_the_confusion_matrix_and_the_scores_by_class_are_scikit_learns(finished):
     folder, X, y = finished
     diagnostics, predicted = read_diagnostics(folder), probabilities(sgai.load(folder), X).argmax(1)
-    drawn = [int(text.get_text()) for text in confusion_plot(diagnostics).axes[0].texts]
-    assert drawn == confusion_matrix(y, predicted).ravel().tolist()
+    (drawn,) = confusion_plot(diagnostics).axes[0].artists
+    assert drawn.counts.tolist() == confusion_matrix(y, predicted).tolist()
     found = [(c.precision, c.recall, c.f1, c.rows) for c in job_report.class_scores(diagnostics)]
     np.testing.assert_allclose(np.transpose(found), precision_recall_fscore_support(y, predicted))
 
@@ -134,10 +135,12 @@ def test_of_hundreds_of_classes_the_most_confused_and_the_weakest_are_shown():
     names = [f"class {k}" for k in range(400)]
     cells = {(k, k): 10 for k in range(400)} | {(k, k + 1): 1 for k in range(100)}
     cells |= {(399, 250): 7, (250, 399): 3, (250, 300): 1}
-    axes = confusion_figure(names, cells).axes[0]
+    axes = confusion_grid(names, cells)().axes[0]
     labels = [label.get_text() for label in axes.get_xticklabels()]
     assert (len(labels), labels[-3:]) == (31, ["class 250", "class 399", "(others)"])
-    np.testing.assert_allclose(axes.images[0].get_array()[-2, -3:], np.array([10, 3, 1]) / 14)
+    assert axes.artists[0].counts[-2, -3:].tolist() == [10, 3, 1]
+    shades = colormaps["Blues"](np.array([10, 3, 1]) / 14, bytes=True)
+    np.testing.assert_array_equal(axes.images[0].get_array()[-2, -3:], shades)
     confusion = [[*cell, count] for cell, count in cells.items()]
     classes = job_report.class_scores({"class_names": names, "confusion": confusion})
     weakest = [scores.name for scores in job_report.weakest_classes(classes)]
@@ -163,7 +166,7 @@ def test_a_second_job_turns_the_page_into_a_sweeps(stored):
     result = read_result(stored)
     (stored / "other").mkdir()
     write_result(stored / "other", result | {"config": result["config"] | {"seed": 1}})
-    assert "report on its own folder" in page_of(stored)
+    assert "report on that folder" in page_of(stored)
     assert not list(stored.glob("figures/confusion.*"))
 
 
@@ -213,7 +216,8 @@ def test_a_date_is_one_column(tmp_path):
 
 def test_images_have_no_columns(tmp_path):
     job(tmp_path, "protocol=zero_epoch")
-    assert "Not measured: the samples are images" in page_of(tmp_path)
+    assert read_diagnostics(tmp_path)["why_no_importance"] == "the samples are images"
+    assert "importance" not in page_of(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import copy
 import csv
 import itertools
+import re
 import shutil
 import subprocess
 
@@ -17,6 +18,7 @@ from sgai.experiments.results import write_result
 from sgai.experiments.status import mark_unfinished
 from sgai.reporting import findings, tables
 from sgai.reporting.findings import seconds_to_start
+from sgai.reporting.headlines import headlines
 from sgai.reporting.inference import Spread
 from sgai.reporting.panels import choose_lines
 from sgai.reporting.plots import gates_plot, lambda_plot, tau_plot, width_plot
@@ -131,10 +133,17 @@ def test_plots_show_the_means(sweep):
     accuracy, width = tau_plot(study).axes
     assert accuracy.lines[0].get_xydata().ravel() == pytest.approx([0.8, 88, 0.9, 88])
     assert list(width.lines[0].get_ydata()) == [80, 90]
-    assert lambda_plot(study).axes[0].lines[0].get_ydata() == pytest.approx([40, 80])
     assert gates_plot(study).axes[0].images[0].get_array().ravel().tolist() == pytest.approx(
         [23, 33]
     )
+
+
+def test_lambda_is_plotted_where_it_was_swept(add, tmp_path):
+    add({}, subspace_accuracy=0.8, subspace_accuracy_no_residual=0.4)
+    assert lambda_plot(read_study(tmp_path)) is None
+    add({"lam": 2.0}, subspace_accuracy=0.7, subspace_accuracy_no_residual=0.4)
+    (line,) = lambda_plot(read_study(tmp_path)).axes[0].lines
+    assert line.get_ydata() == pytest.approx([40, 80, 70])
 
 
 def test_fixed_widths_are_plotted_and_take_no_part_in_the_recommended_tau(add, tmp_path):
@@ -286,7 +295,7 @@ def test_only_formulas_get_an_apostrophe():
 def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep):
     done = command(sweep, "runs=.", module="sgai.report")
     assert (done.returncode, done.stderr) == (0, "")
-    for name in PLOTS.keys() - {"width", "shots", "label_noise"}:
+    for name in PLOTS.keys() - {"width", "shots", "label_noise", "lambda"}:
         assert (sweep / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
     with (sweep / "results.csv").open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -300,8 +309,54 @@ def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.goto((sweep / "report.html").as_uri())
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         assert page.locator("#tau td").all_inner_texts()[:2] == [ODD_NAME, "tau=0.8"]
         assert page.locator("#pairs td:nth-last-child(2)").all_inner_texts()[1] == "+3.00 ± 12.71"
         assert "<script>alert(1)</script>" in page.inner_text("#trouble")
         assert (len(requests), complaints) == (1, [])
+
+
+def test_the_finding_gives_the_leads_and_the_choice(sweep):
+    assert headlines(read_study(sweep), "sgai") == [
+        "S-GAI is ahead of Xavier in 4 of 4 comparisons. Its lead is +3.00 to +13.00 points of "
+        "test accuracy. Significant: 0 for S-GAI, and 0 for Xavier.",
+        f"On {ODD_NAME}, validation accuracy chooses init=sgai tau=0.8 rho=3: 78.0% on the test "
+        "rows, from 79.9% before training.",
+    ]
+
+
+def test_a_loss_is_called_a_loss(add, tmp_path):
+    for seed, (ours, theirs) in enumerate([(0.5, 0.6), (0.51, 0.611), (0.52, 0.619)]):
+        add({"seed": seed}, test_accuracy=ours)
+        add({"seed": seed, "init": "pca"}, test_accuracy=theirs)
+    assert headlines(read_study(tmp_path), "sgai")[0] == (
+        "S-GAI is behind PCA by 10.00 ± 0.25 points of test accuracy, which is significant "
+        "(p: <0.001)."
+    )
+
+
+def test_the_page_opens_with_its_finding_and_shows_only_what_was_swept(add, tmp_path):
+    for tau in (0.8, 0.9):
+        add({"tau": tau}, warnings=["a <b>poor</b> start"] * (tau == 0.8))
+    write_report(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("validation accuracy chooses") < page.index("<img") < page.index("<table")
+    assert "<td>a &lt;b&gt;poor&lt;/b&gt; start</td><td>tau=0.8</td>" in page
+    drawn = {path.stem for path in tmp_path.glob("figures/*")}
+    assert drawn == {"tau", "learning_curves", "time_to_accuracy"}
+    for title, section in re.findall(r"<h2>(.*?)</h2>(.*?)(?=<h2>|</body>)", page, re.DOTALL):
+        assert "<td" in section or "<img" in section, title
+
+
+@pytest.mark.parametrize("ends", [(0.99, 0.9), (0.97, 0.971), (0.2, 0.9)])
+def test_bands_stay_inside_their_axes_and_between_0_and_100(add, template, tmp_path, ends):
+    for tau, (seed, end) in itertools.product([0.8, 0.9], enumerate(ends)):
+        values = zip(template["history"], [0.1 + seed / 10, 0.5, end], strict=True)
+        history = [epoch | {"val_accuracy": value} for epoch, value in values]
+        add({"tau": tau, "seed": seed}, history=history, test_accuracy=end, width=50)
+    study = read_study(tmp_path)
+    for name in ("tau", "learning_curves", "time_to_accuracy"):
+        for axes in PLOTS[name](study).axes:
+            heights = [y for band in axes.collections for _, y in band.get_paths()[0].vertices]
+            low, high = axes.get_ylim()
+            assert max(low, 0) <= min(heights) <= max(heights) <= min(high, 100), name

@@ -19,7 +19,7 @@ NAMES = json.loads((PINS / "names.json").read_text())
 JOBS = np.load(PINS / "jobs.npz")
 ESTIMATORS = np.load(PINS / "estimators.npz")
 UNFINISHED = {
-    "mean": "tau=0.5 epochs=4",
+    "mean": "tau=0.5 epochs=4 parametrization=plain",
     "ridge": "tau=0.5 epochs=4 readout=ridge standardize=true",
 }
 
@@ -33,16 +33,20 @@ def assert_equal_up_to_rounding(ours, pinned, name=""):
 
 @pytest.mark.parametrize("overrides", NAMES)
 def test_a_job_keeps_its_folder_name(overrides):
-    assert job_name(config_of("trainer.accelerator=auto", *overrides.split())) == NAMES[overrides]
+    keys = "trainer.accelerator=auto", "parametrization=null", *overrides.split()
+    assert job_name(config_of(*keys)) == NAMES[overrides]
 
 
 @pytest.mark.parametrize("settings", sorted({key.partition("/")[0] for key in JOBS}))
 def test_a_job_keeps_its_weights_and_predictions(tmp_path, settings):
     found = outcome(tmp_path, settings)
-    for name in ("fingerprint", "ranks"):
-        np.testing.assert_array_equal(found.pop(name), JOBS[f"{settings}/{name}"])
+    assert found.pop("fingerprint") == JOBS[f"{settings}/fingerprint"]
+    ranks, scores = JOBS[f"{settings}/ranks"], JOBS[f"{settings}/scores"]
+    if "init=" in settings:  # a baseline no longer gives S-GAI's ranks and subspace scores
+        ranks, scores[-2:] = [], np.nan
+    np.testing.assert_array_equal(found.pop("ranks"), ranks)
     # One row near a boundary may fall the other way.
-    np.testing.assert_allclose(found.pop("scores"), JOBS[f"{settings}/scores"], atol=0.008)
+    np.testing.assert_allclose(found.pop("scores"), scores, atol=0.008)
     for name, value in found.items():
         assert_equal_up_to_rounding(value, JOBS[f"{settings}/{name}"], name)
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -54,7 +55,9 @@ def rerun(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("overrides", NAMES)
 def test_a_job_keeps_its_folder_name(overrides):
-    assert job_name(config_of("trainer.accelerator=auto", *overrides.split())) == NAMES[overrides]
+    keys = ["trainer.accelerator=auto", *overrides.split()]
+    keys += ["parametrization=null"] * (not re.search("model=|_conv", overrides))
+    assert job_name(config_of(*keys)) == NAMES[overrides]
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -19,7 +19,13 @@ def lightning_steps(folder):
 
 
 @pytest.mark.parametrize(
-    "overrides", ["protocol=full augment=flip", "protocol=frozen optimizer=sgd"]
+    "overrides",
+    [
+        "protocol=full augment=flip",
+        "protocol=frozen optimizer=sgd",
+        "readout=ridge scheduler=one_cycle",
+        "parametrization=plain",
+    ],
 )
 def test_blocks_give_the_weights_and_curves_of_single_steps(tmp_path, monkeypatch, overrides):
     blocks = job(tmp_path / "blocks", "epochs=2", *overrides.split())
@@ -32,7 +38,7 @@ def test_blocks_give_the_weights_and_curves_of_single_steps(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "override", ["readout=ridge", "+trainer.gradient_clip_val=1", "trainer.precision=bf16-mixed"]
+    "override", ["model=mlp", "+trainer.gradient_clip_val=1", "trainer.precision=bf16-mixed"]
 )
 def test_what_needs_single_steps_gets_them(tmp_path, override):
     job(tmp_path, "epochs=1", override)
@@ -41,7 +47,8 @@ def test_what_needs_single_steps_gets_them(tmp_path, override):
 
 @pytest.mark.filterwarnings("ignore:Be aware that when using")
 def test_a_users_trainer_goes_on_from_a_checkpoint_of_blocks(tmp_path):
-    job(tmp_path / "two", "epochs=2"), job(tmp_path / "three", "epochs=3")
+    for name, epochs in (("two", 2), ("three", 3)):
+        job(tmp_path / name, f"epochs={epochs}", "parametrization=plain")
     model, checkpoint = sgai.SlabMLP(), tmp_path / "two/checkpoints/last.ckpt"
     quiet_trainer(max_epochs=3).fit(model, digits_datamodule(), ckpt_path=checkpoint)
     assert same_weights(model.export(), sgai.load(tmp_path / "three"))

@@ -16,7 +16,7 @@ from sgai._utils.errors import InputError
     [
         "readout=ridge protocol=zero_epoch",
         "model=mlp model.widths=[8] protocol=zero_epoch",
-        "init=xavier optimizer.lr=0.03 epochs=3",
+        "init=xavier epochs=3",
         "model=mlp model.widths=[8] init=default readout=none optimizer.lr=0.03 epochs=3",
     ],
 )

@@ -44,8 +44,9 @@ def test_builds_from_all_rows_of_a_users_data(data):
 def test_a_protocol_trains_its_own_layers(protocol, hidden_moves):
     start = fitted(OnlyTraining(), protocol="zero_epoch").export()
     end = fitted(OnlyTraining(), protocol=protocol).export()
-    assert same_weights(start[0], end[0]) != hidden_moves
-    assert not same_weights(start[2], end[2])
+    assert start[0].weight.equal(end[0].weight) != hidden_moves
+    assert start[0].bias.allclose(end[0].bias, atol=1e-5) != hidden_moves
+    assert end[2].weight.all()  # at the start, a class had only its own gates
 
 
 def test_fit_then_test_keeps_the_trained_weights():
@@ -75,7 +76,11 @@ def test_a_checkpoint_loads_with_weights_only_and_no_data(tmp_path, readout):
 
 
 def test_a_resumed_fit_ends_where_an_unbroken_one_does(tmp_path):
-    trainer = quiet_trainer(max_epochs=1)
+    class StopAfterOneEpoch(Callback):
+        def on_train_epoch_end(self, trainer, module):
+            trainer.should_stop = True
+
+    trainer = quiet_trainer(callbacks=[StopAfterOneEpoch()])
     trainer.fit(sgai.SlabMLP(), digits_datamodule())
     trainer.save_checkpoint(tmp_path / "a.ckpt")
     resumed = sgai.SlabMLP()
@@ -209,7 +214,7 @@ def test_training_from_a_ridge_start_never_falls_below_it(optimizer):
 
 
 def test_an_epochs_scores_count_each_row_of_many_batches_once():
-    (X, y), model = blobs(), fitted(OnlyTraining())
+    (X, y), model = blobs(), fitted(OnlyTraining(), parametrization="plain")
     (scores,) = quiet_trainer().validate(model, loader(X, y, batch_size=4), verbose=False)
     probabilities = model(torch.tensor(X)).detach().softmax(1).numpy()
     assert scores["val/loss"] == pytest.approx(log_loss(y, probabilities), rel=1e-5)

@@ -100,6 +100,7 @@ COUNT = integer(ge=0)
 POSITIVE_COUNT = integer(ge=1)
 SEED = integer(ge=0, le=2**32 - 1)
 BOOLEAN = one_of(True, False)
+ANYTHING = Rule("any value", core_schema.any_schema())
 CALLABLE = Rule("a function", core_schema.callable_schema())
 IMPORT_PATH = matching("an import path such as my_module.my_name", r"^\w+(\.\w+)+$")
 

@@ -1,14 +1,16 @@
 """Pictures with a row for each class, for TensorBoard and the report. They need no torch."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 from unicodedata import east_asian_width
 
 import numpy as np
-from matplotlib import rcParams
+from matplotlib import colormaps, rcParams
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 
 from sgai._utils.drawing import legible
 
@@ -20,7 +22,19 @@ MAX_NAME_LENGTH = 20
 Confusion = Mapping[tuple[int, int], int]  # rows by (true class, predicted class), without zeros
 
 
-def confusion_figure(classes: Sequence[Any], confusion: Confusion) -> Figure:
+class Grid(NamedTuple):
+    """A figure in two parts, so that the jobs of a sweep can share the drawing of its frame."""
+
+    key: Hashable  # all that the frame depends on
+    frame: Callable[[], Axes]  # with its ticks and labels
+    fill: Callable[[Axes], Sequence[Artist]]  # adds the values, and returns what it has added
+
+    def __call__(self) -> Figure:
+        self.fill(axes := self.frame())
+        return cast(Figure, axes.figure)
+
+
+def confusion_grid(classes: Sequence[Any], confusion: Confusion) -> Grid:
     """Of many classes it shows the most confused, and a last column for all others."""
     shown = most_confused(confusion, len(classes))
     row_names = [classes[k] for k in shown]
@@ -33,21 +47,56 @@ def confusion_figure(classes: Sequence[Any], confusion: Confusion) -> Figure:
             counts[places[true], places.get(predicted, -1)] += count
 
     side = 3.6 if len(shown) <= 4 else 4.5 if len(shown) <= MAX_NAMED_CLASSES else 6.5
-    figure, axes = class_grid(column_names, side, side, right=0.2)
-    shares = counts / counts.sum(1, keepdims=True).clip(1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    accuracy = 1 - mistakes(confusion).total() / sum(confusion.values())
-    axes.set_title(f"Test accuracy {accuracy:.1%}; shade is the share of the row", y=1, size=10)
     selection = "" if is_whole else f" (the {len(shown)} most confused of {len(classes):,})"
-    axes.set(xlabel="predicted", ylabel=f"true class{selection}")
-    axes.set_xticks(range(len(column_names)), names(column_names), **slant(column_names))
-    axes.set_yticks(range(len(row_names)), names(row_names))
-    size = min(9, 100 * side / len(column_names) / max(len(str(counts.max())), 2))
-    for row, column in np.argwhere(counts).tolist():
-        colour = "white" if shares[row, column] > 0.6 else "black"
-        text = str(counts[row, column])
-        axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
-    return figure
+
+    def frame() -> Axes:
+        axes = class_axes(column_names, counts.shape, (side, side), right=0.2)
+        axes.set(xlabel="predicted", ylabel=f"true class{selection}")
+        axes.set_xticks(range(len(column_names)), names(column_names), **slant(column_names))
+        axes.set_yticks(range(len(row_names)), names(row_names))
+        return axes
+
+    def fill(axes: Axes) -> list[Artist]:
+        shares = counts / counts.sum(1, keepdims=True).clip(1)
+        cells = show_cells(axes, colormaps["Blues"](shares, bytes=True))
+        size = min(9, 100 * side / len(column_names) / max(len(str(counts.max())), 2))
+        numbers = axes.add_artist(Counts(counts, shares > 0.6, size))
+        accuracy = 1 - mistakes(confusion).total() / sum(confusion.values())
+        title = f"Test accuracy {accuracy:.1%}; shade is the share of the row"
+        return [
+            cells,
+            numbers,
+            axes.text(0.5, 1.02, title, transform=axes.transAxes, ha="center", size=10),
+        ]
+
+    return Grid(("confusion", *column_names, selection), frame, fill)
+
+
+class Counts(Artist):
+    """The numbers in a grid's cells. A Text for each would take longer than a small job."""
+
+    zorder = 3
+
+    def __init__(self, counts: np.ndarray, is_dark: np.ndarray, size: float) -> None:
+        super().__init__()
+        self.counts, self.is_dark, self.font = counts, is_dark, FontProperties(size=size)
+
+    def draw(self, renderer: Any) -> None:
+        # All digits are equally wide.
+        width, height, _ = renderer.get_text_width_height_descent("0", self.font, False)
+        pen, cells = renderer.new_gc(), np.argwhere(self.counts)
+        for cell, (x, y) in zip(cells, self.get_transform().transform(cells[:, ::-1]), strict=True):
+            text, y = str(self.counts[tuple(cell)]), y - height / 2
+            y = renderer.get_canvas_width_height()[1] - y if renderer.flipy() else y
+            pen.set_foreground("white" if self.is_dark[tuple(cell)] else "black")
+            renderer.draw_text(pen, x - len(text) * width / 2, y, text, self.font, 0)
+        pen.restore()
+
+
+def show_cells(axes: Axes, colours: np.ndarray) -> Artist:
+    """(rows, columns, 4) bytes. Thousands of columns are averaged, so that none is lost."""
+    method = "nearest" if colours.shape[1] < axes.bbox.width else "antialiased"
+    return axes.imshow(colours, aspect="auto", interpolation=method)
 
 
 def mistakes(confusion: Confusion) -> Counter[tuple[int, int]]:
@@ -60,19 +109,19 @@ def most_confused(confusion: Confusion, n_classes: int) -> list[int]:
     return sorted([*dict.fromkeys([*ranked, *range(n_classes)])][:MAX_CONFUSED_CLASSES])
 
 
-def class_grid(
-    classes: Sequence[Any], width: float, height: float, right: float
-) -> tuple[Figure, Axes]:
-    """Axes of this size in inches, with room for class names to the left and below.
+def class_axes(
+    classes: Sequence[Any], shape: Sequence[int], inches: tuple[float, float], right: float
+) -> Axes:
+    """Axes for a grid of cells, with room for class names to the left and below.
 
     Every job draws these, and a layout engine would take longer than the drawing.
     """
-    room = max(map(text_width, names(classes)))
+    room, (width, height) = max(map(text_width, names(classes))), inches
     left, bottom, top = 0.7 + room, 0.6 + 0.7 * room, 0.35
     whole = (left + width + right, bottom + height + top)
     figure = Figure(figsize=whole)
     box = (left / whole[0], bottom / whole[1], width / whole[0], height / whole[1])
-    return figure, figure.add_axes(box)
+    return figure.add_axes(box, xlim=(-0.5, shape[1] - 0.5), ylim=(shape[0] - 0.5, -0.5))
 
 
 def text_width(text: str) -> float:

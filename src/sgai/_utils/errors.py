@@ -79,6 +79,25 @@ def warn(message: str) -> None:
     warnings.warn(message.removeprefix("warning: "), stacklevel=level + 1)
 
 
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """The warnings that sgai logs inside the block, each once."""
+    messages: list[str] = []
+
+    class Recorder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            kind, _, message = record.getMessage().partition(": ")
+            if kind == "warning" and message not in messages:
+                messages.append(message)
+
+    logger = logging.getLogger("sgai")
+    logger.addHandler(recorder := Recorder())
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(recorder)
+
+
 def log_warnings() -> None:
     """Sends each Python warning to the screen and the job's log, as one line."""
     logging.raiseExceptions = False  # on a full disk, each line of the log would give a traceback

@@ -4,13 +4,15 @@ Import paths come from a config or a call that the user wrote. Never pass one fr
 """
 
 import ast
+import functools
 import hashlib
 import importlib.util
+import inspect
 import pkgutil
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -206,3 +208,15 @@ def module_name(file: Path, folder: Path, package: str) -> str:
     """
     parts = [package, *file.relative_to(folder).with_suffix("").parts]
     return ".".join(part for part in parts if part not in ("", "__init__"))
+
+
+def with_keywords(key: str, path: str, keywords: Mapping[str, Any]) -> Callable[..., Any]:
+    """The function that the option `key` names, with these keyword arguments."""
+    function = import_callable(key, path)
+    try:
+        inspect.signature(function).bind("layer", "inputs", "labels", **keywords)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key}_args do not fit {key}={path}: {error}") from error
+    bound = functools.partial(function, **keywords)
+    vars(bound)["__module__"], _, vars(bound)["__qualname__"] = path.rpartition(".")
+    return bound

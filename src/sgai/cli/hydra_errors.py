@@ -72,6 +72,8 @@ def unknown_key(key: str) -> str:
         return "optimizer.momentum needs optimizer=sgd"
     if key == "trainer.max_epochs":
         return "trainer.max_epochs cannot be set: set epochs"
+    if group in ("init_args", "readout_args"):
+        return f"{key} is not in the config: write +{key}=... to pass it to your function"
     if group == "trainer":
         return f"{key} is not in the config: write +{key}=... to pass it on to Lightning"
     return f"{key} is not a key; --help lists them"

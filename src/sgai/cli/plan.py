@@ -23,12 +23,23 @@ from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
 from sgai._utils.errors import InputError
 from sgai.cli.hydra_errors import exit_on_config_error
 from sgai.experiments import status
-from sgai.experiments.config import check_import_paths, checked_config
-from sgai.experiments.job_name import RUN_LABEL, data_label, job_name, keys_without_effect, work_of
+from sgai.experiments.config import Config, check_import_paths, checked_config
+from sgai.experiments.job_name import (
+    RUN_LABEL,
+    data_label,
+    job_name,
+    keys_without_effect,
+    parametrization_of,
+    work_of,
+)
 from sgai.experiments.keys import PLAIN_KEYS
 from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
 from sgai.experiments.launchers.slurm import check_slurm_job, check_slurm_settings
 
+UNSCALED_NOTE = (
+    "Jobs that an earlier release began here stay under parametrization=plain. To run them anew, "
+    "add parametrization=scaled"
+)
 IN_FOLDER_NAME = {"data", "backbone", "model", "init", "readout", "protocol", "seed"}
 
 
@@ -60,9 +71,7 @@ def distinct_jobs(jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
     for job in jobs:
         if (key := (job.sweep_dir, work := work_of(job.config))) not in distinct:
             unused_keys = keys_without_effect(job.config)
-            swept = {
-                k: "-" if k.partition(".")[0] in unused_keys else v for k, v in job.swept.items()
-            }
+            swept = {k: "-" if is_unused(k, job.config) else v for k, v in job.swept.items()}
             job = job._replace(swept=swept)
             folders = existing(job.sweep_dir).get(work, [])
             if folders:
@@ -70,6 +79,54 @@ def distinct_jobs(jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
                 job = with_values_of(job, best, unused_keys)
             distinct[key] = job
     return list(distinct.values())
+
+
+def was_begun_unscaled(
+    job: Config, overrides: Iterable[str], found: Iterable[status.Status]
+) -> bool:
+    """Whether to go on with a job in `found` that was stored before `parametrization` existed.
+
+    The same command must still find it, unless the command now gives that key.
+    """
+    is_given = any(text.lstrip("+").startswith("parametrization=") for text in overrides)
+    begun = work_of(job | {"parametrization": None})
+    if is_given or begun == work_of(job):
+        return False
+    configs = {work_of(other.config): other.config for other in found if other.config}
+    is_older = begun in configs and configs[begun]["parametrization"] is None
+    return is_older and work_of(job) not in configs
+
+
+def as_they_began(jobs: list[PlannedJob]) -> list[PlannedJob]:
+    """If some go on unscaled, the table gets a column for that, and no mean over both kinds."""
+    existing = cache(lambda folder: [*itertools.chain(*existing_jobs(folder).values())])
+    flags = [was_begun_unscaled(job.config, job.overrides, existing(job.sweep_dir)) for job in jobs]
+    if not any(flags):
+        return jobs
+    print(UNSCALED_NOTE)
+    planned = []
+    for job, is_older in zip(jobs, flags, strict=True):
+        if is_older:
+            overrides = [*job.overrides, "parametrization=null"]
+            job = job._replace(overrides=overrides, config=job.config | {"parametrization": None})
+        swept = job.swept | {"parametrization": parametrization_of(job.config) or "-"}
+        planned.append(job._replace(swept=swept))
+    return planned
+
+
+def require_taken(overrides: Iterable[str], configs: list[Config]) -> None:
+    """Refuses an argument of an initialiser or a readout that no job's part takes."""
+    for text in overrides:
+        if found := re.match(r"\+*((init|readout)_args)\.([^.=]+)", text):
+            group, part, name = found.groups()
+            if not any(name in (config[group] or ()) for config in configs):
+                raise InputError(f"{group}.{name} has no effect on {part}={configs[0][part]}")
+
+
+def is_unused(key: str, config: Config) -> bool:
+    group, _, name = key.partition(".")
+    is_dropped = group.endswith("_args") and name.partition(".")[0] not in (config[group] or ())
+    return (is_dropped and bool(name)) or group in keys_without_effect(config)
 
 
 def existing_jobs(sweep_dir: str) -> dict[str, list[status.Status]]:
@@ -114,7 +171,9 @@ class Plan(Callback):
                 raise InputError(f"hydra/launcher={launcher} needs -m, even for one job")
             check_import_paths(job)
             check_ranks(job["trainer"])
+            require_taken(config.hydra.overrides.task, [job])
             share_time_of_day(config)
+            job = one_as_it_began(config, job)
             self.sweep_dir = Path(config.hydra.run.dir)
             status.require_own_folder(self.sweep_dir, job)  # before Hydra writes its files there
 
@@ -141,9 +200,13 @@ class Plan(Callback):
                 if "data" in swept and "data.path" not in swept:  # cifar10_folder may rename it
                     swept["data"] = data_label(job)
                 jobs.append(PlannedJob(overrides, swept, job, str(sweep_dir(config, keys))))
+            require_taken(config.hydra.overrides.task, [planned.config for planned in jobs])
             if config.hydra.runtime.choices["hydra/sweeper"] == "distinct":
                 n_combinations = len(jobs)
-                jobs = [PlannedJob(*job) for job in first_decides(lambda: distinct_jobs(jobs))]
+                jobs = [
+                    PlannedJob(*job)
+                    for job in first_decides(lambda: distinct_jobs(as_they_began(jobs)))
+                ]
                 self.launches = [planned.launch for planned in jobs]
                 if len(jobs) < n_combinations and not is_follower():
                     print(
@@ -158,6 +221,19 @@ class Plan(Callback):
                     status.mark_unfinished(planned.folder, planned.config)
         self.sweep = {planned.folder: planned.swept for planned in jobs}
         self.sweep_dir = Path(os.path.commonpath([planned.sweep_dir for planned in jobs]))
+
+
+def one_as_it_began(config: DictConfig, job: Config) -> Config:
+    """Like `as_they_began`, for a single job. It changes `config`, which Hydra then runs."""
+    folders = [Path(config.hydra.run.dir)]
+    config.parametrization = None
+    folders.append(Path(config.hydra.run.dir))  # its name may follow from the keys
+    overrides, found = config.hydra.overrides.task, map(status.read_status, folders)
+    if not first_decides(lambda: was_begun_unscaled(job, overrides, found)):
+        config.parametrization = job["parametrization"]
+        return job
+    print(UNSCALED_NOTE)
+    return job | {"parametrization": None}
 
 
 def share_time_of_day(config: DictConfig) -> None:

@@ -7,6 +7,9 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 
 
 class DistinctSweeper(BasicSweeper):
+    def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
+        """The plan has checked every job, and faster."""
+
     def split_arguments(self, overrides: Any, max_batch_size: int | None) -> Any:  # type: ignore[override]
         from sgai.cli.plan import current_plan  # any Hydra program loads this file
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from sgai._utils.errors import log_warnings, naming_path
@@ -29,7 +30,7 @@ from sgai.experiments.launched import is_follower, is_launched
 from sgai.experiments.launchers import register_launchers
 from sgai.experiments.status import checked_status
 from sgai.methods.table import MODEL_KEYS
-from sgai.reporting.console import job_summary, sweep_summary
+from sgai.reporting.console import job_line, job_summary, sweep_summary
 
 OPENING = """\
 Builds a network from the geometry of each class (S-GAI), trains it and scores it.
@@ -72,11 +73,16 @@ def train_help() -> str:
 
 def run_task(composed: DictConfig) -> float | None:
     """Runs one job. Returns the validation accuracy, which Hydra's optimising sweepers use."""
-    from sgai.experiments.run import follow_job, run_job  # Lightning takes seconds to import
+    config = checked_config(composed)
+    from sgai.cli.fast_imports import import_job  # Lightning takes seconds to import
+
+    import_job(bool(config.get("code") or config["callbacks"] or config["logger"]))
+    from sgai.experiments.run import follow_job, run_job
 
     log_warnings()  # after the import, as Lightning sets a format of its own
+    escape_unprintable()  # under a launcher, this is a new process
     settings = HydraConfig.get()
-    job = checked_config(composed), Path(settings.runtime.output_dir), SWEEP_MEMO
+    job = config, Path(settings.runtime.output_dir), SWEEP_MEMO
     try:
         with logged_failure():
             if is_follower():
@@ -84,13 +90,15 @@ def run_task(composed: DictConfig) -> float | None:
                 return None
             result = run_job(*job)
     except JobFailedError:
+        if settings.mode is RunMode.MULTIRUN and not is_follower():
+            print(job_line(None, job[1]), flush=True)
         if is_launched():
             sys.exit(1)  # the other ranks may still be in this job, and would wait for ever
         if is_planned(settings):
             return None  # raising would cancel later jobs. The closing table names the error
         raise
-    escape_unprintable()  # under a launcher, this is a new process
-    print(job_summary(result, job[1]), flush=True)
+    summarize = job_line if settings.mode is RunMode.MULTIRUN else job_summary
+    print(summarize(result, job[1]), flush=True)
     return result["val_accuracy"]
 
 

@@ -9,10 +9,10 @@ from torch.nn.functional import linear
 
 from sgai._utils.errors import InputError
 from sgai._utils.matrices import zero_linear
-from sgai.core.products import full_precision
+from sgai.core.products import full_precision, row_products
 
-# Few enough that a wide convolution's activations stay in a CPU's cache.
-BATCH_ROWS = 32
+# On a CPU, few enough that a wide convolution's activations stay in the cache. A GPU would idle.
+CPU_BATCH_ROWS, GPU_BATCH_ROWS = 32, 1024
 
 
 class Layer(NamedTuple):
@@ -53,7 +53,7 @@ class FixedLayer:
         self.weight = weight[1::2].contiguous() if self.is_paired else weight
 
     def __call__(self, rows: Tensor) -> Tensor:
-        projections = rows.to(self.weight) @ self.weight.T
+        projections = row_products(rows.to(self.weight), self.weight)
         if not self.is_paired:
             return projections.add_(self.bias).sigmoid_()
         result = projections.new_empty(len(rows), len(self.bias))
@@ -89,15 +89,22 @@ class FixedModule:
 
     def __init__(self, network: nn.Module) -> None:
         self.network, self.device = network, next(network.parameters()).device
+        self.batch_rows = CPU_BATCH_ROWS if self.device.type == "cpu" else GPU_BATCH_ROWS
 
     def activations_and_logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         logits = self(rows)
         return logits[:, :0], logits
 
     def __call__(self, rows: Tensor) -> Tensor:
-        with full_precision(self.device):
-            batches = rows.to(self.device).split(BATCH_ROWS)
-            return torch.cat([as_logits(self.network(batch.clone())) for batch in batches])
+        while True:
+            try:
+                with full_precision(self.device):
+                    batches = rows.to(self.device).split(self.batch_rows)
+                    return torch.cat([as_logits(self.network(batch.clone())) for batch in batches])
+            except torch.OutOfMemoryError:
+                if self.batch_rows == 1:
+                    raise
+                self.batch_rows //= 2
 
 
 def fixed_form(network: nn.Sequential) -> FixedNetwork | FixedModule:

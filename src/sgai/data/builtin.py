@@ -3,11 +3,12 @@
 import gzip
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+import struct
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -19,6 +20,11 @@ from sgai.data.dataset import PIXELS, Dataset, Rows
 from sgai.data.splits import TEST_FRACTION, hold_out
 
 DIGITS_WHITE = 16
+IDX_FILES = [(f"{s}-images-idx3-ubyte", f"{s}-labels-idx1-ubyte") for s in ("train", "t10k")]
+FASHION_CLASSES = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
 
 TIMEOUT_SECONDS = 30
 
@@ -47,19 +53,20 @@ def read_mnist(data_dir: Path) -> Dataset:
 
 
 def read_fashion_mnist(data_dir: Path) -> Dataset:
-    return read_idx_set("FashionMNIST", data_dir, list(torchvision_datasets().FashionMNIST.classes))
+    return read_idx_set("FashionMNIST", data_dir, list(FASHION_CLASSES))
 
 
 def fetch_idx_set(set_name: str, data_dir: Path) -> Path:
     """The folder of the four files, which are downloaded if need be."""
-    source, place = getattr(torchvision_datasets(), set_name), Path(set_name, "raw")
+    place = Path(set_name, "raw")
     raw = data_dir / place
 
     def missing() -> list[Path]:
-        archives = [raw / name for name, _ in source.resources]
+        archives = [raw / f"{name}.gz" for names in IDX_FILES for name in names]
         return [gz for gz in archives if not (gz.exists() or gz.with_suffix("").exists())]
 
     if names := ", ".join(archive.name for archive in missing()):
+        source = getattr(torchvision_datasets(), set_name)
         advice = f"Put {names} (from {source.mirrors[0]}) into {raw}"
         with downloading(set_name, data_dir, advice) as scratch:
             if archives := missing():
@@ -71,29 +78,25 @@ def fetch_idx_set(set_name: str, data_dir: Path) -> Path:
 
 
 def read_idx_set(set_name: str, data_dir: Path, class_names: list[str]) -> Dataset:
-    raw, parsers = fetch_idx_set(set_name, data_dir), torchvision_datasets().mnist
-    splits = []
-    for prefix in ("train", "t10k"):
-        images = read_idx(raw / f"{prefix}-images-idx3-ubyte", parsers.read_image_file)
-        labels = read_idx(raw / f"{prefix}-labels-idx1-ubyte", parsers.read_label_file)
+    raw, splits = fetch_idx_set(set_name, data_dir), []
+    for names in IDX_FILES:
+        images, labels = read_idx(raw / names[0], 3), read_idx(raw / names[1], 1).long()
         if len(images) != len(labels):
-            raise InputError(f"{raw / prefix}-* hold {len(images)} images but {len(labels)} labels")
+            raise InputError(f"{raw / names[0]} has {len(images)} images for {len(labels)} labels")
         splits.append(Rows.from_images(images, labels))
     return Dataset(splits[0], splits[1], class_names, (1, *images.shape[1:]))
 
 
-def read_idx(path: Path, read: Callable[[str], Tensor]) -> Tensor:
-    """Reads `path`, or else `path.gz`."""
+def read_idx(path: Path, n_axes: int) -> Tensor:
+    """Reads `path`, or else `path.gz`. Importing torchvision's reader takes longer than a job."""
     found = path if path.exists() else path.with_suffix(".gz")
     try:
-        if found == path:
-            return read(str(path))
-        # torchvision would download a recompressed archive again, and data_dir may be read-only.
-        with TemporaryDirectory() as scratch:
-            unpacked = Path(scratch) / path.name
-            unpacked.write_bytes(gzip.decompress(found.read_bytes()))
-            return read(str(unpacked))
-    except Exception as error:  # torchvision's parser fails in many ways, assertions included
+        content = path.read_bytes() if found == path else gzip.decompress(found.read_bytes())
+        kind, *shape = struct.unpack_from(f">{1 + n_axes}I", content)
+        if kind != 0x800 + n_axes:
+            raise ValueError(f"it has no {n_axes} axes of bytes")
+        return torch.frombuffer(bytearray(content[4 + 4 * n_axes :]), dtype=torch.uint8).view(shape)
+    except (EOFError, OSError, RuntimeError, ValueError, struct.error, zlib.error) as error:
         raise InputError(
             f"{found} is damaged or cut short ({first_line(error)}): replace it, or delete it "
             "to download it again"

@@ -60,5 +60,6 @@ class SlabClassifier(NetworkClassifier, NetworkOptions):
         method = self._begin_fit(Slab)
         method.warn_about_options()
         fitted = self._fit(method, *self._training_rows(X, y, sample_weight), sample_weight)
-        self.ranks_ = np.array(fitted.summary["ranks"])
+        assert fitted.geometry is not None
+        self.ranks_ = np.array(fitted.geometry.ranks)
         return self

@@ -1,19 +1,21 @@
 """Checks a composed Hydra config, and turns it into plain Python values."""
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 from platformdirs import user_cache_path
 
-from sgai._utils.checks import checked
+from sgai._utils.checks import Rule, checked
 from sgai._utils.errors import InputError
 from sgai._utils.user_code import import_callable
 from sgai.experiments.add_ons import ADD_ONS, checked_add_ons, needs_logger
 from sgai.experiments.data_keys import checked_data
 from sgai.experiments.job_name import code_versions
 from sgai.experiments.keys import PLAIN_KEYS, TRAINER_KEYS
+from sgai.methods.base import is_own
 from sgai.methods.table import MODEL, checked_model, method_of, method_type, with_auto_resolved
 from sgai.training.options import OPTIMIZER, checked_optimizer
 
@@ -61,7 +63,7 @@ def checked_keys(composed: DictConfig) -> Config:
         raise InputError(f"{min(given)} is not a key; --help lists them")
     for group in ("data", "model"):
         require_finite(group, config[group].get("arguments"))
-    for group in ("trainer", *ADD_ONS):
+    for group in ("trainer", "init_args", "readout_args", *ADD_ONS):
         require_finite(group, config[group])
     for key in ("early_stopping", "val_every"):
         is_needed = config[key] and config["protocol"] != "zero_epoch"
@@ -74,8 +76,19 @@ def checked_keys(composed: DictConfig) -> Config:
     for key in method.unused_keys:
         if config[key] != PLAIN_KEYS[key].default:
             raise InputError(method.why_unused(key, config))
+    config["init_args"] = taken_arguments(config, "init", method.built_in_arguments(config))
+    config["readout_args"] = taken_arguments(config, "readout", {})
     method.from_keys(config).check_precision(config["trainer"].get("precision"))
     return config
+
+
+def taken_arguments(config: Config, part: str, built_in: Mapping[str, Rule]) -> Config | None:
+    """A built-in part drops those of the user's own, so that one sweep can have both."""
+    given = config[f"{part}_args"] or {}
+    if not is_own(config[part]):
+        names = sorted(given.keys() & built_in.keys())
+        given = {key: checked(f"{part}_args.{key}", given[key], built_in[key]) for key in names}
+    return given or None
 
 
 def require_finite(key: str, value: Any) -> None:
@@ -117,6 +130,13 @@ def check_import_paths(config: Config) -> None:
 def device_count(trainer: Mapping[str, Any]) -> int:
     devices = trainer.get("devices", 1)
     return len(devices) if isinstance(devices, list) else devices
+
+
+def own_device_index(trainer: Mapping[str, Any]) -> int:
+    """The number of this rank's GPU on its machine."""
+    devices = trainer.get("devices", 1)
+    local_rank = int(os.environ.get("LOCAL_RANK", 0)) if rank_count(trainer) > 1 else 0
+    return devices[local_rank] if isinstance(devices, list) else local_rank
 
 
 def node_count(trainer: Mapping[str, Any]) -> int:

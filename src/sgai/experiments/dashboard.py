@@ -1,26 +1,31 @@
 """Writes one job's TensorBoard events. Step 0 comes before training."""
 
 import io
+import json
 import os
+import struct
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams, scalar, text
 
 from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.class_figures import Grid
 from sgai._utils.drawing import add_fallback_fonts
 from sgai._utils.errors import naming_path
-from sgai.experiments.job_name import RUN_LABEL
+from sgai._utils.memo import Memo
+from sgai.experiments.job_name import RUN_LABEL, parametrization_of
 from sgai.experiments.results import Result
 from sgai.methods.base import Figures, model_label
 from sgai.methods.options import NETWORK_OPTIONS
@@ -50,12 +55,35 @@ RESULT_COLUMNS = (
 )
 
 
+FRAMES, KEPT_FRAMES = Memo(), 12
+
+
+def drawn(figure: Any) -> FigureCanvasAgg:
+    add_fallback_fonts(figure)
+    (canvas := FigureCanvasAgg(figure)).draw()
+    return canvas
+
+
+def filled_frame(grid: Grid) -> FigureCanvasAgg:
+    """Blitting: the frame takes most of the time, and is drawn once for all jobs that share it."""
+
+    def empty_frame() -> tuple[Axes, FigureCanvasAgg, Any]:
+        canvas = drawn((axes := grid.frame()).figure)
+        return axes, canvas, canvas.copy_from_bbox(axes.figure.bbox)
+
+    axes, canvas, pixels = FRAMES.get("frame", grid.key, empty_frame, KEPT_FRAMES)
+    canvas.restore_region(pixels)
+    added = grid.fill(axes)
+    for artist in (*added, *axes.collections, *axes.spines.values()):  # lines lie over the cells
+        axes.draw_artist(artist)
+    for artist in added:
+        artist.remove()
+    return canvas
+
+
 def render(draw: Callable[[], Figure]) -> Summary.Image:
     """A picture that many jobs can show. SummaryWriter.add_figure would encode it each time."""
-    figure = draw()
-    canvas, png = FigureCanvasAgg(figure), io.BytesIO()
-    add_fallback_fonts(figure)
-    canvas.draw()
+    canvas, png = filled_frame(draw) if isinstance(draw, Grid) else drawn(draw()), io.BytesIO()
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.save(png, "PNG", compress_level=2)
     return Summary.Image(
@@ -113,6 +141,8 @@ class Dashboard:
             "model.widths": str(config["model"].get("widths", "")),
             "backbone": config["backbone"] or "",
             "augment": config["augment"],
+            "parametrization": parametrization_of(config) or "",
+            **{key: json.dumps(config[key] or {}) for key in ("init_args", "readout_args")},
             "rho": result["rho"] or 0,
             "beta": result["beta"] or 0,
             "optimizer": config["optimizer"]["name"],
@@ -137,5 +167,12 @@ class Dashboard:
 
 
 def append_event(path: Path, **fields: Any) -> None:
+    """As a TFRecord. TensorBoard's own checksum is in Python, and takes longer than the drawing."""
+    event = Event(wall_time=time.time(), **fields).SerializeToString()
     with naming_path(path), path.open("ab") as file:
-        RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        file.write(with_checksum(struct.pack("<Q", len(event))) + with_checksum(event))
+
+
+def with_checksum(content: bytes) -> bytes:
+    crc = google_crc32c.value(content)
+    return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from sgai._utils.class_figures import confusion_figure
-from sgai._utils.errors import InputError
+from sgai._utils.cache import digest
+from sgai._utils.class_figures import confusion_grid
+from sgai._utils.errors import InputError, recorded_warnings
 from sgai._utils.files import csv_bytes, write_atomically
 from sgai._utils.memo import Memo
 from sgai.experiments import results
@@ -41,6 +42,17 @@ from sgai.training.scores import Scores, evaluate
 log = logging.getLogger(__name__)
 
 REPORTED_PACKAGES = ("sgai", "torch", "lightning", "hydra-core", "numpy")
+
+
+def job_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> results.Result | None:
+    """Runs this rank's part of the job. The first rank gets the result."""
+    with recorded_warnings() as messages:
+        job = Job(config, folder, memo)
+        result = job.run()
+    if job.ranks.size > 1:
+        weights = digest(*job.model.network.export().state_dict().values())
+        log.info("rank %d ends with the weights %s", job.ranks.rank, weights[:16])
+    return result and result | {"warnings": messages}
 
 
 class Job:
@@ -131,14 +143,14 @@ class Job:
         if not self.needs_single_steps():
             data.in_blocks = True
             self.history.steps_per_epoch = math.ceil(len(train.rows) / data.batch_size)
+            self.model._total_steps = self.history.steps_per_epoch * self.config["epochs"]
 
     def needs_single_steps(self) -> bool:
-        """Inside a block, a step has no schedule, callback, DDP or other option of the Trainer."""
+        """Inside a block, a step has no callback, DDP or other option of the Trainer."""
         options = self.config["trainer"]
         is_plain = options.keys() <= TRAINER_KEYS.keys() and self.trainer.precision == "32-true"
-        is_plain &= self.config["scheduler"] in ("auto", "none") and not self.has_checks
-        is_plain &= not (self.config["callbacks"] or self.config["logger"])
-        return self.fitted.network.needs_warm_up or self.ranks.size > 1 or not is_plain
+        is_plain &= not (self.config["callbacks"] or self.config["logger"] or self.has_checks)
+        return not self.fitted.network.has_cheap_steps or self.ranks.size > 1 or not is_plain
 
     def exported(self) -> nn.Sequential:
         """The first rank's network: BatchNorm statistics differ after the last step."""
@@ -187,7 +199,7 @@ class Job:
     def test(self, network: nn.Sequential) -> Scores:
         """Scores the network as it would be saved, so that the model file gives the same."""
         scores = evaluate(network, self.data.splits["test"], self.ranks)
-        confusion = partial(confusion_figure, self.dataset.class_names, scores.confusion)
+        confusion = confusion_grid(self.dataset.class_names, scores.confusion)
         figures: Figures = {
             "network/confusion_matrix": confusion,
             **self.fitted.activation_figures(scores.activations),

@@ -16,6 +16,7 @@ from sgai.data.dataset import Dataset, Rows
 from sgai.data.embedder import Embedder
 from sgai.data.readers import DOWNLOADS, read_dataset
 from sgai.experiments.add_ons import instantiate_target
+from sgai.experiments.config import own_device_index
 from sgai.experiments.job_name import texts_by_key
 from sgai.experiments.trainer import quiet_lightning
 from sgai.methods.base import TrainingSet
@@ -49,8 +50,7 @@ def cache_of(config: Mapping[str, Any]) -> Cache:
 def embedder_of(config: Mapping[str, Any]) -> Embedder | None:
     if not config["backbone"]:
         return None
-    device, devices = (config["trainer"].get(key) for key in ("accelerator", "devices"))
-    index = devices[0] if isinstance(devices, list) else None
+    device, index = config["trainer"]["accelerator"], own_device_index(config["trainer"])
     return Embedder(config["data"]["name"], config["backbone"], cache_of(config), device, index)
 
 

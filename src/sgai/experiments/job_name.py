@@ -10,6 +10,7 @@ from typing import Any
 from sgai._utils.user_code import current_sources
 from sgai.experiments.keys import KEYS
 from sgai.methods.base import MAX_NAME_LENGTH
+from sgai.methods.options import parametrization_for
 from sgai.methods.table import DEFAULT_MODEL, method_type
 
 KEYS_WITHOUT_EFFECT = ("data_dir", "cache_dir", "cache_gb", "trainer.enable_progress_bar")
@@ -25,7 +26,15 @@ RUN_LABEL = (
     "SGAI_RUN_LABEL"  # the variable in which a sweep passes the swept keys that a name lacks
 )
 
-TRAINING_KEYS = ("optimizer", "epochs", "batch_size", "scheduler", "early_stopping", "val_every")
+TRAINING_KEYS = (
+    "parametrization",
+    "optimizer",
+    "epochs",
+    "batch_size",
+    "scheduler",
+    "early_stopping",
+    "val_every",
+)
 
 DOTTED_NAME = re.compile(r"\w+(\.\w+)+")
 
@@ -46,14 +55,30 @@ def plain(name: str) -> str:
 
 
 def config_hash(config: Mapping[str, Any]) -> str:
-    text = json.dumps(relevant_keys(config), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:10]
+    return hash_of(relevant_keys(config))
+
+
+def hash_of(keys: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def relevant_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that tell this job from others."""
     trainer = {k: v for k, v in config["trainer"].items() if is_relevant(f"trainer.{k}", v)}
-    return {k: v for k, v in config.items() if is_relevant(k, v)} | {"trainer": trainer}
+    keys = {k: v for k, v in config.items() if is_relevant(k, v) and k != "parametrization"}
+    # Its default in a name is null, by which jobs without the key were trained.
+    if (own := parametrization_of(config)) != parametrization_of(
+        {**config, "parametrization": None}
+    ):
+        keys["parametrization"] = own
+    return keys | {"trainer": trainer}
+
+
+def parametrization_of(config: Mapping[str, Any]) -> str | None:
+    """The one in effect. None for a job that it does not affect."""
+    if config["protocol"] == "zero_epoch" or "parametrization" in method_type(config).unused_keys:
+        return None
+    return parametrization_for(config["parametrization"], config["readout"])
 
 
 def is_relevant(key: str, value: Any) -> bool:
@@ -79,7 +104,7 @@ def keys_without_effect(config: Mapping[str, Any]) -> set[str]:
 def work_of(config: Mapping[str, Any]) -> str:
     """Equal for jobs that give the same network and the same scores."""
     idle = keys_without_effect(config)
-    return config_hash({k: v for k, v in relevant_keys(config).items() if k not in idle})
+    return hash_of({k: v for k, v in relevant_keys(config).items() if k not in idle})
 
 
 def code_versions(config: Mapping[str, Any]) -> dict[str, str]:
@@ -113,8 +138,8 @@ def texts_by_key(config: Mapping[str, Any]) -> dict[str, dict[str, bool]]:
     An argument's text may name code too, as in +model.block=my_blocks.Wide. Loggers change nothing.
     """
     parts = {
-        "init": {"_target_": config["init"]},
-        "readout": {"_target_": config["readout"]},
+        "init": {"_target_": config["init"], "arguments": config["init_args"]},
+        "readout": {"_target_": config["readout"], "arguments": config["readout_args"]},
         "data": config["data"],
         "model._target_": config["model"],
         **{f"callbacks.{name}": keys for name, keys in config["callbacks"].items()},

@@ -13,6 +13,7 @@ from sgai.methods.table import MODEL, MODEL_KEYS, method_type
 from sgai.training.options import OPTIMIZER_DEFAULTS, TRAINING_OPTIONS
 
 MAX_ROWS = LAYERWISE_OPTIONS["max_rows"]
+ARGUMENTS = or_null(checks.dict_of("keys and values", checks.ANYTHING))
 TRAINER_KEYS = {
     "accelerator": Option(
         "auto", one_of("auto", "cpu", "gpu", "cuda", "mps"), "auto takes a GPU if one works"
@@ -71,6 +72,15 @@ SECTIONS: dict[str, dict[str, Option]] = {
         "model": MODEL,
         **NETWORK_OPTIONS,
         "class_weight": NETWORK_OPTIONS["class_weight"]._replace(rule=or_null(BALANCED)),
+        "init_args": Option(
+            None,
+            ARGUMENTS,
+            "Keyword arguments for your own init, as +init_args.KEY=. In the paper's network, a "
+            "built-in one takes +init_args.scale=, which multiplies the hidden layer",
+        ),
+        "readout_args": Option(
+            None, ARGUMENTS, "Keyword arguments for your own readout, as +readout_args.KEY="
+        ),
         "max_rows": MAX_ROWS._replace(help=f"Not for model=slab. {MAX_ROWS.help}"),
         "experiment": Option(
             "none",
@@ -86,8 +96,8 @@ SECTIONS: dict[str, dict[str, Option]] = {
         "scheduler": Option(
             "auto",
             one_of("auto", "none", "cosine", "one_cycle"),
-            "The learning rate's course. auto is none for the paper's network with the mean "
-            "readout, and else a warm-up and a cosine",
+            "The learning rate's course. auto is none under parametrization=plain, and else a "
+            "warm-up and a cosine",
         ),
         "early_stopping": Option(
             None,

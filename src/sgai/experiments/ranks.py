@@ -18,17 +18,14 @@ from hydra.core.hydra_config import HydraConfig
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from omegaconf import OmegaConf
 
-from sgai._utils.cache import digest
 from sgai._utils.errors import InputError, log_warnings
 from sgai._utils.memo import Memo
 from sgai._utils.user_code import Sources, current_sources, kept
 from sgai._utils.workers import WORKER_DEATHS, describe_exit, worker_pool
 from sgai.experiments.config import device_count
-from sgai.experiments.job import Job
+from sgai.experiments.job import job_result
 from sgai.experiments.launched import is_launched
 from sgai.experiments.results import Result
-
-log = logging.getLogger(__name__)
 
 # When one rank fails, the others lose their connection, and may report that first.
 SECONDS_TO_WAIT_FOR_THE_CAUSE = 2
@@ -74,8 +71,4 @@ def run_spawned_rank(
 def run_rank(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result | None:
     if os.environ.get("RANK" if is_launched() else "LOCAL_RANK") != "0":
         logging.getLogger("sgai.data").setLevel(logging.ERROR)  # the first rank says the same
-    job = Job(config, folder, memo)
-    result = job.run()
-    weights = digest(*job.model.network.export().state_dict().values())
-    log.info("rank %d ends with the weights %s", job.trainer.global_rank, weights[:16])
-    return result
+    return job_result(config, folder, memo)

@@ -15,20 +15,15 @@ FORMAT_VERSION = 3
 FILE_NAME = "result.json"
 
 Result = dict[str, Any]  # docs/outputs.md lists the fields
-# These are null where the method has no class geometry.
-GEOMETRY_FIELDS = (
-    "ranks",
-    "rho",
-    "beta",
-    "subspace_accuracy",
-    "subspace_accuracy_no_residual",
-    "subspace_val_accuracy",
-)
+# A baseline has only rho and beta of these, and other networks than the paper's have none.
+SUBSPACE_FIELDS = ("subspace_accuracy", "subspace_accuracy_no_residual", "subspace_val_accuracy")
+GEOMETRY_FIELDS = ("ranks", "rho", "beta", *SUBSPACE_FIELDS)
 # The fields that tables and figures are made from.
 FIELDS: dict[str, Any] = {
     "config": dict,
     "data_fingerprint": str,
     "history": list,
+    "warnings": list,
     "seconds": dict,
     "width": int,
     **dict.fromkeys(("initial_test_accuracy", "test_accuracy"), int | float),
@@ -65,8 +60,9 @@ def check_fields(result: Result) -> None:
     for field, kind in FIELDS.items():
         if not isinstance(result.get(field, ...), kind):
             raise ValueError(f"its field {field} is missing or of the wrong type")
-    if len({result[field] is None for field in GEOMETRY_FIELDS[:-1]}) > 1:
-        raise ValueError(f"only some of its fields {', '.join(GEOMETRY_FIELDS[:-1])} are null")
+    for fields in (("rho", "beta"), ("ranks", *SUBSPACE_FIELDS[:2])):
+        if len({result[field] is None for field in fields}) > 1:
+            raise ValueError(f"only some of its fields {', '.join(fields)} are null")
     check_config(result["config"])
     require_keys("seconds", result["seconds"], "geometry total")
     for epoch in result["history"] or [{}]:

@@ -13,7 +13,7 @@ from sgai._utils.memo import Memo
 from sgai.data.backbones import require_same
 from sgai.experiments import results, status
 from sgai.experiments.config import rank_count
-from sgai.experiments.job import Job
+from sgai.experiments.job import job_result
 from sgai.experiments.job_data import remembered_dataset
 from sgai.experiments.job_name import data_label
 from sgai.experiments.launched import check_ranks, decision_of_first, first_decides, is_launched
@@ -111,6 +111,6 @@ def new_result(config: Mapping[str, Any], folder: Path, memo: Memo) -> Result:
     elif rank_count(config["trainer"]) > 1:
         result = run_on_ranks(config, folder)
     else:
-        result = Job(config, folder, memo).run()
+        result = job_result(config, folder, memo)
     assert result is not None
     return result

@@ -25,7 +25,7 @@ from sgai._utils.progress import progress_bar
 from sgai._utils.user_code import import_callable
 from sgai.core.ranks import Ranks
 from sgai.experiments.add_ons import ADD_ONS, instantiate_target
-from sgai.experiments.config import rank_count
+from sgai.experiments.config import device_count, own_device_index, rank_count
 from sgai.experiments.launched import is_launched
 from sgai.training.private_api import leave_signals_alone
 
@@ -105,10 +105,8 @@ def places(logger: Callable[..., Any], folder: Path) -> dict[str, str]:
 def working_accelerator(options: Mapping[str, Any]) -> dict[str, Any]:
     """Lightning's own `auto` takes any GPU that is listed, even one that torch cannot use."""
     name, devices = options["accelerator"], options["devices"]
-    numbers = devices if isinstance(devices, list) else range(devices)
-    local_rank = int(os.environ.get("LOCAL_RANK", 0)) if rank_count(options) > 1 else 0
     # The last GPU stands for those that are missing, which Lightning then reports.
-    index = min(numbers[local_rank], max(torch.cuda.device_count() - 1, 0))
+    index = min(own_device_index(options), max(torch.cuda.device_count() - 1, 0))
     # One rank must not fall back to the CPU while the others wait for it on their GPUs.
     needs_gpu = rank_count(options) > 1 and parsed_device(name).type == "cuda"
     kind = chosen_device("cuda" if needs_gpu else name, index).type
@@ -116,7 +114,7 @@ def working_accelerator(options: Mapping[str, Any]) -> dict[str, Any]:
         if name != "auto":
             raise InputError("MPS has neither float64 nor DDP: set trainer.accelerator=cpu")
         kind = "cpu"
-    return {"accelerator": kind, "devices": len(numbers) if kind == "cpu" else devices}
+    return {"accelerator": kind, "devices": device_count(options) if kind == "cpu" else devices}
 
 
 def join_ranks(trainer: Trainer) -> Ranks:

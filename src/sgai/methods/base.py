@@ -10,16 +10,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from sgai._utils.checks import Option
+from sgai._utils.checks import Option, Rule, checked
 from sgai._utils.errors import InputError
-from sgai._utils.user_code import name_of
+from sgai._utils.user_code import name_of, with_keywords
 from sgai.methods.options import (
     NETWORK_OPTIONS,
+    PARAMETRIZATION,
     SEED,
     SLAB_KEYS,
     NameOrFunction,
     NetworkOptions,
     initializer_traits,
+    parametrization_for,
     plain_options,
     readout_traits,
 )
@@ -96,7 +98,11 @@ class Method(ABC):
     # The values of the key `model` that choose it, each with its own keys.
     models: ClassVar[dict[str, dict[str, Option]]]
     job_defaults: ClassVar[dict[str, Any]] = {}  # of the keys whose default its models change
-    unused_keys: ClassVar[tuple[str, ...]] = (*SLAB_KEYS, "lam")  # a job refuses other values
+    unused_keys: ClassVar[tuple[str, ...]] = (
+        *SLAB_KEYS,
+        "lam",
+        "parametrization",
+    )  # a job refuses other values
     units: ClassVar[str] = "hidden units"  # what a network's width counts
 
     class_weight: Any
@@ -125,6 +131,11 @@ class Method(ABC):
     def idle_keys(cls, config: Keys) -> set[str]:
         """The keys that it takes, but that have no effect beside this config's other values."""
         return set()
+
+    @classmethod
+    def built_in_arguments(cls, config: Keys) -> dict[str, Rule]:
+        """The `init_args` that a built-in initialiser takes."""
+        return {}
 
     @classmethod
     def why_unused(cls, key: str, config: Keys) -> str:
@@ -159,10 +170,20 @@ class SigmoidMethod(NetworkOptions, Method):
     unused_keys = ("max_rows",)
 
     seed: int = SEED.default
+    parametrization: str | None = None
 
     @classmethod
     def from_keys(cls: type[S], keys: Keys) -> S:
-        return cls(**{name: keys[name] for name in NETWORK_OPTIONS if name in keys})
+        keys = with_arguments(keys)
+        given = checked("parametrization", keys.get("parametrization"), PARAMETRIZATION.rule)
+        options = {name: keys[name] for name in NETWORK_OPTIONS if name in keys}
+        return cls(
+            **options, parametrization=None if keys.get("protocol") == "zero_epoch" else given
+        )
+
+    @property
+    def is_scaled(self) -> bool:
+        return parametrization_for(self.parametrization, self.readout) == "scaled"
 
     @staticmethod
     def restore(tensors: Mapping[str, Tensor], description: Keys) -> nn.Sequential:
@@ -177,7 +198,7 @@ class SigmoidMethod(NetworkOptions, Method):
         return idle | ({"tau"} if is_sized else set())
 
     def hyperparameters(self) -> dict[str, Any]:
-        return plain_options(vars(self))
+        return plain_options(vars(self)) | {"parametrization": self.parametrization}
 
     def check_precision(self, precision: object) -> None:
         if readout_traits(self.readout).is_fitted and "16" in str(precision):
@@ -185,6 +206,21 @@ class SigmoidMethod(NetworkOptions, Method):
                 f"readout={name_of(self.readout)} needs trainer.precision=32-true or 64-true, as "
                 f"its large weights cancel; got {precision}"
             )
+
+
+def with_arguments(keys: Keys) -> Keys:
+    """The user's own `init` and `readout` become functions that have their keyword arguments."""
+    bound = {
+        part: with_keywords(part, keys[part], keys[f"{part}_args"])
+        for part in ("init", "readout")
+        if keys.get(f"{part}_args") and is_own(keys[part])
+    }
+    return {**keys, **bound}
+
+
+def is_own(part: str) -> bool:
+    """Whether a config's `init` or `readout` is an import path."""
+    return "." in part
 
 
 def check_own_parts(init: NameOrFunction, readout: NameOrFunction) -> None:

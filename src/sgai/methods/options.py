@@ -132,9 +132,19 @@ class NetworkOptions(SpectrumOptions):
 
 
 SEED = Option(0, checks.SEED, "Sets the validation split, the batch order and all random weights")
+PARAMETRIZATION = Option(
+    "scaled",
+    or_null(one_of("scaled", "plain")),
+    "What the optimiser moves in the paper's network. scaled gives each unit a step that suits it, "
+    "and plain the raw weights. null is scaled after a fitted readout, and else plain",
+)
 NETWORK_OPTIONS = checks.options_of(NetworkOptions) | {"seed": SEED}
 # Those that only the paper's method has a use for.
 SLAB_KEYS = ("tau", "rank", "solver", "width", "rho", "beta", "components", "patches")
+
+
+def parametrization_for(given: str | None, readout: object) -> str:
+    return given or ("scaled" if readout_traits(readout).is_fitted else "plain")
 
 
 def plain_options(keys: Mapping[str, Any]) -> dict[str, Any]:

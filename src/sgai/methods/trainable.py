@@ -16,19 +16,29 @@ from sgai.core.networks import FixedLayer, FixedNetwork, Layer, as_logits, sigmo
 from sgai.core.scaling import Standardizer
 from sgai.core.source import CHUNK_ROWS, RowSource
 from sgai.core.splitter import sample
+from sgai.linear.calibration import calibrate
+from sgai.methods.base import SigmoidMethod, TrainingSet
+from sgai.methods.options import readout_traits
 
-# One step moves a logit by at most about the learning rate times these. Chosen on validation rows,
-# where 10,000 and 3,000 made the first epoch fall below the start.
+# All of these were chosen on validation rows. In units of the learning rate, a step moves a
+# pre-activation by at most the first, and a logit by about the second.
+HIDDEN_MOVE, OUTPUT_MOVE = 1900, 120
+MIN_SPREAD = 0.02  # an activation that varies less gets no larger step
+# After a fitted readout, even the worst step moves a logit by only this much. At 10,000 and 3,000,
+# the first epoch fell below the start.
 MAX_HIDDEN_EFFECT = 1000
 MAX_OUTPUT_EFFECT = 100
 STEP_SIZE_ROWS, ROUNDING_CHECK_ROWS = 2048, 128
 # Step sizes bound Adam's steps, but SGD's grow with the gradient, so its rate is lower.
-SGD_PEAK = 0.1
+SGD_PEAK, FITTED_SGD_PEAK = 0.01, 0.1
+WARM_UP, CAUTIOUS_WARM_UP = 0.1, 0.25  # the second protects a fitted readout
 MAX_FROZEN_BYTES = 2**30  # of main memory, which must not grow with the rows
 
 
 class Trainable(nn.Module):
     """From (n, d) unstandardised features to logits. It knows how it is best trained."""
+
+    has_cheap_steps = False  # so cheap that a job spares them Lightning's work
 
     @property
     def width(self) -> int:
@@ -36,9 +46,9 @@ class Trainable(nn.Module):
         raise NotImplementedError
 
     @property
-    def needs_warm_up(self) -> bool:
-        """It decides what `scheduler=auto` does."""
-        return True
+    def warm_up_share(self) -> float:
+        """Of a short run, under `scheduler=auto`. At 0, that key leaves the rate constant."""
+        return CAUTIOUS_WARM_UP
 
     @property
     def sgd_peak(self) -> float:
@@ -105,38 +115,88 @@ class TrainableSequential(nn.Sequential, Trainable):
 
 
 class StepSizes(nn.Module):
-    """How far training may move each weight of a network whose readout was fitted.
+    """`parametrization=scaled`: how far one step of the optimiser moves each unit's weights.
 
-    Such a readout has large weights that cancel. A step that an ordinary network would hardly
-    notice then moves its logits by whole units, and undoes the fit. So each parameter is stored
-    divided by a step size, chosen so that an optimiser's usual learning rate moves the logits a
-    little.
+    Raw weights have no common scale. Gates stay close to 1 and differ little, so a step that hardly
+    moves a gate shifts all logits by more than they differ. So each layer sees centred inputs, and
+    each parameter is stored divided by a step size.
 
-    Each is (H,). The output layer sees activations minus their `centres`.
+    `hidden`, `output` and the activations' `centres` are (H,). The hidden layer sees its inputs
+    less the (d,) `shift`, divided by `unit`. Before a fitted readout both are None, as the inputs
+    are centred already.
     """
 
     hidden: Tensor
     output: Tensor
     centres: Tensor
+    shift: Tensor | None
+    unit: Tensor | None
 
-    def __init__(self, hidden: Tensor, output: Tensor, centres: Tensor) -> None:
+    def __init__(
+        self,
+        hidden: Tensor,
+        output: Tensor,
+        centres: Tensor,
+        shift: Tensor | None = None,
+        unit: Tensor | None = None,
+    ) -> None:
         super().__init__()
         # Powers of two, so that dividing by them and multiplying back rounds nothing.
         self.register_buffer("hidden", hidden.log2().round().exp2().float())
         self.register_buffer("output", output.log2().round().exp2().float())
         self.register_buffer("centres", centres.float())
+        self.register_buffer("shift", None if shift is None else shift.float())
+        self.register_buffer("unit", unit)
 
+    def inputs(self, rows: Tensor) -> Tensor:
+        return (
+            rows if self.shift is None or self.unit is None else (rows - self.shift).div_(self.unit)
+        )
 
-def step_sizes(rows: Tensor, activations: Tensor, output: Layer) -> StepSizes:
-    """From a sample of centred (n, d) rows, and their (n, H) activations."""
-    width = activations.shape[1]
-    # How far the logits move if all of a unit's weights move by 1 in the worst directions.
-    slopes = (activations * (1 - activations)).mean(0)
-    leverage = output.weight.abs().amax(0) * slopes * (rows.abs().sum(1).mean() + 1)
-    hidden = MAX_HIDDEN_EFFECT / width / leverage.clamp_min(leverage.mean().clamp_min(1e-12) / 10)
-    spread, centres = torch.std_mean(activations, dim=0)
-    steps = MAX_OUTPUT_EFFECT / width / spread.clamp_min(spread.mean().clamp_min(1e-6) / 10)
-    return StepSizes(hidden.clamp(max=1), steps, centres)
+    def stored(self, hidden: Layer) -> Layer:
+        weight, bias = hidden
+        if self.shift is not None and self.unit is not None:
+            weight, bias = weight * self.unit, bias + weight.double() @ self.shift.double()
+        return Layer(weight / self.hidden[:, None], bias / self.hidden)
+
+    def raw(self, stored: Layer) -> Layer:
+        """The inverse of `stored`."""
+        weight, bias = stored.weight * self.hidden[:, None], stored.bias * self.hidden
+        if self.shift is not None and self.unit is not None:
+            weight = weight / self.unit
+            bias = (bias.cpu() - weight.cpu().double() @ self.shift.cpu().double()).to(weight)
+        return Layer(weight, bias)
+
+    @classmethod
+    def to_learn(cls, rows: Tensor, activations: Tensor) -> "StepSizes":
+        """For a start that has much to learn. From (n, d) rows and their (n, H) activations."""
+        shift, (spread, centres) = rows.mean(0), torch.std_mean(activations, dim=0)
+        # Adam moves each weight equally far, and so a pre-activation by up to the row's 1-norm.
+        length = float((rows - shift).double().abs().sum(1).mean()) or 1.0
+        # In these units, a bias learns as a weight would from an input of four deviations.
+        deviation = float((rows - shift).double().square().mean().sqrt()) or 1.0
+        unit = torch.tensor(min(4 * deviation, length / 4)).log2().round().exp2()
+        output = OUTPUT_MOVE / math.sqrt(len(spread)) / spread.clamp_min(MIN_SPREAD)
+        return cls(
+            torch.full_like(spread, HIDDEN_MOVE * float(unit) / length),
+            output,
+            centres,
+            shift,
+            unit,
+        )
+
+    @classmethod
+    def to_refine(cls, rows: Tensor, activations: Tensor, output: Layer) -> "StepSizes":
+        """For a fitted readout, whose large weights cancel. An ordinary step would undo it."""
+        width = activations.shape[1]
+        # How far the logits move if all of a unit's weights move by 1 in the worst directions.
+        slopes = (activations * (1 - activations)).mean(0)
+        leverage = output.weight.abs().amax(0) * slopes * (rows.abs().sum(1).mean() + 1)
+        least = leverage.mean().clamp_min(1e-12) / 10
+        hidden = MAX_HIDDEN_EFFECT / width / leverage.clamp_min(least)
+        spread, centres = torch.std_mean(activations, dim=0)
+        steps = MAX_OUTPUT_EFFECT / width / spread.clamp_min(spread.mean().clamp_min(1e-6) / 10)
+        return cls(hidden.clamp(max=1), steps, centres)
 
 
 class SigmoidNetwork(Trainable):
@@ -145,6 +205,8 @@ class SigmoidNetwork(Trainable):
     If they were folded into the weights, each weight would have its own scale, and no single
     learning rate would suit them all. `export` folds them in after training.
     """
+
+    has_cheap_steps = True
 
     def __init__(
         self,
@@ -156,7 +218,7 @@ class SigmoidNetwork(Trainable):
         super().__init__()
         self.standardizer, self.steps = standardizer, steps
         if steps is not None:
-            hidden = Layer(hidden.weight / steps.hidden[:, None], hidden.bias / steps.hidden)
+            hidden = steps.stored(hidden)
             weight = output.weight.double()
             output = Layer(weight / steps.output, output.bias + weight @ steps.centres.double())
         self.hidden = hidden.to_linear()
@@ -167,12 +229,16 @@ class SigmoidNetwork(Trainable):
         return self.hidden.out_features
 
     @property
-    def needs_warm_up(self) -> bool:
-        return self.steps is not None
+    def warm_up_share(self) -> float:
+        if self.steps is None:
+            return 0
+        return CAUTIOUS_WARM_UP if self.steps.shift is None else WARM_UP
 
     @property
     def sgd_peak(self) -> float:
-        return 1.0 if self.steps is None else SGD_PEAK
+        if self.steps is None:
+            return 1.0
+        return FITTED_SGD_PEAK if self.steps.shift is None else SGD_PEAK
 
     def freeze(self) -> None:
         self.hidden.requires_grad_(False)
@@ -207,8 +273,10 @@ class SigmoidNetwork(Trainable):
         return rows if self.standardizer is None else self.standardizer(rows)
 
     def activations(self, features: Tensor) -> Tensor:
-        inputs = self.hidden(self.standardized(features))
-        return torch.sigmoid(inputs if self.steps is None else inputs * self.steps.hidden)
+        rows, steps = self.standardized(features), self.steps
+        if steps is None:
+            return torch.sigmoid(self.hidden(rows))
+        return torch.sigmoid(self.hidden(steps.inputs(rows)) * steps.hidden)
 
     def logits(self, activations: Tensor) -> Tensor:
         if self.steps is None:
@@ -233,10 +301,8 @@ class SigmoidNetwork(Trainable):
         return result
 
     def hidden_layer(self) -> Layer:
-        weight, bias = Layer.of(self.hidden)
-        if self.steps is None:
-            return Layer(weight, bias)
-        return Layer(weight * self.steps.hidden[:, None], bias * self.steps.hidden)
+        stored = Layer.of(self.hidden)
+        return stored if self.steps is None else self.steps.raw(stored)
 
     def export(self) -> nn.Sequential:
         """A plain float32 copy on the CPU, from unstandardised features to logits."""
@@ -249,22 +315,33 @@ class SigmoidNetwork(Trainable):
         return sigmoid_network(hidden, output)
 
 
-def with_step_sizes(
+def trainable_network(
     hidden: Layer,
     output: Layer,
-    standardizer: Standardizer,
-    source: RowSource,
-    seed: int,
+    standardizer: Standardizer | None,
+    data: TrainingSet,
+    method: SigmoidMethod,
     n_rows: int = STEP_SIZE_ROWS,
 ) -> SigmoidNetwork:
-    """For a fitted readout, from a sample of unstandardised rows. It is the same on all ranks."""
-    inputs = source.through(standardizer)
-    some = sample(torch.arange(len(inputs)), n_rows, seed)
+    """In the method's parametrization, from a sample of the rows. It is the same on all ranks."""
+    source, is_fitted = data.rows, readout_traits(method.readout).is_fitted
+    if not method.is_scaled:
+        return source.ranks.from_first(lambda: SigmoidNetwork(hidden, output, standardizer))
+    inputs = source.through(standardizer) if standardizer else source
+    some = sample(torch.arange(len(inputs)), n_rows, method.seed)
     rows = inputs.take_together(some[: inputs.chunk_rows]).cpu()
     activations = inputs.through(FixedLayer(hidden, inputs.device)).take_together(some)
-    steps = step_sizes(rows, activations.cpu().double(), output)
+    activations = activations.cpu().double()
+    if is_fitted:
+        steps = StepSizes.to_refine(rows, activations, output)
+    else:
+        # One gain for all logits, which changes no prediction. A fitted readout has its own.
+        logits = nn.functional.linear(activations, *output.double())
+        gain = calibrate(logits, data.target[some], source.weights_of(some)).gains[0]
+        output = Layer(*(gain * tensor for tensor in output.double()))
+        steps = StepSizes.to_learn(rows, activations)
     network = source.ranks.from_first(lambda: SigmoidNetwork(hidden, output, standardizer, steps))
-    if source.ranks.rank == 0:
+    if is_fitted and standardizer and source.ranks.rank == 0:
         few = rows[:ROUNDING_CHECK_ROWS]
         warn_about_rounding(hidden, output, few, network.export()(standardizer.undo(few).float()))
     return network

@@ -1,10 +1,12 @@
 """The summary after a job, and the table after a sweep."""
 
+import os
 import shlex
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from sgai.experiments.job_name import RUN_LABEL
 from sgai.experiments.results import Result
 from sgai.experiments.status import Status
 from sgai.methods.table import method_type
@@ -46,8 +48,19 @@ def job_summary(result: Result, folder: Path) -> str:
     return "\n".join(f"  {name:<9} {text}" for name, text in lines.items() if text)
 
 
+def job_line(result: Result | None, folder: Path) -> str:
+    """For a job of a sweep. Without a result, it has failed."""
+    name = " ".join(filter(None, [folder.name, os.environ.get(RUN_LABEL)]))
+    if result is None:
+        return f"{name}: failed"
+    start = f", from {result['initial_test_accuracy']:.2%}" * (len(result["history"]) > 1)
+    return (
+        f"{name}: {result['test_accuracy']:.2%} on test{start}, {result['seconds']['total']:.1f} s"
+    )
+
+
 def size_text(result: Result) -> str:
-    if ranks := result["ranks"]:
+    if ranks := own_score(result, "ranks"):
         return f"{result['width']}, ranks {min(ranks)} to {max(ranks)}"
     width = f"{result['width']} {method_type(result['config']).units}"
     if head := result.get("head"):
@@ -56,7 +69,10 @@ def size_text(result: Result) -> str:
 
 
 def subspace_text(result: Result) -> str:
-    scores = {"test": result["subspace_accuracy"], "validation": result["subspace_val_accuracy"]}
+    scores = {
+        "test": own_score(result, "subspace_accuracy"),
+        "validation": own_score(result, "subspace_val_accuracy"),
+    }
     return ", ".join(f"{v:.2%} on {split}" for split, v in scores.items() if v is not None)
 
 

@@ -16,6 +16,7 @@ WATCHING_KEYS = ("diagnostics", "val_every", "logger")  # they change no weight
 
 # Jobs that differ only in these keys can share a cached decomposition.
 KEYS_SHARING_GEOMETRY = {
+    *("parametrization", "init_args.scale"),
     *("lam", "rho", "beta", "protocol", "epochs", "batch_size", "scheduler", "early_stopping"),
     *("optimizer", "optimizer.lr", "optimizer.weight_decay", "optimizer.momentum"),
 }
@@ -60,7 +61,7 @@ def reference(settings: Sequence[Setting], wanted: str | None = None) -> str:
 
 def are_comparable(first: Setting, second: Setting) -> bool:
     groups = {name.partition(".")[0] for name in differences(first, second)}
-    return groups <= {"init", "lam", *WATCHING_KEYS}
+    return groups <= {"init", "init_args", "lam", *WATCHING_KEYS}
 
 
 def pairs(settings: Sequence[Setting], init: str) -> list[Pair]:

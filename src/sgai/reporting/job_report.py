@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sgai._utils.class_figures import MAX_CONFUSED_CLASSES, confusion_figure, mistakes, shortened
+from sgai._utils.class_figures import MAX_CONFUSED_CLASSES, confusion_grid, mistakes, shortened
 from sgai.experiments.diagnostics_file import Diagnostics, confusion_of
 from sgai.experiments.results import Result
 from sgai.reporting.inference import Spread
@@ -107,7 +107,7 @@ def share(value: float | None) -> str:
 
 
 def confusion_plot(diagnostics: Diagnostics) -> Figure:
-    return confusion_figure(diagnostics["class_names"], confusion_of(diagnostics))
+    return confusion_grid(diagnostics["class_names"], confusion_of(diagnostics))()
 
 
 def reliability_plot(diagnostics: Diagnostics) -> Figure:

@@ -26,7 +26,7 @@ PHRASES = {
     "shots": "{} rows a class",
     "epochs": "{} epochs",
     "optimizer.lr": "rate {}",
-    **dict.fromkeys(("model", "optimizer", "backbone"), "{}"),
+    **dict.fromkeys(("model", "optimizer", "backbone", "parametrization"), "{}"),
 }
 
 

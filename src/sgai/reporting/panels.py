@@ -17,7 +17,13 @@ from sgai.reporting.names import in_words, method_name
 from sgai.reporting.study import Setting, differences, grouped, varying
 
 MAX_LINES = 8
-VARIANT_KEYS = ("model", "protocol", "readout", "init")  # each of their values always gets a line
+VARIANT_KEYS = (
+    "model",
+    "protocol",
+    "readout",
+    "parametrization",
+    "init",
+)  # each of their values always gets a line
 
 COLUMNS = 3
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (10, 3)))
@@ -118,13 +124,12 @@ class Panels:
     ) -> None:
         """Draws the means, with their 95% intervals."""
         style = {"ms": 3.5, "lw": 1.3} | ({} if "color" in style else self.style_of(line)) | style
-        mean, margin = unit * np.array([(s.mean, s.margin or 0) for s in y]).T
+        mean, (low, high) = unit * np.array([s.mean for s in y]), bands(y, unit)
         (drawn,) = axes.plot(x, mean, **style)
         if len(x) > 1:
-            low, high = mean - margin, mean + margin
             axes.fill_between(x, low, high, color=style["color"], alpha=0.15, lw=0)
-        elif margin.any():
-            axes.errorbar(x, mean, margin, color=style["color"], lw=1)
+        elif (low < high).any():
+            axes.errorbar(x, mean, (mean - low, high - mean), color=style["color"], lw=1)
         axes.grid(True, alpha=0.25)
         self.legend[", ".join(filter(None, [method_name(line.init), line.name]))] = drawn
 
@@ -142,6 +147,12 @@ class Panels:
             rows = math.ceil(len(self.legend) / columns)
             self.figure.set_figheight(self.figure.get_figheight() + 0.2 * rows)
         return self.figure
+
+
+def bands(y: Sequence[Spread], unit: float = 100) -> np.ndarray:
+    """(2, n) the ends of the 95% intervals. None is negative, and no percentage is over 100."""
+    mean, margin = unit * np.array([(s.mean, s.margin or 0) for s in y]).T
+    return np.array([mean - margin, mean + margin]).clip(0, 100 if unit == 100 else None)
 
 
 def title(axes: Axes, *parts: str) -> None:

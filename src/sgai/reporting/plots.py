@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from sgai.experiments.results import Result
 from sgai.reporting.findings import seconds_to_start, validations
 from sgai.reporting.inference import Spread
 from sgai.reporting.names import phrase
-from sgai.reporting.panels import Line, Panels, choose_lines, title
+from sgai.reporting.panels import Line, Panels, bands, choose_lines, title
 from sgai.reporting.study import ANY, Setting, Study, by_data, grouped, spell
 
 SUBSPACE = "subspace_val_accuracy"
@@ -46,10 +46,11 @@ def tau_plot(study: Study) -> Figure | None:
         for line in lines:
             panels.draw(top, line, *along_tau(line, "test_accuracy"))
             panels.draw(bottom, line, *along_tau(line, "width"), unit=1)
-        (reference,), at = choose_lines(subspace[data], ["tau"], max_lines=1, best_on=SUBSPACE)
-        named = Line(f"subspace classifier {at}", "", [])
-        x, y = along_tau(reference, "subspace_accuracy")
-        panels.draw(top, named, x, y, color="black", ls=":", marker="s")
+        if data in subspace:
+            (ours,), at = choose_lines(subspace[data], ["tau"], max_lines=1, best_on=SUBSPACE)
+            named = Line(f"subspace classifier {at}", "", [])
+            x, y = along_tau(ours, "subspace_accuracy")
+            panels.draw(top, named, x, y, color="black", ls=":", marker="s")
         title(top, data, fixed)
         taus = sorted({setting.keys["tau"] for setting in settings})
         bottom.sharex(top)
@@ -88,7 +89,7 @@ noise_plot = partial(key_plot, key="label_noise", label="share of wrong labels")
 
 
 def lambda_plot(study: Study) -> Figure | None:
-    if not (groups := by_data(study.subspace_settings)):
+    if not (groups := swept_over(study.subspace_settings, "lam")):
         return None
     panels = Panels(len(groups))
     panels.share_scales(x=False)
@@ -163,7 +164,9 @@ def time_to_accuracy(study: Study) -> Figure | None:
             starts[setting] = statistics.fmean(each)
         return starts[setting] + statistics.fmean(entry["seconds"] for entry in entries)
 
-    return error_plot(study.tuned, "seconds", seconds)
+    # One untrained network would be a single dot.
+    has_points = sum(len(run["history"]) for s in study.tuned for run in [*s.runs.values()][:1]) > 1
+    return error_plot(study.tuned, "seconds", seconds) if has_points else None
 
 
 def by_panel(settings: list[Setting]) -> dict[str, list[Setting]]:
@@ -180,10 +183,16 @@ def by_panel(settings: list[Setting]) -> dict[str, list[Setting]]:
     }
 
 
+def round_numbers(least: float) -> list[float]:
+    """Ticks for a logarithmic axis of percentages."""
+    ticks = (digit * 10.0**power for power in range(-3, 3) for digit in (1, 2, 5))
+    return [tick for tick in ticks if least <= tick <= 100]
+
+
 def error_plot(
     settings: list[Setting], x_label: str, x_of: Callable[[Setting, list[Result]], float]
 ) -> Figure:
-    groups, errors = by_panel(settings), []
+    groups, errors = by_panel(settings), list[Spread]()
     panels = Panels(len(groups), settings=settings)
     panels.share_scales()
     for (axes,), (data, group) in zip(panels.stacks, groups.items(), strict=True):
@@ -204,13 +213,19 @@ def error_plot(
             # A single point is drawn larger, or a trained line's first marker would hide it.
             style = {"markevery": max(len(x) // 8, 1)} if len(x) > 1 else {"ms": 8, "zorder": 1}
             panels.draw(axes, line, x, y, **style)
-            errors += [point.mean for point in y]
+            errors += y
         axes.set(xlabel=x_label, ylabel=f"{rows} error, %")
         title(axes, data, fixed)
     # The panels share their scales, so the last one's settings hold for all.
-    if 0 < 4 * min(errors) < max(errors):  # a linear axis would crowd the last points
-        axes.set(yscale="log", ylim=(80 * min(errors), 120 * max(errors)))
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    means = [100 * point.mean for point in errors]
+    if 0 < 4 * min(means) < max(means):  # a linear axis would crowd the last points
+        lows, highs = bands(errors)
+        if lows.min() > min(means) / 4:
+            axes.set(yscale="log", ylim=(0.8 * lows.min(), 1.2 * highs.max()))
+        else:  # the axis is linear below the means, so that it can reach 0
+            axes.set_yscale("symlog", linthresh=min(means), linscale=0.3)
+            axes.set_ylim(0, 1.2 * highs.max())
+        axes.yaxis.set_major_locator(FixedLocator(round_numbers(min(means) / 2)))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=x_label != "seconds"))

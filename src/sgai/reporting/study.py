@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,13 @@ from sgai.experiments.add_ons import ADD_ONS
 from sgai.experiments.job_name import (
     data_label,
     keys_without_effect,
+    parametrization_of,
     relevant_keys,
     texts_by_key,
     work_of,
 )
 from sgai.experiments.keys import KEYS
-from sgai.experiments.results import Result
+from sgai.experiments.results import SUBSPACE_FIELDS, Result
 from sgai.experiments.status import Status
 from sgai.methods.options import SLAB_KEYS
 from sgai.methods.table import method_type
@@ -36,6 +37,7 @@ TASK_KEYS = ("data", "val_fraction", *SCARCITY_KEYS)
 SUBSPACE_KEYS = (*TASK_KEYS, "backbone", "standardize", "tau", "rank", "components", "lam")
 # Under a fixed width, these also decide how many directions are left for the classes.
 WIDTH_KEYS = ("width", "readout", "patches")
+ARGUMENTS = ("init_args", "readout_args")
 RATE = "optimizer.lr"
 # A job's name omits these at their defaults, but a table should show them.
 SHOWN_DEFAULTS = ("model", *SCARCITY_KEYS, "scheduler", "augment", "diagnostics")
@@ -59,7 +61,8 @@ class Setting:
 
     keys: Keys
     runs: dict[int, Result]  # by seed
-    rates: tuple[float, ...] = ()  # if it was chosen from several: its own, then the others
+    # For each key in which it was chosen from several: its own value, then all that were tried.
+    tried: dict[str, tuple[Any, ...]] = field(default_factory=dict)
 
     def spread(self, field: str) -> Spread | None:
         return spread_of([run[field] for run in self.runs.values()])
@@ -74,7 +77,8 @@ class Setting:
 
     @property
     def has_geometry(self) -> bool:
-        return all(map(has_subspace_scores, self.runs.values()))
+        """Whether the classes were decomposed, if only for a baseline's width."""
+        return all(run["rho"] is not None for run in self.runs.values())
 
     def pick(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.keys.get(name) for name in names)
@@ -89,10 +93,11 @@ class Study:
 
     @cached_property
     def tuned(self) -> list[Setting]:
-        """The settings, with each method at only its own best learning rate."""
-        names = [name for name in self.swept if name != RATE]
+        """The settings, with each method at only its own best learning rate and `init_args`."""
+        tuned = [name for name in self.swept if is_tuned(name)]
+        names = [name for name in self.swept if name not in tuned]
         rivals = grouped(self.settings, lambda setting: setting.pick(names)).values()
-        return [setting for group in rivals for setting in at_best_rate(group)]
+        return [setting for group in rivals for setting in best_of(group, tuned)]
 
     @cached_property
     def swept(self) -> list[str]:
@@ -105,14 +110,20 @@ class Study:
         return sum(job.result is not None for job, _ in self.jobs) - counted
 
 
-def at_best_rate(rivals: list[Setting]) -> list[Setting]:
+def is_tuned(name: str) -> bool:
+    """Whether a comparison takes each method at its own best value of this key."""
+    return name == RATE or name.startswith("init_args.")
+
+
+def best_of(rivals: list[Setting], names: Iterable[str]) -> list[Setting]:
     """By validation accuracy, among those with the most seeds. All, if none was validated."""
-    rates = [setting.keys[RATE] for setting in rivals]
-    if len(rates) < 2 or ANY in rates or not all(s.spread("val_accuracy") for s in rivals):
+    if len(rivals) < 2 or not all(s.spread("val_accuracy") for s in rivals):
         return rivals
     best = max(rivals, key=lambda s: (len(s.runs), round(s.mean("val_accuracy"), 9)))
-    compared = [s.keys[RATE] for s in rivals if len(s.runs) == len(best.runs)]
-    return [Setting(best.keys | {RATE: ANY}, best.runs, (best.keys[RATE], *compared))]
+    compared = [best, *(s for s in rivals if len(s.runs) == len(best.runs))]
+    names = [name for name in names if len({s.keys.get(name) for s in rivals}) > 1]
+    tried = {name: tuple(s.keys.get(name) for s in compared) for name in names}
+    return [Setting(best.keys | dict.fromkeys(names, ANY), best.runs, tried)]
 
 
 def differences(first: Setting, second: Setting) -> set[str]:
@@ -152,6 +163,8 @@ def read_study(folder: Path) -> Study:
 def effective(job: status.Status, keys: Keys) -> Keys:
     idle = keys_without_effect(job.config) if job.config else set()
     named = {name: ANY for name in keys if name.partition(".")[0] in idle}
+    if job.config and not parametrization_of(job.config):
+        named["parametrization"] = ANY
     # Under another optimiser, or at a key's default, a job has other names.
     return (
         keys
@@ -161,13 +174,13 @@ def effective(job: status.Status, keys: Keys) -> Keys:
 
 
 def has_subspace_scores(result: Result | None) -> bool:
-    """Whether the job has a class geometry, and so ranks and subspace scores."""
-    return result is not None and result["subspace_accuracy"] is not None
+    return result is not None and own_score(result, "subspace_accuracy") is not None
 
 
-def own_score(result: Result, field: str) -> float | None:
-    """A baseline also has S-GAI's subspace scores, but in its row they would pass for its own."""
-    return None if "subspace" in field and result["config"]["init"] != "sgai" else result[field]
+def own_score(result: Result, field: str) -> Any:
+    """An older result of a baseline has S-GAI's ranks and scores, which would pass for its own."""
+    is_borrowed = field in ("ranks", *SUBSPACE_FIELDS) and result["config"]["init"] != "sgai"
+    return None if is_borrowed else result.get(field)
 
 
 def spread_of(values: Sequence[Any]) -> Spread | None:
@@ -223,9 +236,13 @@ def flatten(config: Mapping[str, Any]) -> Keys:
     keys = {}
     relevant = relevant_keys(config)
     relevant.pop("code", None)  # `version_marks` shows it
+    if parametrization := parametrization_of(config):
+        relevant["parametrization"] = parametrization
     for key, value in relevant.items():
         for part, inner in value.items() if isinstance(value, dict) else [("name", value)]:
-            keys[key if part == "name" and key not in ADD_ONS else f"{key}.{part}"] = inner
+            keys[
+                key if part == "name" and key not in (*ADD_ONS, *ARGUMENTS) else f"{key}.{part}"
+            ] = inner
     for name in [name for name in keys if name.startswith(("callbacks.", "logger."))]:
         add_on = keys.pop(name)
         keys[name] = add_on["_target_"].rpartition(".")[2]

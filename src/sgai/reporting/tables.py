@@ -18,6 +18,7 @@ from sgai.reporting.study import (
     by_task,
     describe,
     grouped,
+    is_tuned,
     own_score,
     shown_columns,
     spell,
@@ -79,8 +80,8 @@ def key_columns(settings: Iterable[Setting]) -> list[str]:
 def tau_table(study: Study) -> Table:
     rows = []
     for data, names, settings in by_task(study.subspace_settings):
-        if chosen := findings.recommended_tau(settings):
-            tried = sorted({s.keys["tau"] for s in settings if s.is_cut_by_tau})
+        tried = sorted({s.keys["tau"] for s in settings if s.is_cut_by_tau})
+        if len(tried) > 1 and (chosen := findings.recommended_tau(settings)):
             keys = describe(chosen.keys, dict.fromkeys(["tau", *names]))
             keys += lacking_seeds(chosen, settings)
             cells = scores(chosen, "subspace_val_accuracy", "subspace_accuracy")
@@ -151,7 +152,7 @@ def csv_rows(study: Study) -> list[list[Any]]:
         record = {"folder": str(job.folder.relative_to(study.folder)), "state": job.state} | keys
         if result := job.result:
             record |= {key: result[key] for key in ("rho", "beta")}  # the values in effect
-            record |= {field: result.get(field) for field in CSV_FIELDS}
+            record |= {field: own_score(result, field) for field in CSV_FIELDS}
             record |= {f"seconds.{part}": value for part, value in result["seconds"].items()}
         records.append(record | {"error": job.error})
     columns = [*dict.fromkeys(name for record in records for name in record if name != "error")]
@@ -193,7 +194,7 @@ def p_text(p: float | None) -> str:
 def difference_rows(study: Study, reference: str) -> list[list[Any]]:
     """differences.csv: the paired differences in test accuracy, unrounded."""
     pairs = findings.pairs(study.tuned, reference)
-    names = [name for name in study.swept if name not in ("init", RATE)]
+    names = [name for name in study.swept if name != "init" and not is_tuned(name)]
     rows: list[list[Any]] = [
         [*names, "init", "baseline", "seeds", "difference", "low", "high", "p", "p_holm"]
     ]
@@ -206,19 +207,39 @@ def difference_rows(study: Study, reference: str) -> list[list[Any]]:
 
 
 def rate_table(study: Study) -> Table:
-    settings = [setting for setting in study.tuned if setting.rates]
-    names = key_columns(settings) or ["init"]
+    settings = [setting for setting in study.tuned if setting.tried]
+    tuned = [*dict.fromkeys(name for setting in settings for name in setting.tried)]
+    names = [name for name in key_columns(settings) if name not in tuned] or ["init"]
     rows = [
-        [*key_cells(s, names), rate_text(s), *scores(s, "val_accuracy", "test_accuracy")]
+        [
+            *key_cells(s, names),
+            *(best_text(*s.tried.get(name, [ANY])) for name in tuned),
+            *scores(s, "val_accuracy", "test_accuracy"),
+        ]
         for s in settings
     ]
-    return Table([*names, "best rate"], ["seeds", "width", "validation %", "test %"], rows)
+    headers = [*names, *("best rate" if name == RATE else f"best {name}" for name in tuned)]
+    return Table(headers, ["seeds", "width", "validation %", "test %"], rows)
 
 
-def rate_text(setting: Setting) -> str:
-    best = setting.rates[0]
-    edges = {min(setting.rates): " (the lowest tried)", max(setting.rates): " (the highest tried)"}
+def best_text(best: Any, *tried: Any) -> str:
+    if len(set(tried)) < 2 or not all(type(value) in (int, float) for value in tried):
+        return spell(best)
+    edges = {min(tried): " (the lowest tried)", max(tried): " (the highest tried)"}
     return spell(best) + edges.get(best, "")
+
+
+def warning_table(study: Study) -> Table:
+    """Each warning once, with the jobs that gave it."""
+    finished = [(job.result, keys) for job, keys in study.jobs if job.result]
+    names = varying([keys for _, keys in finished])
+    given = [(str(text), keys) for result, keys in finished for text in result["warnings"]]
+    rows = []
+    for text, group in grouped(given, lambda item: item[0]).items():
+        all_keys = [keys for _, keys in group]
+        shared = describe(all_keys[0], [n for n in names if n not in varying(all_keys)])
+        rows.append([text, shared or "–", f"{len(group)} of {len(finished)}"])
+    return Table(["warning", "keys"], ["jobs"], rows)
 
 
 def target_table(study: Study, target: float | None) -> Table:

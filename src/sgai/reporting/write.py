@@ -16,6 +16,7 @@ from sgai._utils.errors import InputError
 from sgai._utils.files import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
 from sgai.reporting import findings, job_report, latex, tables
+from sgai.reporting.headlines import headlines
 from sgai.reporting.job_report import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.names import method_name
 from sgai.reporting.own_files import replace_report
@@ -38,10 +39,33 @@ PLOTS: dict[str, Callable[[Study], Figure | None]] = {
     "width": width_plot,
     "shots": shots_plot,
     "label_noise": noise_plot,
-    "lambda": lambda_plot,
     "rho_beta": gates_plot,
+    "lambda": lambda_plot,
     "learning_curves": learning_curves,
     "time_to_accuracy": time_to_accuracy,
+}
+# The title and the caption of each. The page opens with the first that was drawn.
+FIGURE_TEXTS = {
+    "tau": ("Accuracy and width against τ", "τ sets the width, which a baseline takes from S-GAI."),
+    "width": ("Accuracy against the width", "Every method has exactly this many hidden units."),
+    "shots": ("Few rows", "Every method gets the same rows."),
+    "label_noise": ("Wrong labels", "Only training labels are wrong."),
+    "rho_beta": (
+        "The gates: ρ and β",
+        "ρ is a slab's half-width in standard deviations, and β the sharpness of its gates.",
+    ),
+    "lambda": (
+        "The residual term: λ",
+        "λ weighs the distance from a class's subspace. It acts on the subspace classifier alone, "
+        "and every job also scores λ = 0.",
+    ),
+    "learning_curves": ("Learning curves", "Each curve begins at the untrained network."),
+    "time_to_accuracy": (
+        "Time to accuracy",
+        "Seconds of building and training, without reading the data. A job that reused another's "
+        "decomposition is charged that job's time to build. A baseline is not charged for the "
+        "decomposition that gives it its width.",
+    ),
 }
 JOB_PLOTS = {
     "confusion": confusion_plot,
@@ -50,7 +74,7 @@ JOB_PLOTS = {
 }
 CAPTIONS = {
     "pairs": "Differences in test accuracy, paired by seed, with 95% t intervals.",
-    "rates": "Each method at the learning rate with its best validation accuracy.",
+    "rates": "Each method at the settings with its best validation accuracy.",
     "targets": "Steps and seconds to reach a validation accuracy, with the cost of the start.",
     "settings": "All settings: means over seeds, with 95% t intervals.",
 }
@@ -78,13 +102,17 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     content: dict[str, Any] = {
         "name": folder.resolve().name,
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
-        "has_slabs": bool(study.subspace_settings),
+        "headlines": headlines(study, reference),
+        "warnings": tables.warning_table(study),
+        "figures": [(name, *FIGURE_TEXTS[name]) for name in PLOTS if name in pictures],
         "n_repeats": study.n_repeats,
         "versions": version_notes(job for job, _ in study.jobs),
         "shared": tables.shared_keys(study),
         "trouble": tables.trouble_table(study),
         "tau": tables.tau_table(study),
         "best": tables.best_table(study),
+        "has_seeds": any(len(setting.runs) > 1 for setting in study.settings),
+        "has_choice": len(study.settings) > 1,
         "reference": method_name(reference),
         "pairs": tables.pair_table(study, reference),
         "unpaired": tables.unpaired_note(study, reference),
@@ -104,15 +132,16 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     }
     replace_report(folder, files)
 
-    headlines = [job["scores"]] if job else [content[name] for name in PRINTED]
+    shown = [job["scores"]] if job else [content[name] for name in PRINTED]
     printed = [
         tabulate(table.rows, table.text_columns + table.number_columns, disable_numparse=True)
-        for table in headlines
+        for table in shown
         if table.rows
     ]
     notes = filter(None, [job.get("lacking"), *content["versions"], content["unpaired"]])
+    opening = "\n".join([f"Jobs: {content['counts']}", *content["headlines"]])
     written = f"Wrote {folder / 'report.html'}, with CSV files, results.tex and figures/ beside it"
-    return "\n\n".join([f"Jobs: {content['counts']}", *printed, *notes, written])
+    return "\n\n".join([opening, *printed, *notes, written])
 
 
 def job_content(study: Study) -> dict[str, Any]:

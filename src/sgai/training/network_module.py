@@ -77,6 +77,7 @@ class NetworkModule(LightningModule):
     # Only a job sets these.
     _scheduler, _model_name = "auto", MODEL.default
     _seeds_epochs = False
+    _total_steps: int | None = None  # if the Trainer cannot know them, as it counts blocks
 
     def __init__(self, method: Method, keys: Mapping[str, Any]) -> None:
         """`keys` has the options of training."""
@@ -141,10 +142,12 @@ class NetworkModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer, network = make_optimizer(self, self.hparams["optimizer"]), self.network
-        name = self._scheduler if network.needs_warm_up else self._scheduler.replace("auto", "none")
-        return with_schedule(
-            self, optimizer, name, network.sgd_peak if isinstance(optimizer, SGD) else 1
-        )
+        name = self._scheduler if network.warm_up_share else self._scheduler.replace("auto", "none")
+        peak = network.sgd_peak if isinstance(optimizer, SGD) else 1
+        if name == "none" and peak == 1:
+            return optimizer
+        total_steps = self._total_steps or self.trainer.estimated_stepping_batches
+        return with_schedule(optimizer, name, total_steps, peak, network.warm_up_share)
 
     def on_train_epoch_start(self) -> None:
         if self._seeds_epochs:  # so that dropout draws in a resumed run as in an unbroken one
@@ -157,6 +160,8 @@ class NetworkModule(LightningModule):
             optimizer.zero_grad()
             self._step(leading, "train").backward()
             optimizer.step()
+            for schedule in self.trainer.lr_scheduler_configs:
+                schedule.scheduler.step()
 
     def training_step(self, batch: Any) -> Tensor | None:
         self.network.before_step(len(batch[1]))

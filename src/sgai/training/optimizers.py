@@ -24,11 +24,10 @@ def make_optimizer(module: LightningModule, settings: Mapping[str, Any]) -> Opti
     return OPTIMIZERS[options.pop("name")](trained, fused=fused, **options)
 
 
-def with_schedule(module: LightningModule, optimizer: Optimizer, name: str, peak: float = 1) -> Any:
+def with_schedule(
+    optimizer: Optimizer, name: str, total_steps: float, peak: float, warm_up_share: float
+) -> Any:
     """What `configure_optimizers` returns. The rate rises to `peak` times the optimiser's own."""
-    if name == "none" and peak == 1:
-        return optimizer
-    total_steps = module.trainer.estimated_stepping_batches
     if total_steps <= 0:  # Lightning gives -1 for a run with no known end
         total_steps = math.inf
     schedule: LRScheduler
@@ -38,16 +37,18 @@ def with_schedule(module: LightningModule, optimizer: Optimizer, name: str, peak
         rates = [peak * group["lr"] for group in optimizer.param_groups]
         schedule = OneCycleLR(optimizer, rates, int(total_steps), cycle_momentum=False)
     elif name == "auto":
-        schedule = warm_up_and_decay(optimizer, total_steps, peak)
+        schedule = warm_up_and_decay(optimizer, total_steps, peak, warm_up_share)
     else:
         length = total_steps if name == "cosine" else math.inf
         schedule = LambdaLR(optimizer, lambda step: peak * cosine(step, length))
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
-def warm_up_and_decay(optimizer: Optimizer, total_steps: float, peak: float = 1) -> LambdaLR:
-    """Warm-up protects the fitted start from Adam's first steps, and decay removes its noise."""
-    warm_up = min(WARM_UP_STEPS, total_steps / 4)
+def warm_up_and_decay(
+    optimizer: Optimizer, total_steps: float, peak: float = 1, share: float = 0.25
+) -> LambdaLR:
+    """Warm-up protects the start from Adam's first steps, and decay removes its noise."""
+    warm_up = min(WARM_UP_STEPS, share * total_steps)
     return LambdaLR(
         optimizer, lambda step: peak * min((step + 1) / warm_up, 1) * cosine(step, total_steps)
     )

@@ -6,6 +6,7 @@ from typing import Any
 from sgai._utils.checks import BELOW_ONE, NOT_NEGATIVE, POSITIVE, Option, checked, one_of
 from sgai._utils.errors import InputError
 from sgai.core.options import LAM, checked_options
+from sgai.methods.options import PARAMETRIZATION
 
 OPTIMIZER_DEFAULTS: dict[str, dict[str, Any]] = {
     "adam": {"lr": 1e-3, "weight_decay": 0.0},
@@ -25,7 +26,12 @@ OPTIMIZER = Option(
     "The optimiser. Its settings are optimizer.lr, optimizer.weight_decay and, for sgd, "
     "optimizer.momentum",
 )
-TRAINING_OPTIONS = {"lam": LAM, "protocol": PROTOCOL, "optimizer": OPTIMIZER}
+TRAINING_OPTIONS = {
+    "lam": LAM,
+    "protocol": PROTOCOL,
+    "parametrization": PARAMETRIZATION,
+    "optimizer": OPTIMIZER,
+}
 
 
 def checked_training(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from sgai.core.target import Target
 from sgai.geometry.fit import Geometry
 from sgai.geometry.subspace import subspace_distances
 from sgai.methods.base import TrainingSet
-from sgai.methods.options import NETWORK_OPTIONS, NameOrFunction
+from sgai.methods.options import NETWORK_OPTIONS, PARAMETRIZATION, NameOrFunction
 from sgai.methods.slab import Slab
 from sgai.methods.table import method_of
 from sgai.methods.trainable import SigmoidNetwork, Trainable
@@ -26,7 +26,9 @@ from sgai.training.options import OPTIMIZER, PROTOCOL, checked_optimizer
 from sgai.training.private_api import loader_passed_to_fit
 
 
-@documented(NETWORK_OPTIONS | {"lam": LAM, "protocol": PROTOCOL})
+@documented(
+    NETWORK_OPTIONS | {"lam": LAM, "protocol": PROTOCOL, "parametrization": PARAMETRIZATION}
+)
 class SlabMLP(NetworkModule):
     """A Linear, Sigmoid, Linear classifier whose width and weights come from the data.
 
@@ -67,6 +69,7 @@ class SlabMLP(NetworkModule):
         solver: str = Slab.solver,
         class_weight: str | dict[int, float] | None = Slab.class_weight,
         seed: int = Slab.seed,
+        parametrization: str | None = PARAMETRIZATION.default,
         optimizer: str | Mapping[str, Any] = OPTIMIZER.default,
     ) -> None:
         keys = dict(locals())
@@ -144,6 +147,8 @@ class SlabMLP(NetworkModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
+        # Its weights bring their own parametrization.
+        self.hparams["parametrization"] = checkpoint["hyper_parameters"]["parametrization"]
         if checkpoint["hyper_parameters"] != dict(self.hparams):
             self.geometry = None  # the one that `setup` built belongs to another network
 

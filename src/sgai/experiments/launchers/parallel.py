@@ -15,7 +15,6 @@ from hydra.core.utils import (
     JobReturn,
     JobStatus,
     configure_log,
-    filter_overrides,
     run_job,
     setup_globals,
 )
@@ -46,9 +45,6 @@ class SweepJob:
         composed = self.compose()
         return Path(composed.hydra.sweep.dir, composed.hydra.sweep.subdir), checked_config(composed)
 
-    def announce(self) -> None:
-        log.info("\t#%d : %s", self.number, " ".join(filter_overrides(self.overrides)))
-
     def run_here(self) -> JobReturn:
         composed = self.compose()
         with open_dict(composed):
@@ -68,7 +64,6 @@ class SweepJob:
         Singleton.set_state(self.hydra_state)
         setup_globals()
         configure_log(self.launcher.config.hydra.hydra_logging, self.launcher.config.hydra.verbose)
-        self.announce()
         with kept(self.sources):
             return self.run_here()
 

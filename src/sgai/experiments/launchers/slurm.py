@@ -18,7 +18,7 @@ from dataclasses import fields
 from itertools import chain
 from typing import Any
 
-from hydra.core.utils import JobReturn
+from hydra.core.utils import JobReturn, filter_overrides
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
@@ -54,7 +54,7 @@ class SlurmLauncher(submitit_launcher.SlurmLauncher):
         returns, configs = {}, {}
         for number, job in jobs.items():
             folder, config = job.locate()
-            job.announce()
+            log.info("\t#%d : %s", job.number, " ".join(filter_overrides(job.overrides)))
             if checked_status(folder).result:
                 returns[number] = job.run_here()  # which only checks the data
             else:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache, Entry
 from sgai._utils.memory import available_bytes
-from sgai.core.source import RowSource
+from sgai.core.source import WINDOW_BYTES, RowSource
 from sgai.core.target import within_groups
 from sgai.geometry.solvers.covariance import (
     Scatter,
@@ -30,6 +30,7 @@ from sgai.geometry.solvers.svd import can_hold, stack_groups, svd_spectra
 from sgai.geometry.spectrum import Cut, Spectrum
 
 FIRST_BASIS_SIZE = 512
+LEADING_BASIS_SIZE = 256  # for Lanczos on a class's XᵀX, before all its pairs are computed
 # Up to this many rows or features, float64 is so cheap that float32 is not tried first.
 MAX_CHEAP_DOUBLE = 256
 # One sweep over the rows sums the statistics of as many classes as fit in this.
@@ -39,7 +40,7 @@ Attempt = Callable[[], Spectrum]
 Solved = Iterator[tuple[int, Spectrum]]
 
 # Raise this with any change to what a solver returns, so that cached spectra are not reused.
-REVISION = 4
+REVISION = 5
 
 
 def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) -> Solved:
@@ -59,6 +60,8 @@ def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) ->
 
     def own_spectra() -> Solved:
         count = max(MAX_SCATTER_BYTES // (8 * source.n_features**2), 1)
+        if source.ranks.size == 1 and len(source) * source.row_bytes <= WINDOW_BYTES:
+            count = 1  # no row is read twice from disk, and a class's sums stay in the CPU's cache
         for start in range(0, len(summed), count):
             batch = {i: groups[i] for i in summed[start : start + count]}
             yield from solve_summed(source, batch, cut, solver)
@@ -85,14 +88,18 @@ def solve_summed(source: RowSource, groups: dict[int, Tensor], cut: Cut, solver:
         require_memory(source, max(map(len, groups.values())))
         return dict(zip(groups, class_scatters(rows, list(groups.values())), strict=True))
 
-    def from_sums(i: int) -> Spectrum:
-        return from_scatter(scatters()[i]).to(source.dtype)
+    def from_sums(i: int, basis_size: int | None = None) -> Spectrum:
+        return from_scatter(scatters()[i], basis_size).to(source.dtype)
 
+    may_need_few = source.dtype == torch.float32 and source.n_features >= 2 * LEADING_BASIS_SIZE
+    may_need_few &= 2 * (cut.rank or 0) <= LEADING_BASIS_SIZE
     if source.ranks.size > 1:
         scatters()  # every rank adds its share, even one that has no class to decompose
     for i in list(groups)[source.ranks.rank :: source.ranks.size]:
         attempts = list(fast_attempts(source.alone(), groups[i], cut, solver))
         attempts[0] = attempts[0][0], partial(from_sums, i)
+        if may_need_few:
+            attempts.insert(0, ("leading covariance", partial(from_sums, i, LEADING_BASIS_SIZE)))
         yield i, solve_with_fallback(source.alone(), groups[i], cut, iter(attempts))
 
 

@@ -31,6 +31,7 @@ from sgai.methods.base import (
     TrainingSet,
     check_own_parts,
     model_label,
+    with_arguments,
 )
 from sgai.methods.options import (
     INITIALIZERS,
@@ -159,7 +160,9 @@ class Layerwise(Method):
         gain = None if keys["protocol"] == "full" and keys["epochs"] else 1.0
         layers = None if "_target_" in keys["model"] else ALL  # the user's own may be pretrained
         return cls(
-            options=LayerwiseOptions.from_keys({**keys, "gain": gain, "layers": layers}),
+            options=LayerwiseOptions.from_keys(
+                {**with_arguments(keys), "gain": gain, "layers": layers}
+            ),
             architecture=keys["model"],
             make_model=keys.get("make_model"),
             **{name: keys[name] for name in ("standardize", "class_weight", "seed")},

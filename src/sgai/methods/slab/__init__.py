@@ -6,10 +6,11 @@ torch.
 
 from dataclasses import dataclass
 
+from sgai._utils.checks import POSITIVE, Rule
 from sgai._utils.errors import InputError, warn
 from sgai._utils.user_code import name_of
 from sgai.core.options import GeometryOptions, checked_options
-from sgai.methods.base import Fitted, Keys, SigmoidMethod, TrainingSet, check_own_parts
+from sgai.methods.base import Fitted, Keys, SigmoidMethod, TrainingSet, check_own_parts, is_own
 from sgai.methods.options import (
     AUTO_INIT,
     AUTO_READOUT,
@@ -22,6 +23,8 @@ from sgai.methods.options import (
 
 @dataclass(kw_only=True)
 class Slab(SigmoidMethod):
+    init_scale: float = 1.0  # multiplies a built-in initialiser's hidden layer
+
     def __post_init__(self) -> None:
         vars(self).update(checked_options(vars(self), NETWORK_OPTIONS))
         if self.init == AUTO_INIT or self.readout == AUTO_READOUT:
@@ -42,6 +45,17 @@ class Slab(SigmoidMethod):
                     f"readout=gaussian needs beta * rho from 0.01 to 10, best at 2.29; "
                     f"got {rho * beta:.3g}, where the gates have no curvature"
                 )
+
+    @classmethod
+    def from_keys(cls, keys: Keys) -> "Slab":
+        method = super().from_keys(keys)
+        if keys.get("init_args") and not is_own(keys["init"]):
+            method.init_scale = keys["init_args"]["scale"]
+        return method
+
+    @classmethod
+    def built_in_arguments(cls, config: Keys) -> dict[str, Rule]:
+        return {} if config["readout"] == "gaussian" else {"scale": POSITIVE}
 
     def fit(self, data: TrainingSet) -> Fitted:
         from sgai.methods.slab.fit import fit

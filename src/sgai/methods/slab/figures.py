@@ -4,10 +4,22 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from sgai._utils.class_figures import MAX_NAMED_CLASSES, class_grid, names, shortened, slant
+from sgai._utils.class_figures import (
+    MAX_NAMED_CLASSES,
+    Grid,
+    class_axes,
+    names,
+    shortened,
+    show_cells,
+    slant,
+)
 from sgai.geometry.fit import Geometry
 from sgai.methods.slab import Slab
 
@@ -103,28 +115,37 @@ def loadings_figure(geometry: Geometry, feature_names: Sequence[str] | None) -> 
     return figure
 
 
-def gates_figure(geometry: Geometry, activations: Tensor, grouped: bool) -> Figure:
+def gates_grid(geometry: Geometry, activations: Tensor, grouped: bool) -> Grid:
     """`activations` is (classes, H): each unit's mean over the rows of each class."""
-    figure, axes = class_grid(geometry.classes, width=9, height=2.8, right=1.1)
-    # Relative to each unit's average, since raw gates all lie near sigmoid(βρ).
-    contrast = (activations - activations.nanmean(0)).numpy()
-    limit = max(float(np.nanquantile(np.abs(contrast), 0.99)), 1e-9)
-    image = axes.imshow(contrast, aspect="auto", cmap="RdBu_r", vmin=-limit, vmax=limit)
-    bar = figure.colorbar(
-        image, axes.inset_axes((1.015, 0, 0.015, 1)), ticks=[-limit, 0, limit], format="%.1g"
-    )
-    bar.set_label("mean − the unit's average")
-    axes.set_title("Gate activations on test rows", y=1, size=10)
-    selection = f" (the first {len(activations)})" * (len(activations) < len(geometry.classes))
-    axes.set(xlabel="hidden unit", ylabel=f"true class{selection}")
-    if len(geometry.classes) <= MAX_NAMED_CLASSES:
-        axes.set_yticks(range(len(geometry.classes)), names(geometry.classes))
-    if grouped and len(geometry.classes) <= MAX_NAMED_CLASSES:
-        edges = np.cumsum([0, *geometry.ranks]) * 2 - 0.5
-        axes.vlines(edges[1:], -0.5, len(activations) - 0.5, color="black", lw=0.6)
-        axes.set_xticks(
-            (edges[:-1] + edges[1:]) / 2, names(geometry.classes), **slant(geometry.classes)
-        )
-        rest = ", then the rest" if activations.shape[1] > 2 * sum(geometry.ranks) else ""
-        axes.set_xlabel(f"hidden units, by the class that they came from{rest}")
-    return figure
+    classes, (n_shown, width) = geometry.classes, activations.shape
+    ranks = geometry.ranks if grouped and len(classes) <= MAX_NAMED_CLASSES else []
+    shades = ScalarMappable(Normalize(-1, 1), "RdBu_r")
+
+    def frame() -> Axes:
+        axes = class_axes(classes, activations.shape, (9, 2.8), right=1.1)
+        bar = axes.figure.colorbar(shades, axes.inset_axes((1.015, 0, 0.015, 1)), ticks=[0])
+        bar.set_label("mean − the unit's average", labelpad=28)
+        axes.set_title("Gate activations on test rows", y=1, size=10)
+        selection = f" (the first {n_shown})" * (n_shown < len(classes))
+        axes.set(xlabel="hidden unit", ylabel=f"true class{selection}")
+        if len(classes) <= MAX_NAMED_CLASSES:
+            axes.set_yticks(range(len(classes)), names(classes))
+        if ranks:
+            edges = np.cumsum([0, *ranks]) * 2 - 0.5
+            axes.vlines(edges[1:], -0.5, n_shown - 0.5, color="black", lw=0.6)
+            axes.set_xticks((edges[:-1] + edges[1:]) / 2, names(classes), **slant(classes))
+            rest = ", then the rest" if width > 2 * sum(ranks) else ""
+            axes.set_xlabel(f"hidden units, by the class that they came from{rest}")
+        return axes
+
+    def fill(axes: Axes) -> list[Artist]:
+        # Relative to each unit's average, since raw gates all lie near sigmoid(βρ).
+        contrast = (activations - activations.nanmean(0)).numpy()
+        limit = max(float(np.nanquantile(np.abs(contrast), 0.99)), 1e-9)
+        ends = [
+            axes.text(1.04, y, f"{end:.1g}", transform=axes.transAxes, va="center")
+            for y, end in enumerate((-limit, limit))
+        ]
+        return [show_cells(axes, shades.to_rgba(contrast / limit, bytes=True)), *ends]
+
+    return Grid(("gates", tuple(classes), tuple(ranks), n_shown, width), frame, fill)

@@ -28,7 +28,7 @@ from sgai.methods.base import Figures, Fitted, TrainingSet
 from sgai.methods.parts import Part, load_parts
 from sgai.methods.slab import Slab
 from sgai.methods.slab.gates import SlabContext
-from sgai.methods.trainable import STEP_SIZE_ROWS, SigmoidNetwork, with_step_sizes
+from sgai.methods.trainable import STEP_SIZE_ROWS, SigmoidNetwork, trainable_network
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,8 @@ class FittedSlabs(Fitted):
     method: Slab
 
     def figures(self, data: TrainingSet) -> Figures:
+        if self.method.init != "sgai":
+            return {}
         from sgai.methods.slab import figures  # Matplotlib is slow to import
 
         directions = partial(figures.loadings_figure, self.geometry, data.feature_names)
@@ -58,9 +60,9 @@ class FittedSlabs(Fitted):
         return {"geometry/spectra": spectra, "geometry/means_and_directions": directions}
 
     def activation_figures(self, activations: Tensor) -> Figures:
-        from sgai.methods.slab.figures import gates_figure
+        from sgai.methods.slab.figures import gates_grid
 
-        gates = partial(gates_figure, self.geometry, activations, self.method.init == "sgai")
+        gates = gates_grid(self.geometry, activations, self.method.init == "sgai")
         return {"network/gate_activations": gates}
 
     def reference_scores(
@@ -73,6 +75,8 @@ class FittedSlabs(Fitted):
             score = partial(subspace_accuracies, self.geometry, rows, labels, lams)
             return self.cache.remember(f"{split} accuracies at {lams}", score)
 
+        if self.method.init != "sgai":  # a baseline takes only its width from the geometry
+            return {}
         test, no_residual = accuracies("test", lam, 0)
         val = accuracies("val", lam)[0] if "val" in splits else None
         if val and val_accuracy is not None and splits["val"].rows.ranks.rank == 0:
@@ -85,11 +89,12 @@ class FittedSlabs(Fitted):
 
     def warn_about_poor_start(self, start: float, subspace: float) -> None:
         """Otherwise a study at a small width would show S-GAI last, and not say why."""
-        if (self.method.init, self.method.readout) == ("sgai", "mean") and start < subspace / 2:
+        if self.method.readout == "mean" and start < subspace / 2:
             log.warning(
-                "warning: the network starts at %.0f%%, and its subspace classifier has %.0f%%. "
+                "warning: the network starts at %.0f%%%s, and its subspace classifier has %.0f%%. "
                 "readout=mean needs many directions: raise tau or width, or use readout=ridge",
                 100 * start,
+                ", below chance" * (start < 1 / len(self.geometry.classes)),
                 100 * subspace,
             )
 
@@ -117,6 +122,7 @@ def fit(data: TrainingSet, method: Slab) -> FittedSlabs:
     context = SlabContext(inputs, target, method.seed, generator, method.refits, geometry, method)
     with full_precision(inputs.device):
         hidden = set_layer(initializer, context, inputs.n_features, width, torch.float32)
+        hidden = Layer(*(method.init_scale * tensor for tensor in hidden))
         hidden = source.ranks.from_first(lambda: hidden)  # the ranks sum its activations
         if not all(tensor.isfinite().all() for tensor in hidden):
             raise InputError(
@@ -126,13 +132,11 @@ def fit(data: TrainingSet, method: Slab) -> FittedSlabs:
         # A fitted readout's large weights cancel, so they are rounded only after rescaling.
         precision = torch.float64 if is_fitted else torch.float32
         output = set_layer(readout, activations, width, n_classes, precision)
-        if is_fitted:
-            assert standardizer  # its rows are at least centred
-            network = with_step_sizes(hidden, output, standardizer, source, method.seed)
-        else:
-            network = source.ranks.from_first(lambda: SigmoidNetwork(hidden, output, standardizer))
+        network = trainable_network(
+            hidden, output, standardizer, TrainingSet(source, target), method
+        )
     rho, beta = method.rho_and_beta
-    summary = {"ranks": geometry.ranks, "rho": rho, "beta": beta}
+    summary = {"ranks": geometry.ranks if method.init == "sgai" else None, "rho": rho, "beta": beta}
     return FittedSlabs(
         network=network,
         summary=summary,

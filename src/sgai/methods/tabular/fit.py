@@ -27,7 +27,7 @@ from sgai.methods.tabular.basis import ALL, Basis, Candidate, draw_folds, weight
 from sgai.methods.tabular.columns import without_far_values
 from sgai.methods.tabular.gates import Gates
 from sgai.methods.tabular.search import N_STAGES, Search
-from sgai.methods.trainable import with_step_sizes
+from sgai.methods.trainable import trainable_network
 
 MAX_WIDTH, MAX_FOLD_WIDTH = 12_000, 3000
 MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
@@ -53,7 +53,9 @@ def fit(data: TrainingSet, method: Tabular) -> Fitted:
     def fitted() -> Fitted:
         with full_precision(CPU):
             layers = searched_layers(source, target, method.seed)
-            network = with_step_sizes(*layers, source, method.seed, N_STEP_SIZE_ROWS)
+            network = trainable_network(
+                *layers, TrainingSet(source, target), method, N_STEP_SIZE_ROWS
+            )
         return Fitted(network, extras=table_detector(source, target.strata, method.seed))
 
     return data.rows.ranks.from_first(fitted)

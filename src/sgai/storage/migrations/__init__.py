@@ -14,11 +14,12 @@ from typing import Any
 
 COPY_SECONDS = 60  # files that were copied together get times about this close
 PAPERS_MODEL = {"name": "slab"}
-# The keys that the first release lacked, each with the value that it behaved as.
-ADDED_OPTIONS = {"width": None, "class_weight": None}
+# The keys that a release lacked, each with the value that it behaved as.
+ADDED_OPTIONS = dict.fromkeys(("width", "class_weight", "parametrization"))
 ADDED_KEYS = ADDED_OPTIONS | {
     "model": PAPERS_MODEL,
     **dict.fromkeys(("backbone", "max_rows", "shots", "early_stopping", "val_every")),
+    **dict.fromkeys(("init_args", "readout_args")),
     "label_noise": 0.0,
     "scheduler": "auto",
     "augment": "none",
@@ -78,6 +79,7 @@ def migrate_result(result: Mapping[str, Any]) -> dict[str, Any]:
     history = [{"step": None} | epoch for epoch in result["history"]]
     added = {
         "checks": [],
+        "warnings": [],
         "kept_epoch": len(history) - 1,
         "parameters": None,
         "checkpoint": "checkpoints/last.ckpt",

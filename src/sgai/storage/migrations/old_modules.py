@@ -32,7 +32,7 @@ MOVED = {
         name: f"methods.layerwise.selection.{name}" for name in ("Entry", "Summary")
     },
     "models.restoring": {"StandardizingHook": "storage.model_file.StandardizingHook"},
-    "models.step_sizes": {"StepSizes": "methods.trainable.StepSizes"},
+    "models.step_sizes": {"StepSizes": f"{UPGRADERS}.OldStepSizes"},
     "models.storage": {"SavedNetwork": f"{UPGRADERS}.OldSavedNetwork"},
     "models.trainable": {"TrainableNetwork": "methods.trainable.SigmoidNetwork"},
     "options": {"Method": f"{UPGRADERS}.OldMethod"},

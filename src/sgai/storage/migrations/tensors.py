@@ -17,6 +17,7 @@ from sgai.methods.embedding.head import fit_head
 from sgai.methods.embedding.statistics import MIN_ROWS, Statistics
 from sgai.methods.embedding.unknown import DETECTOR
 from sgai.methods.table import method_of
+from sgai.methods.trainable import StepSizes
 from sgai.storage.migrations import PAPERS_MODEL
 
 BY_CLASS = ("means", "directions", "discounts", "weight", "bias")
@@ -97,6 +98,11 @@ class Upgrader:
 class OldMethod(Upgrader):
     def upgraded(self, state: dict[str, Any]) -> Method:
         return method_of(state)
+
+
+class OldStepSizes(Upgrader):
+    def upgraded(self, state: dict[str, Any]) -> StepSizes:
+        return StepSizes(**state["_buffers"])
 
 
 class OldSavedNetwork(Upgrader):
