@@ -1,6 +1,5 @@
 # @package _global_
-# S-GAI beside other starts of the same width, each over a grid of learning rates: 252 jobs.
-# The rates suit a frozen hidden layer. Give protocol=full lower ones, as docs/claims.md does.
+# S-GAI beside other starts of the same width, each over a grid of learning rates: 189 jobs.
 width: 500
 protocol: frozen
 epochs: 5
@@ -13,4 +12,4 @@ hydra:
       data: mnist,fashion_mnist,cifar10
       seed: 0,1,2
       init: sgai,shuffled,pca,swim,lsuv,kaiming,xavier
-      optimizer.lr: 0.03,0.1,0.3,1
+      optimizer.lr: 0.0003,0.001,0.003
