@@ -1,6 +1,8 @@
 """Runs the CUDA tests, and times each solver, each SVD driver and an epoch, on made-up data.
 
-scripts/gpu-check [--device cuda:1]
+scripts/gpu-check [--device cpu]
+
+It takes the first GPU. For another, set CUDA_VISIBLE_DEVICES.
 """
 
 import argparse
@@ -97,14 +99,14 @@ def time_driver(shape: Shape, device: str, driver: str | None) -> tuple[float, s
 
 
 def time_epoch(shape: Shape, device: str) -> tuple[float, str]:
-    rows, (kind, _, index) = made_up(shape, device), device.partition(":")
+    rows = made_up(shape, device)
     with TemporaryDirectory() as folder:
         X, y = rows.features.cpu().numpy(), rows.labels.cpu().numpy()
         np.savez(
             path := Path(folder, "rows.npz"), X_train=X, y_train=y, X_test=X[::9], y_test=y[::9]
         )
         keys = "data=arrays", f"data.path='{path}'", f"epochs={EPOCHS}"
-        result = job_result(kind, *keys, *[f"trainer.devices=[{index}]"] * bool(index))
+        result = job_result(device, *keys)
     bare = median(textbook.bare_epochs(rows, result["width"], EPOCHS))
     return epoch_seconds(result), f"width {result['width']:,}; a bare loop takes {bare:.3g} s"
 
@@ -120,6 +122,7 @@ def timings(device: str) -> list[list[str]]:
     rows, deadline = [], time.monotonic() + TIME_FOR_TIMINGS
     with worker_pool(1, {}) as pool:
         for name, timer, shape, arguments in tasks:
+            is_needed = arguments in ([], ["auto"])  # the others may just be slow on this GPU
             cells = ["", "not run, for lack of time"]
             if (limit := min(TIME_FOR_ONE, deadline - time.monotonic())) > 5:
                 try:
@@ -127,7 +130,7 @@ def timings(device: str) -> list[list[str]]:
                     seconds, note = task.result()
                     cells = [f"{seconds:.3g}", note]
                 except TimeoutError:
-                    cells = [f"over {limit:.0f}", "stopped"]
+                    cells = [f"over {limit:.0f}", "stopped" + f": {FAILED}" * is_needed]
                 except Exception as error:  # the other rows are still worth having
                     cells = ["", f"{FAILED}: {first_line(error)}"]
             rows.append([name, str(shape), *cells])
@@ -162,13 +165,13 @@ def tests(device: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cuda" if torch.cuda.device_count() else "cpu")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.device_count() else "cpu"
+    )
     try:
         device = str(chosen_device(parser.parse_args().device))
     except InputError as error:
         parser.error(str(error))
-    if device == "mps":
-        parser.error("MPS does no geometry: run scripts/test tests/devices")
     if device == "cpu":
         print("This runs small, on the CPU. Its times say nothing of a GPU.", file=sys.stderr)
     rows = [tests(device), *timings(device)]

@@ -106,7 +106,7 @@ def hardware(device: str = "cpu") -> str:
         name = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t: ")
     # OpenBLAS falls back to a slow kernel on a CPU that it does not know: see OPENBLAS_CORETYPE.
     kernels = {pool["architecture"] for pool in threadpool_info() if pool.get("architecture")}
-    gpu = f"{torch.cuda.get_device_name(device)}; " if device.startswith("cuda") else ""
+    gpu = f"{torch.cuda.get_device_name()}; " if device == "cuda" else ""
     return (
         f"{gpu}{name}, {torch.get_num_threads()} threads, "
         f"{torch.backends.cpu.get_cpu_capability()}; torch {torch.__version__}; "

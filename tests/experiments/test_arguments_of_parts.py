@@ -44,6 +44,7 @@ def test_a_sweep_runs_a_built_in_start_once_and_compares_the_best(tmp_path):
     assert "1 of 4 jobs are left out" in done.stdout, done.stderr
     study = read_study(tmp_path / "runs")
     assert len(study.settings) == 3
+    assert ["Xavier", "–"] in [row[:2] for row in tables.settings_table(study).rows]
     ((best, *_),) = tables.rate_table(study).rows[:1]
     assert best == "parts_with_args.start"
     own = [setting for setting in study.settings if setting.keys["init"] == best]
@@ -52,8 +53,8 @@ def test_a_sweep_runs_a_built_in_start_once_and_compares_the_best(tmp_path):
     assert len(tables.pair_table(study, "parts_with_args.start").rows) == 1
 
 
-@pytest.mark.parametrize("init", ["xavier", "sgai"])
-def test_scale_multiplies_a_built_in_hidden_layer(tmp_path, init):
+@pytest.mark.parametrize("init", ["xavier", "sgai", "parts_with_args.start"])
+def test_scale_multiplies_any_hidden_layer(tmp_path, init):
     for scale in (1, 3):
         job(
             tmp_path / str(scale),

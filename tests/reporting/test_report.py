@@ -360,3 +360,12 @@ def test_bands_stay_inside_their_axes_and_between_0_and_100(add, template, tmp_p
             heights = [y for band in axes.collections for _, y in band.get_paths()[0].vertices]
             low, high = axes.get_ylim()
             assert max(low, 0) <= min(heights) <= max(heights) <= min(high, 100), name
+
+
+def test_a_setting_without_a_pair_is_named_and_so_is_the_pair(add, tmp_path):
+    for tau, init in itertools.product([0.8, 0.9], ["sgai", "xavier"]):
+        older = {"parametrization": None} if (tau, init) == (0.8, "sgai") else {}
+        add({"tau": tau, "init": init} | older)
+    study = read_study(tmp_path)
+    assert tables.unpaired_note(study, "sgai").endswith(": Xavier at tau=0.8")
+    assert "Xavier at tau=0.9 parametrization=scaled" in headlines(study, "sgai")[0]

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, cast
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -22,7 +23,8 @@ MAX_NAME_LENGTH = 20
 Confusion = Mapping[tuple[int, int], int]  # rows by (true class, predicted class), without zeros
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True)
+class Grid:
     """A figure in two parts, so that the jobs of a sweep can share the drawing of its frame."""
 
     key: Hashable  # all that the frame depends on

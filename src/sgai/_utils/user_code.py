@@ -210,6 +210,15 @@ def module_name(file: Path, folder: Path, package: str) -> str:
     return ".".join(part for part in parts if part not in ("", "__init__"))
 
 
+def takes(key: str, path: str, keyword: str) -> bool:
+    """Whether the function that the option `key` names takes this keyword argument."""
+    try:
+        inspect.signature(import_callable(key, path)).bind_partial(**{keyword: None})
+    except TypeError:
+        return False
+    return True
+
+
 def with_keywords(key: str, path: str, keywords: Mapping[str, Any]) -> Callable[..., Any]:
     """The function that the option `key` names, with these keyword arguments."""
     function = import_callable(key, path)

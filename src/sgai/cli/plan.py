@@ -37,8 +37,8 @@ from sgai.experiments.launched import check_ranks, first_decides, is_follower, i
 from sgai.experiments.launchers.slurm import check_slurm_job, check_slurm_settings
 
 UNSCALED_NOTE = (
-    "Jobs that an earlier release began here stay under parametrization=plain. To run them anew, "
-    "add parametrization=scaled"
+    "Jobs that an earlier release began here stay under parametrization=plain. To compare new "
+    "jobs with them, add parametrization=plain. To run them anew, add parametrization=scaled"
 )
 IN_FOLDER_NAME = {"data", "backbone", "model", "init", "readout", "protocol", "seed"}
 

@@ -18,7 +18,7 @@ ONEDNN_BLOCK = 256
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
     """torch's own product goes to MKL, which on AMD's processors has half of oneDNN's speed."""
     is_plain = left.is_cpu and left.dtype == torch.float32 and left.is_contiguous()
-    is_on = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    is_on = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
     return is_plain and is_on and left.numel() * len(right) >= MIN_ONEDNN_WORK
 
 

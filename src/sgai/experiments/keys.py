@@ -75,8 +75,8 @@ SECTIONS: dict[str, dict[str, Option]] = {
         "init_args": Option(
             None,
             ARGUMENTS,
-            "Keyword arguments for your own init, as +init_args.KEY=. In the paper's network, a "
-            "built-in one takes +init_args.scale=, which multiplies the hidden layer",
+            "Keyword arguments for your own init, as +init_args.KEY=. In the paper's network, "
+            "+init_args.scale= multiplies the hidden layer of any init that has no such argument",
         ),
         "readout_args": Option(
             None, ARGUMENTS, "Keyword arguments for your own readout, as +readout_args.KEY="

@@ -141,6 +141,12 @@ class Method(ABC):
     def why_unused(cls, key: str, config: Keys) -> str:
         return f"{key} has no effect on model={config['model']['name']}"
 
+    @classmethod
+    def size_text(cls, result: Keys) -> str:
+        """For a job's summary."""
+        count = result["parameters"]
+        return f"{result['width']} {cls.units}" + (f", {count:,} parameters" if count else "")
+
     def hyperparameters(self) -> dict[str, Any]:
         """For a checkpoint: the arguments with which SlabMLP opens it, if it can."""
         return {}

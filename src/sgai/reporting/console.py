@@ -62,10 +62,7 @@ def job_line(result: Result | None, folder: Path) -> str:
 def size_text(result: Result) -> str:
     if ranks := own_score(result, "ranks"):
         return f"{result['width']}, ranks {min(ranks)} to {max(ranks)}"
-    width = f"{result['width']} {method_type(result['config']).units}"
-    if head := result.get("head"):
-        return f"{width}, at a shrinkage of {head['shrinkage']:g}"
-    return width + (f", {result['parameters']:,} parameters" if result["parameters"] else "")
+    return method_type(result["config"]).size_text(result)
 
 
 def subspace_text(result: Result) -> str:

@@ -13,14 +13,20 @@ LEVEL = 0.05
 def headlines(study: Study, reference: str) -> list[str]:
     pairs = findings.pairs(study.tuned, reference)
     tested = zip(pairs, holm([pair.lead.p_value for pair in pairs]), strict=True)
+    names = [name for name in study.swept if name != "init"]
     by_baseline = grouped(tested, lambda item: item[0].baseline.keys["init"])
     return [
-        *(comparison(method_name(reference), method_name(k), v) for k, v in by_baseline.items()),
+        *(
+            comparison(method_name(reference), method_name(k), v, names)
+            for k, v in by_baseline.items()
+        ),
         *(choice(*task) for task in by_task(study.settings)),
     ]
 
 
-def comparison(ours: str, theirs: str, tested: list[tuple[Pair, float | None]]) -> str:
+def comparison(
+    ours: str, theirs: str, tested: list[tuple[Pair, float | None]], swept: list[str]
+) -> str:
     leads = [(pair.lead, p) for pair, p in tested]
     if len(leads) == 1:
         ((lead, p),) = leads
@@ -29,6 +35,8 @@ def comparison(ours: str, theirs: str, tested: list[tuple[Pair, float | None]]) 
         text = f"{ours} is {place} {theirs}" + f" by {gap} points of test accuracy" * bool(
             lead.mean
         )
+        if keys := describe(tested[0][0].ours.keys, swept):
+            text += f" at {keys}"
         if p is None:
             return text + (", with only one seed." if lead.n == 1 else ".")
         return f"{text}, which is {'' if p < LEVEL else 'not '}significant (p: {p_text(p)})."

@@ -23,6 +23,7 @@ from sgai.experiments.job_name import (
 from sgai.experiments.keys import KEYS
 from sgai.experiments.results import SUBSPACE_FIELDS, Result
 from sgai.experiments.status import Status
+from sgai.methods.base import is_own
 from sgai.methods.options import SLAB_KEYS
 from sgai.methods.table import method_type
 from sgai.reporting.inference import Spread
@@ -221,11 +222,20 @@ def flat_keys(jobs: Sequence[status.Status]) -> list[Keys]:
         for name, mark in version_marks(config, code).items():
             keys[name] += mark
         keys |= {name: KEYS[name].default for name in shown if name not in keys}
+        keys |= {name: absent(name, config) for name in arguments if name not in keys}
         return {name: value for name, value in keys.items() if name not in unused}
 
+    arguments = sorted({name for c in configs for name in flatten(c) if name.startswith(ARGUMENTS)})
     shown = [name for name in SHOWN_DEFAULTS if any(name in relevant_keys(c) for c in configs)]
     unused = {*SLAB_KEYS, "lam"}.intersection(*(method_type(c).unused_keys for c in configs))
     return [keys_of(job, job.config) if job.config else {} for job in jobs]
+
+
+def absent(name: str, config: Mapping[str, Any]) -> Any:
+    """What stands for an argument of `init` or `readout` that this job was not given."""
+    if is_own(config[name.partition("_")[0]]):
+        return None  # its function's default
+    return 1.0 if name == "init_args.scale" else ANY
 
 
 def source_of(config: Mapping[str, Any]) -> str:

@@ -150,6 +150,7 @@ def csv_rows(study: Study) -> list[list[Any]]:
     records = []
     for job, keys in study.jobs:
         record = {"folder": str(job.folder.relative_to(study.folder)), "state": job.state} | keys
+        record = {name: None if value is ANY else value for name, value in record.items()}
         if result := job.result:
             record |= {key: result[key] for key in ("rho", "beta")}  # the values in effect
             record |= {field: own_score(result, field) for field in CSV_FIELDS}
@@ -180,11 +181,18 @@ def pair_table(study: Study, reference: str) -> Table:
 
 
 def unpaired_note(study: Study, reference: str) -> str:
-    paired = {pair.baseline.keys["init"] for pair in findings.pairs(study.tuned, reference)}
-    left = sorted({setting.keys["init"] for setting in study.tuned} - paired - {reference})
-    names, ours = "; ".join(map(method_name, left)), method_name(reference)
-    note = f"Not compared, as no job of {ours} has the same keys and seed: {names}"
-    return note if left else ""
+    paired = [pair.baseline.keys for pair in findings.pairs(study.tuned, reference)]
+    methods = grouped(study.tuned, lambda setting: setting.keys["init"])
+    left = []
+    for init in sorted(methods.keys() - {reference}):
+        alone = [setting for setting in methods[init] if setting.keys not in paired]
+        if len(alone) == len(methods[init]):
+            left.append(method_name(init))
+        else:
+            names = swept(methods[init])
+            left += [f"{method_name(init)} at {describe(setting.keys, names)}" for setting in alone]
+    note = f"Not compared, as no job of {method_name(reference)} has the same keys and seed: "
+    return note + "; ".join(left) if left else ""
 
 
 def p_text(p: float | None) -> str:

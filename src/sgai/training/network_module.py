@@ -161,7 +161,7 @@ class NetworkModule(LightningModule):
             self._step(leading, "train").backward()
             optimizer.step()
             for schedule in self.trainer.lr_scheduler_configs:
-                schedule.scheduler.step()
+                schedule.scheduler.step()  # type: ignore[call-arg]
 
     def training_step(self, batch: Any) -> Tensor | None:
         self.network.before_step(len(batch[1]))

@@ -26,7 +26,6 @@ class Embedding(Method):
     models: ClassVar[dict[str, dict[str, Option]]] = {"embedding": {}}
     job_defaults: ClassVar[dict[str, Any]] = {"protocol": "zero_epoch"}
     unused_keys = (*Method.unused_keys, "init", "readout", "refits", "max_rows", "augment")
-    units = "directions"
 
     class_weight: Any = None
     seed: int = 0
@@ -58,6 +57,10 @@ class Embedding(Method):
     @classmethod
     def name_parts(cls, config: Keys) -> list[str]:
         return [model_label(config)]
+
+    @classmethod
+    def size_text(cls, result: Keys) -> str:
+        return f"{result['width']} directions, at a shrinkage of {result['head']['shrinkage']:g}"
 
     @classmethod
     def why_unused(cls, key: str, config: Keys) -> str:

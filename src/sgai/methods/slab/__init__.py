@@ -6,9 +6,9 @@ torch.
 
 from dataclasses import dataclass
 
-from sgai._utils.checks import POSITIVE, Rule
+from sgai._utils.checks import POSITIVE, Rule, checked
 from sgai._utils.errors import InputError, warn
-from sgai._utils.user_code import name_of
+from sgai._utils.user_code import name_of, takes
 from sgai.core.options import GeometryOptions, checked_options
 from sgai.methods.base import Fitted, Keys, SigmoidMethod, TrainingSet, check_own_parts, is_own
 from sgai.methods.options import (
@@ -23,7 +23,7 @@ from sgai.methods.options import (
 
 @dataclass(kw_only=True)
 class Slab(SigmoidMethod):
-    init_scale: float = 1.0  # multiplies a built-in initialiser's hidden layer
+    init_scale: float = 1.0
 
     def __post_init__(self) -> None:
         vars(self).update(checked_options(vars(self), NETWORK_OPTIONS))
@@ -48,9 +48,14 @@ class Slab(SigmoidMethod):
 
     @classmethod
     def from_keys(cls, keys: Keys) -> "Slab":
-        method = super().from_keys(keys)
-        if keys.get("init_args") and not is_own(keys["init"]):
-            method.init_scale = keys["init_args"]["scale"]
+        """`init_args.scale` multiplies the hidden layer, unless a user's function takes it."""
+        arguments, scale = dict(keys.get("init_args") or {}), 1.0
+        if "scale" in arguments and not (
+            is_own(keys["init"]) and takes("init", keys["init"], "scale")
+        ):
+            scale = checked("init_args.scale", arguments.pop("scale"), POSITIVE)
+        method = super().from_keys({**keys, "init_args": arguments})
+        method.init_scale = scale
         return method
 
     @classmethod
