@@ -1,10 +1,11 @@
 """sgai's speed, each figure beside its baseline. docs/speed.md holds the results.
 
 python scripts/benchmarks/speed.py [--device cuda] [--only geometry epochs]
+
+If SGAI_OTHER_PYTHON names the Python of another release, its sweeps are timed in turns with ours.
 """
 
 import argparse
-import itertools
 import logging
 import os
 import subprocess
@@ -115,11 +116,11 @@ def precision(device: str) -> Iterator[Line]:
     )
 
 
-def command_seconds(*arguments: str, status: int = 0) -> float:
+def command_seconds(*arguments: str, status: int = 0, python: str = sys.executable) -> float:
     """A whole process in an empty folder, and so with an empty cache."""
 
     def run() -> None:
-        line = [sys.executable, "-m", "sgai.train", "cache_dir=cache", *arguments]
+        line = [python, "-m", "sgai.train", "cache_dir=cache", *arguments]
         settings = os.environ | {"SGAI_DATA_DIR": str(data_dir())}
         done = subprocess.run(line, cwd=folder, env=settings, capture_output=True, text=True)
         if done.returncode != status:
@@ -132,13 +133,14 @@ def command_seconds(*arguments: str, status: int = 0) -> float:
 def sweep(device: str) -> Iterator[Line]:
     shared = ["data=mnist", "protocol=zero_epoch", f"trainer.accelerator={device}"]
     swept = [f"{key}={','.join(map(str, values))}" for key, values in SWEEP.items()]
-    jobs = itertools.product(*([f"{key}={v}" for v in values] for key, values in SWEEP.items()))
-    yield Line(
-        "27 zero-epoch MNIST jobs in one `-m`",
-        command_seconds(*shared, *swept, "-m"),
-        "27 runs with `cache_gb=0`",
-        sum(command_seconds(*shared, *job, "cache_gb=0") for job in jobs),
-    )
+    work = "27 zero-epoch MNIST jobs in one `-m`", "`-m tau=0.8,0.9,0.95` on digits"
+    lines = [*shared, *swept], ["tau=0.8,0.9,0.95", f"trainer.accelerator={device}"]
+    pythons = [sys.executable, *filter(None, [os.environ.get("SGAI_OTHER_PYTHON")])]
+    for name, line in zip(work, lines, strict=True):
+        rounds = [[command_seconds("-m", *line, python=p) for p in pythons] for _ in range(2)]
+        print(name, rounds, file=sys.stderr)
+        ours, *other = map(median, zip(*rounds, strict=True))
+        yield Line(name, ours, "The other release", *other) if other else Line(name, ours)
 
 
 def start(device: str) -> Iterator[Line]:

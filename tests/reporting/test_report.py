@@ -319,7 +319,7 @@ def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep
 def test_the_finding_gives_the_leads_and_the_choice(sweep):
     assert headlines(read_study(sweep), "sgai") == [
         "S-GAI is ahead of Xavier in 4 of 4 comparisons. Its lead is +3.00 to +13.00 points of "
-        "test accuracy. Significant: 0 for S-GAI, and 0 for Xavier.",
+        "test accuracy, and never significant.",
         f"On {ODD_NAME}, validation accuracy chooses init=sgai tau=0.8 rho=3: 78.0% on the test "
         "rows, from 79.9% before training.",
     ]

@@ -85,7 +85,7 @@ def render(draw: Callable[[], Figure]) -> Summary.Image:
     """A picture that many jobs can show. SummaryWriter.add_figure would encode it each time."""
     canvas, png = filled_frame(draw) if isinstance(draw, Grid) else drawn(draw()), io.BytesIO()
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    image.save(png, "PNG", compress_level=2)
+    image.save(png, "PNG", compress_level=1)
     return Summary.Image(
         height=image.height, width=image.width, colorspace=3, encoded_image_string=png.getvalue()
     )

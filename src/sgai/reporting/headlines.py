@@ -48,6 +48,8 @@ def comparison(
     if all(lead.n == 1 for lead, _ in leads):
         return f"{text}, with only one seed."
     clear = [lead.mean for lead, p in leads if p is not None and p < LEVEL]
+    if not clear:
+        return f"{text}, and never significant."
     wins = sum(mean > 0 for mean in clear)
     return f"{text}. Significant: {wins} for {ours}, and {len(clear) - wins} for {theirs}."
 
