@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sgai.core.products import full_precision
+from sgai.core.products import full_precision, row_products
 from sgai.core.source import CHUNK_ROWS, RowSource
 from sgai.geometry.fit import Geometry
 from sgai.geometry.spectrum import Spectrum
@@ -58,7 +58,7 @@ def subspace_accuracies(
 def distance_terms(spectrum: Spectrum, rows: Tensor) -> Tensor:
     """(n, 2): Σ z², and the squared distance from the subspace in units of the last scale."""
     scales, centred = spectrum.scales.to(rows), rows - spectrum.mean.to(rows)
-    inside = (centred @ spectrum.directions.to(rows).T).square_()
+    inside = row_products(centred, spectrum.directions.to(rows)).square_()
     # By Pythagoras, so that nothing is projected back into d dimensions.
     outside = (centred.square_().sum(1) - inside.sum(1)).clamp_min(0)
     return torch.stack([inside @ scales**-2, outside / scales[-1] ** 2], dim=1)
