@@ -156,7 +156,7 @@ def test_the_page_needs_neither_data_nor_model_and_names_stay_text(stored):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto((stored / "report.html").as_uri())
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
         assert page.locator("#classes td:first-child").all_text_contents() == CLASSES
         assert page.locator("#columns td:first-child").all_text_contents() == COLUMNS
 

@@ -292,6 +292,7 @@ def test_only_formulas_get_an_apostrophe():
 
 @pytest.mark.figures
 @pytest.mark.program("chromium")
+@pytest.mark.font("NotoSansCJK")
 def test_the_command_writes_a_page_that_a_browser_shows_with_no_other_file(sweep):
     done = command(sweep, "runs=.", module="sgai.report")
     assert (done.returncode, done.stderr) == (0, "")

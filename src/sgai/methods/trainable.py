@@ -23,6 +23,7 @@ from sgai.methods.options import readout_traits
 # All of these were chosen on validation rows. In units of the learning rate, a step moves a
 # pre-activation by at most the first, and a logit by about the second.
 HIDDEN_MOVE, OUTPUT_MOVE = 1900, 120
+FULL_STEP_WIDTH = 500  # in a wider layer more units add up their moves, so each moves less
 MIN_SPREAD = 0.02  # an activation that varies less gets no larger step
 # After a fitted readout, even the worst step moves a logit by only this much. At 10,000 and 3,000,
 # the first epoch fell below the start.
@@ -176,9 +177,10 @@ class StepSizes(nn.Module):
         # In these units, a bias learns as a weight would from an input of four deviations.
         deviation = float((rows - shift).double().square().mean().sqrt()) or 1.0
         unit = torch.tensor(min(4 * deviation, length / 4)).log2().round().exp2()
-        output = OUTPUT_MOVE / math.sqrt(len(spread)) / spread.clamp_min(MIN_SPREAD)
+        share = min(FULL_STEP_WIDTH / len(spread), 1)
+        output = share * OUTPUT_MOVE / math.sqrt(len(spread)) / spread.clamp_min(MIN_SPREAD)
         return cls(
-            torch.full_like(spread, HIDDEN_MOVE * float(unit) / length),
+            torch.full_like(spread, share * HIDDEN_MOVE * float(unit) / length),
             output,
             centres,
             shift,
