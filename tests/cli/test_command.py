@@ -73,6 +73,14 @@ def test_a_wrong_value_gets_one_line_before_any_work(tmp_path, arguments, messag
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("keys", ["model=mlp epochs=1", "model=embedding", "experiment=auto"])
+def test_one_job_of_each_other_method_runs(tmp_path, keys):
+    done = command(tmp_path, "shots=10", *keys.split())
+    assert done.returncode == 0, done.stderr
+    (path,) = tmp_path.glob("outputs/*/*/result.json")
+    assert json.loads(path.read_text())["test_accuracy"] > 0.7
+
+
 def test_a_failed_job_says_why_on_the_screen_and_in_its_log(tmp_path):
     done = command(tmp_path, "data=folder", "data.path=nowhere")
     assert done.returncode == 1

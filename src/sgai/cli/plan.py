@@ -225,6 +225,8 @@ class Plan(Callback):
 
 def one_as_it_began(config: DictConfig, job: Config) -> Config:
     """Like `as_they_began`, for a single job. It changes `config`, which Hydra then runs."""
+    if parametrization_of(job) is None:
+        return job
     folders = [Path(config.hydra.run.dir)]
     config.parametrization = None
     folders.append(Path(config.hydra.run.dir))  # its name may follow from the keys
