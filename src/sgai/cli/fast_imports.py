@@ -2,7 +2,6 @@
 
 import functools
 import gc
-from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -24,11 +23,9 @@ def import_job(has_own_code: bool) -> None:
     def is_available(name: str) -> bool:
         return name not in OPTIONAL and has_package(name)
 
-    with ExitStack() as stack:
-        # The imports make a million objects that stay, and that the collector need never visit.
-        gc.disable()
-        stack.callback(gc.enable)
-        stack.callback(gc.freeze)
+    # The imports make a million objects that stay, and that the collector need never visit.
+    gc.disable()
+    try:
         if not has_own_code:
             with (
                 patch.object(imports.RequirementCache, "__bool__", is_met),
@@ -36,3 +33,6 @@ def import_job(has_own_code: bool) -> None:
             ):
                 import_module("torchmetrics")
         import_module("sgai.experiments.run")
+    finally:
+        gc.freeze()
+        gc.enable()

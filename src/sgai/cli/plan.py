@@ -8,7 +8,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +34,8 @@ from sgai.experiments.job_name import (
 from sgai.experiments.keys import PLAIN_KEYS
 from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
 from sgai.experiments.launchers.slurm import check_slurm_job, check_slurm_settings
+
+JobsByWork = dict[str, list[status.Status]]  # by `work_of` their configs
 
 UNSCALED_NOTE = (
     "Jobs that an earlier release began here stay under parametrization=plain. To compare new "
@@ -67,13 +68,15 @@ class PlannedJob(NamedTuple):
 
 def distinct_jobs(jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
     """One of each set of equivalent jobs: the furthest advanced on disk, or else the first."""
-    existing, distinct = cache(existing_jobs), {}
-    for job in jobs:
+    jobs = list(jobs)
+    existing = {folder: existing_jobs(folder) for folder in {job.sweep_dir for job in jobs}}
+    distinct = {}
+    for job in as_they_began(jobs, existing):
         if (key := (job.sweep_dir, work := work_of(job.config))) not in distinct:
             unused_keys = keys_without_effect(job.config)
             swept = {k: "-" if is_unused(k, job.config) else v for k, v in job.swept.items()}
             job = job._replace(swept=swept)
-            folders = existing(job.sweep_dir).get(work, [])
+            folders = existing[job.sweep_dir].get(work, [])
             if folders:
                 best = max(folders, key=lambda found: (progress(found), found.folder == job.folder))
                 job = with_values_of(job, best, unused_keys)
@@ -81,26 +84,21 @@ def distinct_jobs(jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
     return list(distinct.values())
 
 
-def was_begun_unscaled(
-    job: Config, overrides: Iterable[str], found: Iterable[status.Status]
-) -> bool:
+def was_begun_unscaled(job: Config, overrides: Iterable[str], found: JobsByWork) -> bool:
     """Whether to go on with a job in `found` that was stored before `parametrization` existed.
 
     The same command must still find it, unless the command now gives that key.
     """
     is_given = any(text.lstrip("+").startswith("parametrization=") for text in overrides)
-    begun = work_of(job | {"parametrization": None})
-    if is_given or begun == work_of(job):
+    if is_given or work_of(job) in found:
         return False
-    configs = {work_of(other.config): other.config for other in found if other.config}
-    is_older = begun in configs and configs[begun]["parametrization"] is None
-    return is_older and work_of(job) not in configs
+    begun = found.get(work_of(job | {"parametrization": None}), [])
+    return any(other.config and other.config["parametrization"] is None for other in begun[-1:])
 
 
-def as_they_began(jobs: list[PlannedJob]) -> list[PlannedJob]:
+def as_they_began(jobs: list[PlannedJob], existing: Mapping[str, JobsByWork]) -> list[PlannedJob]:
     """If some go on unscaled, the table gets a column for that, and no mean over both kinds."""
-    existing = cache(lambda folder: [*itertools.chain(*existing_jobs(folder).values())])
-    flags = [was_begun_unscaled(job.config, job.overrides, existing(job.sweep_dir)) for job in jobs]
+    flags = [was_begun_unscaled(job.config, job.overrides, existing[job.sweep_dir]) for job in jobs]
     if not any(flags):
         return jobs
     print(UNSCALED_NOTE)
@@ -129,10 +127,15 @@ def is_unused(key: str, config: Config) -> bool:
     return (is_dropped and bool(name)) or group in keys_without_effect(config)
 
 
-def existing_jobs(sweep_dir: str) -> dict[str, list[status.Status]]:
-    found: dict[str, list[status.Status]] = {}
-    for folder in sorted(Path(sweep_dir).glob("*/")):
-        if (job := status.read_status(folder)).config and folder.name == job_name(job.config):
+def existing_jobs(sweep_dir: str) -> JobsByWork:
+    found = map(status.read_status, sorted(Path(sweep_dir).glob("*/")))
+    return by_work(job for job in found if job.config and job.folder.name == job_name(job.config))
+
+
+def by_work(jobs: Iterable[status.Status]) -> JobsByWork:
+    found: JobsByWork = {}
+    for job in jobs:
+        if job.config:
             found.setdefault(work_of(job.config), []).append(job)
     return found
 
@@ -203,10 +206,7 @@ class Plan(Callback):
             require_taken(config.hydra.overrides.task, [planned.config for planned in jobs])
             if config.hydra.runtime.choices["hydra/sweeper"] == "distinct":
                 n_combinations = len(jobs)
-                jobs = [
-                    PlannedJob(*job)
-                    for job in first_decides(lambda: distinct_jobs(as_they_began(jobs)))
-                ]
+                jobs = [PlannedJob(*job) for job in first_decides(lambda: distinct_jobs(jobs))]
                 self.launches = [planned.launch for planned in jobs]
                 if len(jobs) < n_combinations and not is_follower():
                     print(
@@ -230,7 +230,7 @@ def one_as_it_began(config: DictConfig, job: Config) -> Config:
     folders = [Path(config.hydra.run.dir)]
     config.parametrization = None
     folders.append(Path(config.hydra.run.dir))  # its name may follow from the keys
-    overrides, found = config.hydra.overrides.task, map(status.read_status, folders)
+    overrides, found = config.hydra.overrides.task, by_work(map(status.read_status, folders))
     if not first_decides(lambda: was_begun_unscaled(job, overrides, found)):
         config.parametrization = job["parametrization"]
         return job

@@ -172,10 +172,11 @@ class StepSizes(nn.Module):
     def to_learn(cls, rows: Tensor, activations: Tensor) -> "StepSizes":
         """For a start that has much to learn. From (n, d) rows and their (n, H) activations."""
         shift, (spread, centres) = rows.mean(0), torch.std_mean(activations, dim=0)
+        centred = (rows - shift).double()
         # Adam moves each weight equally far, and so a pre-activation by up to the row's 1-norm.
-        length = float((rows - shift).double().abs().sum(1).mean()) or 1.0
+        length = float(centred.abs().sum(1).mean()) or 1.0
         # In these units, a bias learns as a weight would from an input of four deviations.
-        deviation = float((rows - shift).double().square().mean().sqrt()) or 1.0
+        deviation = float(centred.square().mean().sqrt()) or 1.0
         unit = torch.tensor(min(4 * deviation, length / 4)).log2().round().exp2()
         share = min(FULL_STEP_WIDTH / len(spread), 1)
         output = share * OUTPUT_MOVE / math.sqrt(len(spread)) / spread.clamp_min(MIN_SPREAD)

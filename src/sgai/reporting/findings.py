@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sgai._utils.errors import InputError
 from sgai.experiments.results import Result
 from sgai.methods.options import initializer_traits
-from sgai.reporting.inference import Spread
+from sgai.reporting.inference import Spread, holm
 from sgai.reporting.study import Setting, Study, differences, grouped
 
 WATCHING_KEYS = ("diagnostics", "val_every", "logger")  # they change no weight
@@ -78,6 +78,12 @@ def pairs(settings: Sequence[Setting], init: str) -> list[Pair]:
                 both = (replace(s, runs={k: s.runs[k] for k in seeds}) for s in (ours, baseline))
                 found.append(Pair(*both))
     return found
+
+
+def tested_pairs(settings: Sequence[Setting], init: str) -> list[tuple[Pair, float | None]]:
+    """Each pair with its p-value, corrected by Holm's method for all of them."""
+    found = pairs(settings, init)
+    return list(zip(found, holm([pair.lead.p_value for pair in found]), strict=True))
 
 
 def seconds_to_start(setting: Setting, study: Study, seed: int) -> float:

@@ -2,7 +2,6 @@
 
 from sgai.reporting import findings
 from sgai.reporting.findings import Pair
-from sgai.reporting.inference import holm
 from sgai.reporting.names import method_name
 from sgai.reporting.study import SCARCITY_KEYS, Setting, Study, by_task, describe, grouped
 from sgai.reporting.tables import lacking_seeds, p_text
@@ -11,8 +10,7 @@ LEVEL = 0.05
 
 
 def headlines(study: Study, reference: str) -> list[str]:
-    pairs = findings.pairs(study.tuned, reference)
-    tested = zip(pairs, holm([pair.lead.p_value for pair in pairs]), strict=True)
+    tested = findings.tested_pairs(study.tuned, reference)
     names = [name for name in study.swept if name != "init"]
     by_baseline = grouped(tested, lambda item: item[0].baseline.keys["init"])
     return [

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sgai.experiments.job_name import keys_without_effect
 from sgai.methods.table import method_type
 from sgai.reporting import findings
-from sgai.reporting.inference import Spread, holm
+from sgai.reporting.inference import Spread
 from sgai.reporting.names import method_name
 from sgai.reporting.study import (
     ANY,
@@ -162,18 +162,18 @@ def csv_rows(study: Study) -> list[list[Any]]:
 
 
 def pair_table(study: Study, reference: str) -> Table:
-    pairs = findings.pairs(study.tuned, reference)
-    names, leads = key_columns(pair.ours for pair in pairs), [pair.lead for pair in pairs]
+    tested = findings.tested_pairs(study.tuned, reference)
+    names = key_columns(pair.ours for pair, _ in tested)
     rows = [
         [
             *key_cells(pair.ours, names),
             method_name(pair.baseline.keys["init"]),
             *scores(pair.ours, "test_accuracy"),
             percent(pair.baseline.spread("test_accuracy")),
-            lead.text(form="+.2f"),
+            pair.lead.text(form="+.2f"),
             p_text(adjusted),
         ]
-        for pair, lead, adjusted in zip(pairs, leads, holm([s.p_value for s in leads]), strict=True)
+        for pair, adjusted in tested
     ]
     ours = method_name(reference)
     numbers = ["seeds", "width", f"{ours} test %", "baseline test %", "lead, points", "p (Holm)"]
@@ -201,12 +201,11 @@ def p_text(p: float | None) -> str:
 
 def difference_rows(study: Study, reference: str) -> list[list[Any]]:
     """differences.csv: the paired differences in test accuracy, unrounded."""
-    pairs = findings.pairs(study.tuned, reference)
     names = [name for name in study.swept if name != "init" and not is_tuned(name)]
     rows: list[list[Any]] = [
         [*names, "init", "baseline", "seeds", "difference", "low", "high", "p", "p_holm"]
     ]
-    for pair, adjusted in zip(pairs, holm([pair.lead.p_value for pair in pairs]), strict=True):
+    for pair, adjusted in findings.tested_pairs(study.tuned, reference):
         lead, keys = pair.lead, [None if v is ANY else v for v in pair.ours.pick([*names, "init"])]
         ends = [None if lead.margin is None else lead.mean + s * lead.margin for s in (-1, 1)]
         baseline = pair.baseline.keys["init"]

@@ -122,7 +122,7 @@ def fit(data: TrainingSet, method: Slab) -> FittedSlabs:
     context = SlabContext(inputs, target, method.seed, generator, method.refits, geometry, method)
     with full_precision(inputs.device):
         hidden = set_layer(initializer, context, inputs.n_features, width, torch.float32)
-        hidden = Layer(*(method.init_scale * tensor for tensor in hidden))
+        hidden = Layer(*(tensor.mul_(method.init_scale) for tensor in hidden))
         hidden = source.ranks.from_first(lambda: hidden)  # the ranks sum its activations
         if not all(tensor.isfinite().all() for tensor in hidden):
             raise InputError(
