@@ -10,6 +10,7 @@ import logging
 import os
 import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -61,14 +62,19 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
     return median(seconds_of(work) for _ in range(repeats))
 
 
+def seconds_at_rest(work: Callable[[], object]) -> float:
+    time.sleep(0.5)  # idle BLAS threads spin for a while, and would slow the next library's
+    return seconds_of(work)
+
+
 def geometry(device: str) -> Iterator[Line]:
-    for name, repeats in (("mnist", 5), ("cifar10", 1)):
+    for name, repeats in (("mnist", 7), ("cifar10", 1)):
         on_cpu = read(name).train
         rows, work = on_cpu.to(torch.device(device)), f"{TITLES[name]} geometry"
         fit = partial(sgai.fit_geometry, rows.features, rows.labels, TAU)
         rivals = fit, partial(textbook.svd_loop, rows), partial(textbook.scikit_pca, on_cpu, TAU)
         # In turns, so that a slow spell of the machine falls on all alike.
-        rounds = [list(map(seconds_of, rivals)) for _ in range(repeats)]
+        rounds = [list(map(seconds_at_rest, rivals)) for _ in range(repeats)]
         ours, loop, peer = map(median, zip(*rounds, strict=True))
         yield Line(work, ours, "A loop of `torch.linalg.svd`", loop)
         yield Line(work, ours, "scikit-learn's `covariance_eigh`", peer)
@@ -120,7 +126,7 @@ def command_seconds(*arguments: str, status: int = 0, python: str = sys.executab
     """A whole process in an empty folder, and so with an empty cache."""
 
     def run() -> None:
-        line = [python, "-m", "sgai.train", "cache_dir=cache", *arguments]
+        line = [python, "-m", "sgai.train", *arguments, "cache_dir=cache"]
         settings = os.environ | {"SGAI_DATA_DIR": str(data_dir())}
         done = subprocess.run(line, cwd=folder, env=settings, capture_output=True, text=True)
         if done.returncode != status:
@@ -137,7 +143,7 @@ def sweep(device: str) -> Iterator[Line]:
     lines = [*shared, *swept], ["tau=0.8,0.9,0.95", f"trainer.accelerator={device}"]
     pythons = [sys.executable, *filter(None, [os.environ.get("SGAI_OTHER_PYTHON")])]
     for name, line in zip(work, lines, strict=True):
-        rounds = [[command_seconds("-m", *line, python=p) for p in pythons] for _ in range(2)]
+        rounds = [[command_seconds("-m", *line, python=p) for p in pythons] for _ in range(3)]
         print(name, rounds, file=sys.stderr)
         ours, *other = map(median, zip(*rounds, strict=True))
         yield Line(name, ours, "The other release", *other) if other else Line(name, ours)

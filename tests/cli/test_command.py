@@ -8,12 +8,15 @@ import re
 import pytest
 from helpers import command, config_of
 from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
+from omegaconf import OmegaConf
 
 import sgai
-from sgai.cli.plan import combinations, composed
+from sgai.cli.plan import combinations
+from sgai.cli.sweep_loader import SweepLoader
 from sgai.experiments.config import checked_config
-from sgai.experiments.job_name import job_name
+from sgai.experiments.job_name import RUN_LABEL, job_name
 from sgai.training.options import OPTIMIZER_DEFAULTS
 
 
@@ -141,11 +144,17 @@ def test_a_folder_name_changes_only_with_what_affects_the_result():
         "standardize=true optimizer=sgd optimizer.lr=0.5 beta=${rho} rho=3 +trainer.max_steps=2",
     ],
 )
-def test_the_plan_composes_a_job_as_hydra_does(overrides):
+def test_a_sweep_composes_a_job_as_hydra_does(overrides):
+    keys = ["trainer.accelerator=cpu", *overrides.split()]
     with initialize_config_module("sgai.conf", version_base="1.3"):
-        planned = composed("train", ["trainer.accelerator=cpu", *overrides.split()])
-        hydras = compose("train", ["trainer.accelerator=cpu", *overrides.split()])
-    assert checked_config(planned) == checked_config(hydras) == config_of(*overrides.split())
+        sweep = compose("train", ["hydra.job.chdir=true"], return_hydra_config=True)
+        own = GlobalHydra.instance().config_loader()
+        loader = SweepLoader(own.get_search_path())
+        loader.load_sweep_config(sweep, [*keys, "seed=7"])  # leaves nothing in the next job
+        labelled = [*keys, f"+hydra.job.env_set.{RUN_LABEL}='rho=3'"]
+        ours, hydras = (each.load_sweep_config(sweep, labelled) for each in (loader, own))
+    assert OmegaConf.to_yaml(ours) == OmegaConf.to_yaml(hydras)
+    assert checked_config(ours) == config_of(*overrides.split())
 
 
 def test_folder_names_stay_so_that_a_later_release_finds_finished_jobs():
@@ -165,7 +174,9 @@ def test_an_experiment_sweeps_its_keys_with_no_flag(experiment, expected):
     with initialize_config_module("sgai.conf", version_base="1.3"):
         overrides = [f"experiment={experiment}", "cifar10_folder=/copy"]
         sweep = compose("train", overrides, return_hydra_config=True)
-        jobs = [checked_config(composed("train", keys)) for keys, _ in combinations(sweep)]
+        loader = SweepLoader(GlobalHydra.instance().config_loader().get_search_path())
+        configs = (loader.load_sweep_config(sweep, keys) for keys, _ in combinations(sweep))
+        jobs = [checked_config(config) for config in configs]
     assert sweep.hydra.mode is RunMode.MULTIRUN
     assert {key: len({str(job[key]) for job in jobs}) for key in expected} == expected
     assert len({job_name(job) for job in jobs}) == math.prod(expected.values())

@@ -1,6 +1,7 @@
 """Pictures with a row for each class, for TensorBoard and the report. They need no torch."""
 
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -12,13 +13,17 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
 
-from sgai._utils.drawing import legible
+from sgai._utils.drawing import OWN_FAMILY, legible
 
 # Beyond these, a picture stops being readable.
 MAX_NAMED_CLASSES = 20
 MAX_CONFUSED_CLASSES = 30
 MAX_NAME_LENGTH = 20
+DIGIT_WIDTH, DIGIT_HEIGHT = 0.636, 0.73  # in DejaVu Sans, as shares of the font size
 
 Confusion = Mapping[tuple[int, int], int]  # rows by (true class, predicted class), without zeros
 
@@ -75,24 +80,37 @@ def confusion_grid(classes: Sequence[Any], confusion: Confusion) -> Grid:
 
 
 class Counts(Artist):
-    """The numbers in a grid's cells. A Text for each would take longer than a small job."""
+    """The numbers in a grid's cells. Each digit is a marker, which is drawn once and then stamped.
+
+    A Text for each number would take longer than a small job.
+    """
 
     zorder = 3
 
     def __init__(self, counts: np.ndarray, is_dark: np.ndarray, size: float) -> None:
         super().__init__()
-        self.counts, self.is_dark, self.font = counts, is_dark, FontProperties(size=size)
+        self.counts, self.is_dark, self.size = counts, is_dark, size
 
     def draw(self, renderer: Any) -> None:
-        # All digits are equally wide.
-        width, height, _ = renderer.get_text_width_height_descent("0", self.font, False)
-        pen, cells = renderer.new_gc(), np.argwhere(self.counts)
+        size, places = renderer.points_to_pixels(self.size), defaultdict(list)
+        cells = np.argwhere(self.counts)
         for cell, (x, y) in zip(cells, self.get_transform().transform(cells[:, ::-1]), strict=True):
-            text, y = str(self.counts[tuple(cell)]), y - height / 2
-            y = renderer.get_canvas_width_height()[1] - y if renderer.flipy() else y
-            pen.set_foreground("white" if self.is_dark[tuple(cell)] else "black")
-            renderer.draw_text(pen, x - len(text) * width / 2, y, text, self.font, 0)
+            text, shade = str(self.counts[tuple(cell)]), float(self.is_dark[tuple(cell)])
+            for i, digit in enumerate(text):
+                left = x + (i - len(text) / 2) * DIGIT_WIDTH * size
+                places[digit, shade].append((left, y - DIGIT_HEIGHT * size / 2))
+        pen, scale = renderer.new_gc(), Affine2D().scale(size)
+        pen.set_linewidth(0)
+        pen.set_snap(False)  # it would bend the outlines
+        for (digit, shade), points in places.items():
+            colour = shade, shade, shade
+            renderer.draw_markers(pen, outline(digit), scale, Path(points), Affine2D(), colour)
         pen.restore()
+
+
+@functools.cache
+def outline(digit: str) -> Path:
+    return TextPath((0, 0), digit, size=1, prop=FontProperties(family=OWN_FAMILY))
 
 
 def show_cells(axes: Axes, colours: np.ndarray) -> Artist:

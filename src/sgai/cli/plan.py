@@ -7,20 +7,20 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hydra import compose
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobStatus
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 
 from sgai._utils.checks import POSITIVE_COUNT, checked, or_null
 from sgai._utils.errors import InputError
 from sgai.cli.hydra_errors import exit_on_config_error
+from sgai.cli.sweep_loader import SweepLoader
 from sgai.experiments import status
 from sgai.experiments.config import Config, check_import_paths, checked_config
 from sgai.experiments.job_name import (
@@ -31,7 +31,6 @@ from sgai.experiments.job_name import (
     parametrization_of,
     work_of,
 )
-from sgai.experiments.keys import PLAIN_KEYS
 from sgai.experiments.launched import check_ranks, first_decides, is_follower, is_launched
 from sgai.experiments.launchers.slurm import check_slurm_job, check_slurm_settings
 
@@ -191,9 +190,9 @@ class Plan(Callback):
             if not is_planned(config.hydra):
                 return
             share_time_of_day(config)
-            jobs = []
+            jobs, loader = [], SweepLoader(GlobalHydra.instance().config_loader().get_search_path())
             for overrides, swept in combinations(config):
-                keys = composed(kwargs["config_name"], overrides)
+                keys = loader.load_sweep_config(config, overrides)
                 job = checked_config(keys)
                 check_import_paths(job)
                 if config.hydra.runtime.choices["hydra/launcher"] == "slurm":
@@ -202,7 +201,7 @@ class Plan(Callback):
                     check_ranks(job["trainer"])
                 if "data" in swept and "data.path" not in swept:  # cifar10_folder may rename it
                     swept["data"] = data_label(job)
-                jobs.append(PlannedJob(overrides, swept, job, str(sweep_dir(config, keys))))
+                jobs.append(PlannedJob(overrides, swept, job, str(Path(keys.hydra.sweep.dir))))
             require_taken(config.hydra.overrides.task, [planned.config for planned in jobs])
             if config.hydra.runtime.choices["hydra/sweeper"] == "distinct":
                 n_combinations = len(jobs)
@@ -263,32 +262,10 @@ def check_launch(hydra: DictConfig) -> None:
         check_slurm_settings(hydra)
 
 
-def sweep_dir(sweep: DictConfig, job: DictConfig) -> Path:
-    """hydra.sweep.dir as the job will read it, since it may refer to swept keys."""
-    with open_dict(job):
-        job.hydra = OmegaConf.masked_copy(sweep.hydra, ["sweep", "job", "runtime"])
-    OmegaConf.copy_cache(sweep, job)  # the time of day
-    return Path(job.hydra.sweep.dir)
-
-
 @functools.cache
 def current_plan() -> Plan:
     """Hydra and `main` share one plan: Hydra skips its own closing hook when a job has failed."""
     return Plan()
-
-
-def composed(name: str, overrides: list[str]) -> DictConfig:
-    """Like Hydra's `compose`, but faster: jobs that differ in plain keys share one call of it."""
-    plain = [text for text in overrides if text.partition("=")[0] in PLAIN_KEYS]
-    config = deepcopy(compose_once(name, tuple(text for text in overrides if text not in plain)))
-    for override in OverridesParser.create().parse_overrides(plain):
-        config[override.key_or_group] = override.value()
-    return config
-
-
-@functools.cache
-def compose_once(name: str, overrides: tuple[str, ...]) -> DictConfig:
-    return compose(name, list(overrides))
 
 
 def combinations(config: DictConfig) -> Iterator[tuple[list[str], dict[str, str]]]:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from sgai._utils.errors import InputError
 from sgai._utils.matrices import zero_linear
@@ -78,7 +77,7 @@ class FixedNetwork:
         """(n, d) rows to (n, H) and (n, classes)."""
         with full_precision(self.device):
             activations = self.hidden(rows)
-            return activations, linear(activations, *self.output)
+            return activations, row_products(activations, self.output.weight) + self.output.bias
 
     def __call__(self, rows: Tensor) -> Tensor:
         return self.activations_and_logits(rows)[1]

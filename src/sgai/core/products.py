@@ -1,31 +1,30 @@
 """AᵀA in full precision, on which the covariance solver and ridge spend their time."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import combinations_with_replacement
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-# In multiply-adds. A smaller product gains less than the copies into oneDNN's tensors cost.
-MIN_ONEDNN_WORK = 2**25
-ONEDNN_BLOCK = 256
+# In multiply-adds. oneDNN compiles a kernel for each shape, which a smaller product does not repay.
+MIN_ONEDNN_WORK = 2**22
 
 
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
     """torch's own product goes to MKL, which on AMD's processors has half of oneDNN's speed."""
     is_plain = left.is_cpu and left.dtype == torch.float32 and left.is_contiguous()
-    is_on = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
-    return is_plain and is_on and left.numel() * len(right) >= MIN_ONEDNN_WORK
+    is_on = torch.backends.mkldnn.enabled and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return is_plain and bool(is_on) and left.numel() * len(right) >= MIN_ONEDNN_WORK
 
 
 def row_products(left: Tensor, right: Tensor) -> Tensor:
     """left @ right.T, without gradients."""
     if suits_onednn(left, right):
-        return linear(left.detach().to_mkldnn(), right.detach().to_mkldnn()).to_dense()
+        # torch.compile's operator: the public way, `to_mkldnn`, copies all three matrices. With a
+        # strided `right` it is hundreds of times slower.
+        product = torch.ops.mkldnn._linear_pointwise
+        return product(left.detach(), right.detach().contiguous(), None, "none", [], "")
     return left @ right.T
 
 
@@ -34,18 +33,11 @@ def add_lower_gram(total: Tensor, rows: Tensor, sign: int = 1) -> None:
 
     torch has no symmetric product. Going band by band saves nearly half of the full one.
     """
-    size = rows.shape[1]
-    if suits_onednn(rows.T, rows.T):
-        parts = rows.T.chunk(math.ceil(size / ONEDNN_BLOCK))
-        blocks, side = [part.to_mkldnn() for part in parts], len(parts[0])
-        for j, i in combinations_with_replacement(range(len(blocks)), 2):
-            block = total[i * side : (i + 1) * side, j * side : (j + 1) * side]
-            block.add_(linear(blocks[i], blocks[j]).to_dense(), alpha=sign)
-        return
-    band = min(max(size // 128 * 16, 128), 512)
-    for start in range(0, size, band):
+    columns = rows.T
+    band = min(max(len(columns) // 128 * 16, 128), 512)
+    for start in range(0, len(columns), band):
         end = start + band
-        total[start:end, :end].add_(rows[:, start:end].T @ rows[:, :end], alpha=sign)
+        total[start:end, :end].add_(row_products(columns[start:end], columns[:end]), alpha=sign)
 
 
 def row_sum(rows: Tensor, weights: Tensor | None) -> Tensor:

@@ -14,7 +14,8 @@ from sgai._utils.cache import NO_CACHE, Cache
 from sgai._utils.errors import InputError, first_line
 from sgai.core.ranks import ALONE, Ranks
 
-CHUNK_ROWS = 2048
+# Few enough to stay in the CPU's cache; and no power of two, whose strides collide in it.
+CHUNK_ROWS = 1000
 WINDOW_BYTES = 2**29  # the system's file cache is assumed to hold this much
 
 # From stored rows, and their places in the store, to flat float32 rows.

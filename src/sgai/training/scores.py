@@ -13,7 +13,6 @@ from sgai.data.dataset import Rows
 
 CALIBRATION_BINS = 15
 RELIABILITY_BINS = 10  # fewer, so that each point of a plot rests on more rows
-CHUNK_ROWS = 1024
 MAX_SHOWN_CLASSES = 200  # the mean activations are kept for only the first ones
 
 
@@ -33,7 +32,7 @@ def evaluate(network: nn.Sequential, rows: Rows, ranks: Ranks = ALONE) -> Scores
     fixed, source, labels = fixed_form(network), rows.own_source, rows.labels.cpu()
     activations, logits = fixed.activations_and_logits(source.take(torch.arange(1)))
     totals = Totals(len(rows), logits.shape[1], activations)
-    for chunk in in_chunks(ranks.share(torch.arange(len(rows))), CHUNK_ROWS):
+    for chunk in in_chunks(ranks.share(torch.arange(len(rows)))):
         totals.add(*fixed.activations_and_logits(source.take(chunk)), labels[chunk], chunk)
     ranks.reduce(*vars(totals).values())
 

@@ -40,7 +40,7 @@ Attempt = Callable[[], Spectrum]
 Solved = Iterator[tuple[int, Spectrum]]
 
 # Raise this with any change to what a solver returns, so that cached spectra are not reused.
-REVISION = 5
+REVISION = 6
 
 
 def solve(source: RowSource, groups: Sequence[Tensor], cut: Cut, solver: str) -> Solved:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sgai._utils.memory import require
-from sgai.core.products import add_lower_gram, row_sum, scale_by_roots
+from sgai.core.products import add_lower_gram, row_products, row_sum, scale_by_roots
 from sgai.core.ranks import Ranks
 from sgai.core.source import RowSource
 from sgai.geometry.solvers.lanczos import leading_eigenpairs
@@ -50,7 +50,7 @@ class Sums:
         rows.sub_(self.origin)
         self.total += row_sum(rows, weights)
         self.include((rows.amin(0) != 0) | (rows.amax(0) != 0))
-        rows, size = rows.T.index_select(0, self.varying).T, len(self.varying)
+        rows, size = rows.T[self.varying].T, len(self.varying)
         add_lower_gram(self.products[:size, :size], scale_by_roots(rows, weights))
 
     def include(self, varies: Tensor) -> None:
@@ -127,7 +127,7 @@ def from_scatter(scatter: Scatter, basis_size: int | None = None) -> Spectrum:
     mean, varying, products, squares, n_rows = scatter
     if basis_size and 3 * basis_size <= 2 * len(varying):
         matrix = products.to(mean)
-        pairs = leading_eigenpairs(lambda block: block @ matrix, matrix, basis_size)
+        pairs = leading_eigenpairs(lambda block: row_products(block, matrix), matrix, basis_size)
     else:
         pairs = all_eigenpairs(products, mean.dtype)
     energies, vectors = accurate(*pairs, squares)

@@ -25,7 +25,7 @@ def lanczos_bytes(source: RowSource, members: Tensor, size: int) -> int:
 def lanczos_spectrum(source: RowSource, members: Tensor, size: int) -> Spectrum:
     """The pairs that converge in a basis of `size` vectors: commonly a third of them."""
     rows, mean = centre(source.take(members), source.weights_of(members))
-    pairs = leading_eigenpairs(lambda block: (rows @ block.T).T @ rows, rows, size)
+    pairs = leading_eigenpairs(lambda block: row_products(rows, block).T @ rows, rows, size)
     total = float(torch.linalg.vector_norm(rows, dim=1).cpu().double().square().sum())
     return from_eigenpairs(mean, *pairs, total, len(rows))
 

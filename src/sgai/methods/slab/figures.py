@@ -80,7 +80,7 @@ def directions_figure(
     figure = Figure(figsize=(7, 1 + 0.65 * len(spectra)), layout="constrained")
     axes = figure.subplots()
     axes.imshow(
-        mosaic.reshape(len(spectra) * (height + 1), -1, 3).clip(0, 1),
+        (255 * mosaic.reshape(len(spectra) * (height + 1), -1, 3).clip(0, 1)).astype(np.uint8),
         extent=(-0.5, SHOWN_DIRECTIONS + 0.5, len(spectra) - 0.5, -0.5),
         interpolation="nearest",
     )
