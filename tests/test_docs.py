@@ -55,10 +55,22 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
 
 
 def test_the_initialize_page_prints_what_it_shows(capsys):
-    exec(code_of("initialize.md", "python"), {})
+    exec(code_blocks("initialize.md", "python")[1], {})
     printed = capsys.readouterr().out
     assert printed.startswith("sgai set")
     assert printed in (ROOT / "docs/initialize.md").read_text()
+
+
+@pytest.mark.real_data
+@pytest.mark.filterwarnings("ignore")
+def test_the_trainer_example_ends_with_a_model_that_knows_new_texts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_blocks("initialize.md", "python")[0], page := {})
+    texts = ["When will the card arrive?", "What rate do I get for pounds?"]
+    batch = page["tokenizer"](texts, padding=True, return_tensors="pt").to(page["model"].device)
+    scores = page["model"].eval()(**batch).logits
+    assert scores.argmax(1).tolist() == [0, 1]
+    assert page["model"].classifier.weight.norm(dim=1).min() > 1  # the random head's is 0.4
 
 
 def test_the_regions_page_gives_what_its_comments_say():

@@ -32,7 +32,10 @@ def first_duplicates(source: RowSource, labels: Tensor) -> Tensor:
         return own
     repeated = firsts[firsts != own].unique()
     by_chance = torch.cat(
-        [repeated[could_recur(source, repeated)], firsts[labels != labels[firsts]]]
+        [
+            repeated[could_recur(source, repeated)],
+            firsts[(labels != labels[firsts]).view(len(own), -1).any(1)],
+        ]
     )
     return torch.where(torch.isin(firsts, by_chance), own, firsts)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,7 +19,12 @@ MIN_LOG_PROB = -30  # smaller probabilities would be denormal numbers, which are
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The class of each of n rows. All that depends on the task is here."""
+    """The class of each of n rows. All that depends on the task is here.
+
+    The other tasks are its subclasses in vector_targets.py.
+    """
+
+    task: ClassVar[str] = "classification"
 
     values: Tensor  # (n,) on the CPU, indexing `classes`
     classes: Sequence[Any]
@@ -86,6 +91,10 @@ class Target:
     def row_losses(self, outputs: Tensor) -> Tensor:
         """(..., n) log losses. Their gradient is `predictions` minus `matrix`."""
         return -self.times(outputs.log_softmax(-1))
+
+    def best_constant(self) -> Tensor:
+        """(outputs,) the outputs of least loss that ignore the features."""
+        return self.matrix(torch.float64).mean(0).log().clamp_min(MIN_LOG_PROB)
 
     def loss(self, weights: Tensor) -> "Loss":
         """The weighted sum of `row_losses`, in the form that a solver needs."""

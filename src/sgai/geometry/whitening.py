@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from sgai.core.products import row_products
 from sgai.geometry.spectrum import fix_signs
 
 # Wider inputs are cut to this many leading directions, which a random sketch finds.
@@ -36,28 +37,30 @@ class Whitening(NamedTuple):
     axes: Tensor  # (k, d) principal directions in order, each divided by √(eigenvalue + floor)
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) @ self.axes.T
+        return row_products(rows - self.mean, self.axes)
 
 
-def fit_whitening(rows: Tensor, epsilon: float, scales: Tensor | float = 1.0) -> Whitening | None:
+def fit_whitening(
+    rows: Tensor, epsilon: float, scales: Tensor | float = 1.0, n_dimensions: int | None = None
+) -> Whitening | None:
     """For (n, d) rows in units of `scales`; the floor is ε times the mean eigenvalue.
 
-    Returns None if all rows are alike.
+    It keeps at most `n_dimensions` leading directions. Returns None if all rows are alike.
     """
     varies = (rows != rows[0]).any(0)  # unlike a dead unit, or the padding around a 1×1 image
     if not varies.any():
         return None
     mean = rows.mean(0)
-    centred = (rows - mean).div_(scales)[:, varies]
-    size = centred.abs().max()
-    centred /= size  # so that squares neither overflow nor vanish
-    floor = epsilon * centred.square().mean()
+    columns = (rows - mean).div_(scales).T[varies]  # (d, n), as the products below take it
+    size = max(map(abs, columns.aminmax()))
+    columns /= size  # so that squares neither overflow nor vanish
+    floor = epsilon * columns.norm(dim=1).square().mean() / len(rows)
     basis = None
-    if centred.shape[1] > MAX_DIMENSIONS:
-        sketch = torch.randn(min(len(rows), MAX_DIMENSIONS), len(rows)).to(rows) @ centred
-        basis = torch.linalg.qr(sketch.T.cpu()).Q.T.to(rows)
-        centred = centred @ basis.T
-    values, directions = Whitener.of((centred.T @ centred).cpu().double() / len(rows))
+    if len(columns) > (n_dimensions := min(n_dimensions or MAX_DIMENSIONS, MAX_DIMENSIONS)):
+        noise = torch.randn(min(len(rows), n_dimensions), len(rows)).to(rows)
+        basis = torch.linalg.qr(row_products(columns, noise).cpu()).Q.T.to(rows).contiguous()
+        columns = row_products(basis, columns.T)
+    values, directions = Whitener.of(row_products(columns, columns).cpu().double() / len(rows))
     kept = (values > 1e-6 * values[-1]).nonzero()[:, 0].flip(0)
     leading = directions[kept].to(rows)
     leading = fix_signs(leading if basis is None else leading @ basis)
@@ -93,6 +96,9 @@ def discriminants(rows: Tensor, labels: Tensor, *, are_uncorrelated: bool = Fals
 
 def supervised_components(rows: Tensor, offsets: Tensor, count: int) -> Tensor:
     """Leading eigenvectors of the sum of both sets' scatter matrices, each scaled to trace 1."""
-    scatters = [(part.T @ part).cpu().double() for part in (rows, offsets)]
+    scatters = [
+        row_products(part, part).cpu().double()
+        for part in (rows.T.contiguous(), offsets.T.contiguous())
+    ]
     total = torch.stack([scatter / scatter.trace().clamp_min(1e-30) for scatter in scatters]).sum(0)
     return fix_signs(torch.linalg.eigh(total).eigenvectors.T.flip(0)[:count]).to(rows)

@@ -85,6 +85,16 @@ def calibrate_classes(scores: Tensor, target: Target, weights: Tensor | None = N
     return Calibration(common * log_gains.exp(), offsets, best.fun / len(target))
 
 
+def calibrate_vector(scores: Tensor, target: Target, weights: Tensor) -> Calibration:
+    """Each label gets its own gain and offset. Quantities have the right scale already."""
+    if target.task == "multilabel":
+        gains, offsets, loss = calibrate_classes(scores - 0.5, target, weights)
+        return Calibration(gains, offsets - gains / 2, loss)
+    error = target.row_losses(scores.cpu().double()) @ shares_of(weights, target)
+    ones = torch.ones(target.n_outputs, dtype=torch.float64)
+    return Calibration(ones, torch.zeros_like(ones), float(error))
+
+
 def blend(scores: Tensor, target: Target, weights: Tensor) -> Calibration:
     """Stacking: a gain for each candidate's (outputs, n) scores, which it centres in place."""
     n_candidates, n_outputs, n_rows = scores.shape

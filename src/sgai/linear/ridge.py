@@ -21,7 +21,7 @@ from sgai.core.source import RowSource, in_chunks
 from sgai.core.splitter import MAX_FOLD_ROWS, Splitter, has_rare_class, other_rows
 from sgai.core.target import Target
 from sgai.geometry.fit import LONG_WORK
-from sgai.linear.calibration import Calibration, calibrate, calibrate_classes
+from sgai.linear.calibration import Calibration, calibrate, calibrate_classes, calibrate_vector
 
 CHUNK_ROWS = 2048
 PENALTY_EXPONENTS = range(-6, 3)
@@ -36,12 +36,21 @@ JITTER = 1e-10
 
 
 def fit_ridge(
-    inputs: RowSource, target: Target, refits: int, seed: int, first_exponent: int = FIRST_EXPONENT
+    inputs: RowSource,
+    target: Target,
+    refits: int,
+    seed: int,
+    first_exponent: int = FIRST_EXPONENT,
+    max_norm: float = math.inf,
 ) -> Layer:
-    """The float64 output layer, on the CPU, for the activations and weights of `inputs`."""
+    """The float64 output layer, on the CPU, for the activations and weights of `inputs`.
+
+    The penalty rises until each output's uncalibrated weights have about `max_norm` or less.
+    """
+    refits *= target.task != "regression"  # a quantity can be missed on both sides
     n_rows, width = len(target), inputs.take(torch.arange(1)).shape[1]
     if n_rows >= width:
-        return RidgeFit(inputs, target, seed).solve(first_exponent, refits)
+        return RidgeFit(inputs, target, seed).solve(first_exponent, refits, max_norm)
     activations = inputs.take_together(torch.arange(n_rows))
 
     def solve() -> Layer:
@@ -49,7 +58,7 @@ def fit_ridge(
         coordinates = RowSource(space.coordinates.float(), inputs.device, weights=inputs.weights)
         # The same variance lies in fewer columns, and the penalty is a share of a unit's.
         fit = RidgeFit(coordinates, target, seed, penalty_scale=n_rows / width)
-        return space.for_units(fit.solve(first_exponent, refits))
+        return space.for_units(fit.solve(first_exponent, refits, max_norm))
 
     return inputs.ranks.from_first(solve)
 
@@ -91,24 +100,24 @@ class RidgeFit:
         self.equations = NormalEquations(self.width, self.n_classes, source.device)
         self.left_out: int | None = 0
 
-    def solve(self, first_exponent: int, refits: int) -> Layer:
+    def solve(self, first_exponent: int, refits: int, max_norm: float) -> Layer:
         self.accumulate(keep=refits > 0 and bool(self.source.transforms))
-        layers = self.ranks.from_first(lambda: self.first_fits(first_exponent))
+        layers = self.ranks.from_first(lambda: self.first_fits(first_exponent, max_norm))
         for _ in range(refits):
             layers = self.refit(layers)
         gain, offset, _ = self.calibration(layers[:-1], final=layers[-1])
         weight, bias = gain[:, None] * layers[-1].weight, gain * layers[-1].bias + offset
         return Layer(weight, bias - weight @ self.shift.cpu().double())
 
-    def first_fits(self, first_exponent: int) -> list[Layer]:
+    def first_fits(self, first_exponent: int, max_norm: float) -> list[Layer]:
         """Each fold's fit, and then the one on all rows."""
-        exponent, fold_layers = self.choose_penalty(first_exponent)
+        exponent, fold_layers = self.choose_penalty(first_exponent, max_norm)
         self.leave_out(None)
         while not self.factorise(exponent):
             exponent += 1
         return [*fold_layers, self.equations.solve(self.equations.moments)]
 
-    def factorise(self, exponent: int) -> bool:
+    def factorise(self, exponent: float) -> bool:
         return self.equations.factorise(10.0**exponent * self.penalty_scale)
 
     def activations(self, chunk: int) -> Tensor:
@@ -152,10 +161,10 @@ class RidgeFit:
                     self.equations.add(*rows, sign, self.weights(chunk))
             self.left_out = fold
 
-    def choose_penalty(self, first_exponent: int) -> tuple[int, list[Layer]]:
+    def choose_penalty(self, first_exponent: float, max_norm: float) -> tuple[float, list[Layer]]:
         """A local search over powers of ten. Returns the exponent, and each fold's fit at it."""
 
-        def trial(exponent: int) -> tuple[float, list[Layer]]:
+        def trial(exponent: float) -> tuple[float, list[Layer]]:
             layers = []
             for fold in range(self.n_folds):
                 self.leave_out(fold)
@@ -176,6 +185,8 @@ class RidgeFit:
                 exponent, best = exponent + step, new
             if exponent != start:
                 break
+        while exponent < PENALTY_EXPONENTS[-1] and best[1][0].weight.norm(dim=1).max() > max_norm:
+            exponent, best = exponent + 0.25, trial(exponent + 0.25)
         return exponent, best[1]
 
     def calibration(self, fold_layers: list[Layer], final: Layer | None = None) -> Calibration:
@@ -186,6 +197,8 @@ class RidgeFit:
         """
         scores = [self.scores(self.activations(k), layer) for k, layer in enumerate(fold_layers)]
         rows = self.held
+        if self.target.task != "classification":
+            return calibrate_vector(torch.cat(scores), self.target[rows], self.stands_for[rows])
         if not self.by_class:
             return calibrate(torch.cat(scores), self.target[rows], self.source.weights_of(rows))
         # A rare class's scores grow with its share of the rows, which a fold's fit has less of.

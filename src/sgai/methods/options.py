@@ -23,12 +23,17 @@ class Initializer(NamedTuple):
     output: str | None = "xavier"
     gate_options: tuple[str, ...] = ()  # which of rho and beta affect it
     reads_rows: bool = True
+    reads_labels: bool = False
     keeps_weights: bool = False  # those of a model that already has some
 
 
 INITIALIZERS = {
     "sgai": Initializer(
-        "slab.gates.slabs", "layerwise.directions.class_directions", None, ("rho", "beta")
+        "slab.gates.slabs",
+        "layerwise.directions.class_directions",
+        None,
+        ("rho", "beta"),
+        reads_labels=True,
     ),
     "xavier": Initializer("baselines.xavier", reads_rows=False),
     "kaiming": Initializer("baselines.kaiming", output="kaiming", reads_rows=False),
@@ -41,9 +46,13 @@ INITIALIZERS = {
         "baselines.default", output="default", reads_rows=False, keeps_weights=True
     ),
     "shuffled": Initializer(
-        "slab.gates.shuffled", "layerwise.directions.shuffled", None, ("rho", "beta")
+        "slab.gates.shuffled",
+        "layerwise.directions.shuffled",
+        None,
+        ("rho", "beta"),
+        reads_labels=True,
     ),
-    "swim": Initializer("baselines.swim", "baselines.swim"),
+    "swim": Initializer("baselines.swim", "baselines.swim", reads_labels=True),
 }
 
 
@@ -79,7 +88,9 @@ AUTO_INIT, AUTO_READOUT = "auto", "blend"
 
 def initializer_traits(init: object) -> Initializer:
     """A user's own function has the default traits, and no built-in function."""
-    return INITIALIZERS.get(init if isinstance(init, str) else "", Initializer(""))
+    return INITIALIZERS.get(
+        init if isinstance(init, str) else "", Initializer("", reads_labels=True)
+    )
 
 
 def readout_traits(readout: object) -> Readout:

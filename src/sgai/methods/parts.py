@@ -4,9 +4,10 @@ options.py lists the built-in ones. A user's own has a simpler signature, and is
 """
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -38,6 +39,7 @@ class Context:
 
     # Where ridge's search for a penalty begins.
     first_exponent: ClassVar[int] = FIRST_EXPONENT
+    max_norm: float = field(default=math.inf, kw_only=True)  # as in `fit_ridge`
 
     @property
     def activation(self) -> str | None:
@@ -64,7 +66,8 @@ def built_in(path: str) -> Part:
 
 def ridge(layer: nn.Linear, context: Context) -> None:
     inputs, target = merge_duplicates(context.inputs, context.target)
-    fit_ridge(inputs, target, context.refits, context.seed, context.first_exponent).copy_into(layer)
+    options = context.refits, context.seed, context.first_exponent, context.max_norm
+    fit_ridge(inputs, target, *options).copy_into(layer)
 
 
 def load_parts(

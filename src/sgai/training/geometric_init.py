@@ -43,6 +43,7 @@ class GeometricInit(Callback):
         init: NameOrFunction = LayerwiseOptions.init,
         readout: NameOrFunction | None = LayerwiseOptions.readout,
         layers: str | Sequence[str] | None = LayerwiseOptions.layers,
+        task: str = LayerwiseOptions.task,
         seed: int | None = LayerwiseOptions.seed,
         max_rows: int | None = LayerwiseOptions.max_rows,
         refits: int = LayerwiseOptions.refits,

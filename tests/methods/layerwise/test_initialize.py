@@ -103,7 +103,7 @@ class Recurrent(nn.Module):
 @pytest.mark.parametrize("read", [lambda z: z[:, -1], lambda z: z.sum(1).log_softmax(1)])
 def test_a_head_on_each_position_is_solved_for_what_the_model_reads(read):
     model, (X, y) = Recurrent(read), digits("test")
-    sgai.initialize(model, digits())
+    sgai.initialize(model, digits(), gain=1)
     assert F.cross_entropy(model(X), y) < 0.3
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from networks import Functional, Residual, changed, digits, mlp, score, snapshot
+from scipy.sparse import csr_array
 from torch import nn
 from torch.nn.utils import parametrizations
 
@@ -223,13 +224,22 @@ X, Y = digits()
         (mlp(), (X, Y / 2), {}, r"class numbers from 0; got \d.5"),
         (mlp(), (X, Y * 0), {}, "2 or more classes"),
         (mlp(), (X, Y.numpy().astype(str)), {}, "class numbers"),
-        (mlp(), (X, torch.ones(len(X), 10)), {}, "one class label"),
+        (mlp(), (X, torch.ones(len(X), 10)), {}, "all rows have the same target"),
+        (mlp(), (X, torch.rand(len(X), 3)), {}, "one target for each of the model's 10 outputs"),
+        (mlp(), (X, Y), {"task": "regression"}, "one target for each"),
+        (mlp(), (X, torch.rand(len(X), 10)), {"task": "multilabel"}, "must be 0 or 1"),
+        (mlp(), (X, torch.rand(len(X), 10)), {"task": "classification"}, "one class label"),
+        (mlp(), (X, torch.rand(len(X), 10)), {"class_weight": "balanced"}, "task is regression"),
+        (with_outputs(1), (X, Y / 0), {}, "labels hold NaN"),
+        (with_outputs(1), (X, Y % 2 + 1), {}, "labels go up to 2"),
+        (mlp(), (X, Y * 0 - 100), {}, "3 or more rows; got 0"),
         (mlp(), (X, Y[1:]), {}, "one row for each"),
         (mlp(), (X / 0, Y), {}, "NaN or infinity"),
-        (mlp(), X, {}, "data must be"),
-        (mlp(), ({"x": X}, Y), {}, "X must be a dense array or tensor; got dict"),
-        (mlp(), [(X, Y % 2, Y)], {}, "a later one than the second could be the labels"),
-        (mlp(), [{"image": X, "id": Y, "label": Y}], {}, "a batch has image, id"),
+        (mlp(), X, {}, r"must be \(inputs, labels\)"),
+        (mlp(), "digits.csv", {}, "data must be"),
+        (mlp(), (csr_array(X.flatten(1)), Y), {}, "X must be a dense array or tensor"),
+        (mlp(), [(X, Y % 2, Y)], {}, "several could be the labels"),
+        (mlp(), [{"image": X, "mask": X, "label": Y}], {}, "a batch has image, mask"),
         (mlp(), [], {}, "no rows"),
         (mlp(), (X[:2], Y[:2]), {}, "3 or more rows; got 2"),
         (Functional(), (X, Y), {"layers": ["fc1"]}, r"lacks; it has \['fc'"),

@@ -38,6 +38,7 @@ from sgai.methods.options import (
     NETWORK_OPTIONS,
     NameOrFunction,
     built_in_or_own,
+    initializer_traits,
     readouts,
 )
 
@@ -51,8 +52,7 @@ LAYERS = checks.any_of(
     checks.one_of(ALL),
     checks.one_or_more("", checks.text(""), min_length=1),
 )
-# The calibrated gain is best before training, but training ends better from a lower one.
-TRAINING_GAIN = 0.3
+TASKS = "classification", "multilabel", "regression"
 
 WIDTHS = checks.one_or_more("a list such as [64,32]", POSITIVE_COUNT, min_length=1)
 ACTIVATION = Option(
@@ -105,6 +105,11 @@ class LayerwiseOptions:
         "The layers to set, trained or not, named as in named_modules(). A block's name stands for "
         "its layers. By default, only those that are untrained",
     )
+    task: str = option(
+        "auto",
+        one_of("auto", *TASKS),
+        "What the labels are. By default it is told from them and from the model's outputs",
+    )
     seed: int | None = option(
         None,
         or_null(checks.SEED),
@@ -122,14 +127,22 @@ class LayerwiseOptions:
     gain: float | None = option(
         None,
         or_null(POSITIVE),
-        "Multiplies the ridge readout's calibrated logits. By default "
-        f"{TRAINING_GAIN}, from which training goes better, or 1 if only the head is set",
+        "Multiplies the ridge readout's calibrated logits: pass 1 if you will not train. By "
+        "default it is as low as training needs",
     )
     class_weight: Any = option(*NETWORK_OPTIONS["class_weight"])
 
     def __post_init__(self) -> None:
         self.layers = list(self.layers) if isinstance(self.layers, tuple | set) else self.layers
         vars(self).update(checked_options(vars(self), LAYERWISE_OPTIONS))
+
+    @property
+    def needs_labels(self) -> bool:
+        return initializer_traits(self.init).reads_labels
+
+    @property
+    def could_use_labels(self) -> bool:
+        return self.needs_labels or self.readout != "none"
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> LayerwiseOptions:
@@ -161,7 +174,7 @@ class Layerwise(Method):
         layers = None if "_target_" in keys["model"] else ALL  # the user's own may be pretrained
         return cls(
             options=LayerwiseOptions.from_keys(
-                {**with_arguments(keys), "gain": gain, "layers": layers}
+                {**with_arguments(keys), "gain": gain, "layers": layers, "task": "classification"}
             ),
             architecture=keys["model"],
             make_model=keys.get("make_model"),

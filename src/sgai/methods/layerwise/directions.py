@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from sgai.core.networks import Layer
+from sgai.core.products import row_products
 from sgai.core.scaling import input_scales
 from sgai.geometry.receptive_fields import Convolution, Weighted, mean_fields, receptive_fields
 from sgai.geometry.spectrum import fix_signs
@@ -24,6 +25,7 @@ from sgai.geometry.whitening import (
     fit_whitening,
     supervised_components,
 )
+from sgai.methods.layerwise.scales import SLOPES, root_mean_square, unit_norms
 from sgai.methods.layerwise.tracing import Role
 from sgai.methods.parts import Context
 
@@ -31,11 +33,12 @@ from sgai.methods.parts import Context
 FIELDS_PER_DIMENSION, MIN_FIELDS, MAX_FIELDS = 100, 1000, 10_000
 # Wide patches get fewer, as a deep network has many such layers.
 MAX_PATCH_NUMBERS = 2**23
+FIELDS_PER_ROW = 2
+# They are also cut to as many leading directions as there are units, or to this many.
+MIN_DIMENSIONS = 384
 # The whitening's ε, chosen on validation rows. Neighbouring pixels are so alike that their patches
 # need the most whitening. Averaging over positions would cancel what strong whitening brings out.
 EPSILON, FIRST_PATCH_EPSILON, POOLED_EPSILON = 1.0, 0.01, 0.3
-# The slope that gives z unit scale in a squashing unit: tanh(z) = 2·sigmoid(2z) − 1.
-SLOPES = {"tanh": 1.0, "sigmoid": 2.0}
 
 # Discriminants of patches help only a layer whose outputs are soon averaged, and that has room.
 MIN_DIRECTIONS_PER_DISCRIMINANT = 3
@@ -49,6 +52,7 @@ class LayerContext(Context):
     """For a layer of any network. Its inputs keep their channel, position or token axes."""
 
     role: Role
+    max_fields: int
 
     @property
     def activation(self) -> str | None:
@@ -71,23 +75,21 @@ def set_units(layer: Weighted, context: LayerContext, find: FindDirections) -> N
     role, inputs = context.role, context.inputs.features
     n_units, n_inputs = len(layer.weight) // getattr(layer, "groups", 1), layer.weight[0].numel()
     size = max(FIELDS_PER_DIMENSION * max(n_units, n_inputs), MIN_FIELDS)
-    size = min(size, max_fields(layer))
+    size = min(size, context.max_fields)
     fields, owners = receptive_fields(layer, inputs, size, context.generator)
     labels = context.target.strata[owners].to(fields.device)
     epsilon = FIRST_PATCH_EPSILON if role.is_first and inputs.ndim > 2 else EPSILON
     if role.layers_to_pooling is not None:
         epsilon = POOLED_EPSILON
+    n_dimensions = max(n_units, MIN_DIMENSIONS) if isinstance(layer, Convolution) else None
     groups = []
     for rows in fields.unbind(1):
         scales = rows.new_ones(rows.shape[1])
         if role.is_first:
             scales = input_scales(rows, by_column=inputs.ndim == 2)
-        if whitening := fit_whitening(rows, epsilon, scales):
-            groups.append(
-                units(
-                    WhitenedFields(whitening(rows), labels, whitening), n_units, role, find, scales
-                )
-            )
+        if whitening := fit_whitening(rows, epsilon, scales, n_dimensions):
+            whitened = WhitenedFields(whitening(rows), labels, whitening)
+            groups.append(units(whitened, n_units, context, find, scales, root_mean_square(rows)))
         else:  # a group whose channels are constant
             weight = normalize(torch.randn(n_units, n_inputs))
             groups.append(Layer(weight.to(rows), rows.new_zeros(n_units)))
@@ -97,37 +99,40 @@ def set_units(layer: Weighted, context: LayerContext, find: FindDirections) -> N
     layer.bias.copy_(bias)
 
 
-def max_fields(layer: Weighted) -> int:
-    if isinstance(layer, nn.Linear):
-        return MAX_FIELDS
-    return min(max(MAX_PATCH_NUMBERS // layer.weight[0].numel(), MIN_FIELDS), MAX_FIELDS)
+def max_fields(layer: Weighted, n_rows: int) -> int:
+    """For a sample of `n_rows`. A small one gets fewer, or its start would cost several epochs."""
+    most = (
+        MAX_FIELDS if isinstance(layer, nn.Linear) else MAX_PATCH_NUMBERS // layer.weight[0].numel()
+    )
+    return min(max(min(most, FIELDS_PER_ROW * n_rows), MIN_FIELDS), MAX_FIELDS)
 
 
 def units(
-    fields: WhitenedFields, n_units: int, role: Role, find: FindDirections, scales: Tensor
+    fields: WhitenedFields,
+    n_units: int,
+    context: LayerContext,
+    find: FindDirections,
+    scales: Tensor,
+    input_size: float,
 ) -> Layer:
+    role = context.role
     slope = SLOPES.get(role.activation or "")
     # With no activation, or an odd one whose offset a norm removes, −w would only repeat w.
     is_paired = role.activation == "ReLU" or bool(slope and not role.is_centred)
     directions = find(fields, math.ceil(n_units / 2) if is_paired else n_units)
     weight, offset = directions @ fields.whitening.axes, 0.0
+    spread = (fields.rows @ directions.T).std(0).clamp_min(1e-6)  # of each unit's outputs
     if slope and not role.norm:
-        spread = (fields.rows @ directions.T).std(0).clamp_min(1e-6)
         weight, offset = slope * weight / spread[:, None], slope  # equation 12, with ρ = 1
     else:
-        weight = weight_norm(role) * normalize(weight * scales, eps=1e-30) / scales
+        norms = (weight * scales).norm(dim=1).clamp_min(1e-30)
+        weight = (
+            weight
+            * (unit_norms(spread / norms, input_size, role, context.target.task) / norms)[:, None]
+        )
     if is_paired:
         weight = torch.stack([weight, -weight], dim=1).flatten(0, 1)[:n_units]
     return Layer(weight, offset - weight @ fields.whitening.mean)
-
-
-def weight_norm(role: Role) -> float:
-    """Before a norm, it only sets the unit's effective learning rate, and PyTorch's is best."""
-    if role.is_head or (role.norm and role.activation):
-        return math.sqrt(1 / 3)
-    if role.is_residual:
-        return 0.5
-    return math.sqrt(2) if role.activation else 1.0  # Kaiming's
 
 
 def class_directions(layer: Weighted, context: LayerContext) -> None:
@@ -157,7 +162,7 @@ def class_directions(layer: Weighted, context: LayerContext) -> None:
         offsets = class_offsets(inputs.flatten(1), labels, len(classes))
         images = offsets.unflatten(1, inputs.shape[1:])
         patches, _ = receptive_fields(layer, images, len(fields.rows), context.generator)
-        return patches[:, 0] @ fields.whitening.axes.T
+        return row_products(patches[:, 0], fields.whitening.axes)
 
     def find(fields: WhitenedFields, count: int) -> Tensor:
         if role.is_head:  # each logit looks along its own class's mean
@@ -240,7 +245,7 @@ def cluster_lines(rows: Tensor, count: int) -> Tensor:
     noise = torch.randn(count, rows.shape[1]).to(rows)
     lines = normalize(normalize(rows[seeds]) + 0.3 * normalize(noise))
     for _ in range(ROUNDS if len(rows) > count else 0):
-        products = rows @ lines.T
+        products = row_products(rows, lines)
         nearest = products.abs().argmax(1, keepdim=True)
         members = torch.zeros_like(products).scatter_(1, nearest, products.gather(1, nearest))
         lines = normalize(members.T @ rows + lines)  # a line with no rows stays

@@ -17,14 +17,8 @@ from sgai.core.products import full_precision
 from sgai.geometry.receptive_fields import Weighted
 from sgai.methods.layerwise import LAYERWISE_OPTIONS, LayerwiseOptions
 from sgai.methods.layerwise.distributed import on_all_ranks
-from sgai.methods.layerwise.head import (
-    MAX_ROWS_PER_INPUT,
-    Shrinkage,
-    find_pooling,
-    fit_shrinkage,
-    head_outputs,
-    require_logits,
-)
+from sgai.methods.layerwise.examples import Examples
+from sgai.methods.layerwise.feeding import passes_over
 from sgai.methods.layerwise.model_state import (
     in_eval_mode,
     restored_on_failure,
@@ -33,9 +27,11 @@ from sgai.methods.layerwise.model_state import (
     with_present_defaults,
 )
 from sgai.methods.layerwise.passes import Passes
-from sgai.methods.layerwise.sample import Examples, draw_sample
+from sgai.methods.layerwise.probes import find_pooling, head_outputs
+from sgai.methods.layerwise.sample import draw_batches
 from sgai.methods.layerwise.selection import Entry, Summary, chosen_modules, reasons_to_leave
 from sgai.methods.layerwise.setter import Setter
+from sgai.methods.layerwise.shrinkage import MAX_ROWS_PER_INPUT, Shrinkage, fit_shrinkage
 from sgai.methods.layerwise.tracing import BatchNorm, Call
 from sgai.methods.layerwise.trained import reasons_to_keep
 from sgai.methods.options import NameOrFunction, initializer_traits
@@ -47,6 +43,7 @@ def initialize(
     data: Any,
     layers: str | Sequence[str] | None = LayerwiseOptions.layers,
     *,
+    task: str = LayerwiseOptions.task,
     init: NameOrFunction = LayerwiseOptions.init,
     readout: NameOrFunction | None = LayerwiseOptions.readout,
     seed: int | None = LayerwiseOptions.seed,
@@ -55,7 +52,9 @@ def initialize(
     gain: float | None = LayerwiseOptions.gain,
     class_weight: str | Mapping[int, float] | None = LayerwiseOptions.class_weight,
 ) -> Summary:
-    """Sets a classifier's untrained layers in place, each from the class geometry of its inputs.
+    """Sets a model's untrained layers in place, each from the class geometry of its inputs.
+
+    Train it afterwards with the script's own optimiser and rate.
 
     Trained and frozen layers, train or eval mode, hooks and the global random state stay as they
     were. If it fails, the model is unchanged. Under torch.distributed, all ranks that call it get
@@ -64,10 +63,11 @@ def initialize(
     Parameters
     ----------
     model : torch.nn.Module
-        From a batch of inputs to (n_rows, n_classes) logits, or to one logit for two classes. It
-        runs on its own device.
+        From a batch of inputs to (n_rows, n_outputs) logits or quantities. One logit may stand for
+        two classes. It runs on its own device.
     data : (X, y), Dataset, DataLoader or LightningDataModule
-        The training data as the model takes it, with one class number from 0 for each row.
+        The training data as the model takes it. A row's label is a class number from 0, a 0 or 1
+        for each output, or a quantity for each output. A class or label of -100 skips its row.
     {options}
 
     Returns
@@ -89,7 +89,7 @@ def initialize(
     def read_along() -> None:
         """A DataModule or a loader may itself wait for all ranks. The sample is not used."""
         with seeded(0), suppress(InputError):
-            draw_sample(data, options.max_rows)
+            draw_batches(data, inner.forward, options.max_rows)
 
     return on_all_ranks(model, inner, lambda: set_layers(inner, data, options), read_along)
 
@@ -112,9 +112,9 @@ def set_layers(
     options = replace(options, seed=seed)
     scripts_defaults, device = with_present_defaults(), next(model.parameters()).device
     with standard_settings(), seeded(seed), in_eval_mode(model), full_precision(device):
-        sample = draw_sample(data, options.max_rows)
-        passes = Passes(model if forward is None else forward, sample, scripts_defaults)
-        require_logits(passes, options.layers, n_classes)
+        passes = passes_over(
+            model if forward is None else forward, data, options, scripts_defaults, n_classes
+        )
         trace = passes.trace
         with seeded(seed):  # so that judging the layers leaves the start as it would be without
             kept = reasons_to_keep(model, passes) if options.layers is None else {}
@@ -156,6 +156,8 @@ def needs_held_out_rows(passes: Passes, free: list[Call], options: LayerwiseOpti
     """Only a gain that was asked for is worth setting all layers several times."""
     head = passes.trace.head
     if options.gain is None or options.readout != "ridge" or head not in free:
+        return False
+    if passes.task != "classification" or any(group.axes is None for group in passes.sample):
         return False
     hidden = [c.layer for c in free if isinstance(c.layer, Weighted) and c is not head]
     n_inputs = sum(layer.weight[0].numel() for layer in hidden)

@@ -92,6 +92,17 @@ def without_wrappers(model: nn.Module) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def with_batch_statistics(norms: Iterable[nn.Module]) -> Iterator[None]:
+    """BatchNorms act as in train mode, but change no statistics and wait for no other rank."""
+    with ExitStack() as stack:
+        for norm in norms:
+            for name in ("running_mean", "running_var"):
+                stack.callback(setattr, norm, name, getattr(norm, name))
+                setattr(norm, name, None)
+        yield
+
+
 def with_present_defaults() -> Callable[[], AbstractContextManager[None]]:
     """A context with the script's default dtype and device, on which its `forward` may rely."""
     dtype, device = torch.get_default_dtype(), torch.get_default_device()

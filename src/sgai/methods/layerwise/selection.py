@@ -104,7 +104,7 @@ def reasons_to_leave(
         if reached[module].count > 1:
             return "forward calls it more than once"
         if reached[module].row_axis is None:
-            return "its inputs do not come from the data"
+            return "its inputs have no axis for the rows"
         return None
 
     reasons = {

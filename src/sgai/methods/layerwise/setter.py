@@ -1,7 +1,7 @@
 """Gives an initialiser or a readout the inputs of one layer, and writes what it returns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -11,17 +11,23 @@ from torch import Tensor, nn
 
 from sgai._utils.devices import geometry_device
 from sgai._utils.matrices import zero_linear
+from sgai._utils.progress import progress_bar
 from sgai._utils.user_code import name_of
 from sgai.core.networks import Layer
 from sgai.core.source import RowSource
 from sgai.core.target import Target
 from sgai.geometry.receptive_fields import Convolution, Weighted, mean_fields, receptive_fields
 from sgai.geometry.whitening import fit_whitening
-from sgai.methods.layerwise import TRAINING_GAIN, LayerwiseOptions
+from sgai.methods.layerwise import LayerwiseOptions
 from sgai.methods.layerwise.directions import LayerContext, max_fields
-from sgai.methods.layerwise.head import Shrinkage, find_pooling, solve_head
+from sgai.methods.layerwise.head import solve_head
+from sgai.methods.layerwise.model_state import with_batch_statistics
 from sgai.methods.layerwise.passes import Passes
+from sgai.methods.layerwise.probes import find_pooling, targets_at_head
 from sgai.methods.layerwise.sample import MAX_ROWS
+from sgai.methods.layerwise.scales import QUANTITY_HEAD_NORM, training_gain
+from sgai.methods.layerwise.shrinkage import Shrinkage
+from sgai.methods.layerwise.tasks import target_of
 from sgai.methods.layerwise.tracing import BatchNorm, Call, Role
 from sgai.methods.options import initializer_traits
 from sgai.methods.parts import UserFunction, load_parts
@@ -33,6 +39,9 @@ MAX_NUMBERS = 2**26
 MIN_ROWS, MAP_ROWS, POOLED_ROWS = 256, 2000, 4096
 # The readout's cost grows with the square of the fewer of its rows and its features.
 MAX_READOUT_SIDE = 4096
+# A BatchNorm's statistics come from this many numbers of each channel, or from this many rows.
+NORM_NUMBERS, NORM_ROWS = 2**14, 1024
+BATCH_ROWS, MIN_BATCH_ROWS = 32, 8  # for BatchNorms that act as in training
 
 CONVOLUTIONS: dict[int, type[Convolution]] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 GEOMETRY = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
@@ -50,25 +59,42 @@ class Setter:
         self.generator = torch.Generator().manual_seed(self.seed)
 
     def set_all(self, free: list[Call], shrinkage: Shrinkage) -> dict[nn.Module, Outcome]:
-        """The hidden layers in order, then the head. BatchNorms follow the rows that reach them."""
-        passes, calls, head = self.passes, self.passes.trace.calls, self.passes.trace.head
-        hidden = [call for call in free if isinstance(call.layer, Weighted) and call is not head]
-        passes.unsettled = [call.layer for call in free if isinstance(call.layer, BatchNorm)]
-        outcomes = dict.fromkeys(passes.unsettled, Outcome("running statistics from the sample"))
-        outcomes |= {call.layer: self.initialize(call) for call in hidden}
-        if head is not None and head in free:
-            passes.settle([call.layer for call in calls[: calls.index(head)]])
-            gain = self.options.gain or (TRAINING_GAIN if hidden else 1.0)
-            outcomes[head.layer] = self.read_out(head, gain, shrinkage)
-        passes.settle(passes.unsettled)
+        """In one pass, each layer as the data reaches it."""
+        passes, head, outcomes = self.passes, self.passes.trace.head, {}
+        with passes.in_order(free), progress_bar("Layers", len(free), "layer") as bar:
+            for call in free:
+                if call is head:
+                    passes.may_wait &= call is not free[-1]
+                    outcomes[call.layer] = self.read_out(call, free, shrinkage)
+                elif isinstance(call.layer, BatchNorm):
+                    outcomes[call.layer] = self.settle(call)
+                else:
+                    outcomes[call.layer] = self.initialize(call)
+                bar.update()
         return outcomes
+
+    def settle(self, call: Call) -> Outcome:
+        """Gives a BatchNorm the mean and variance of its inputs."""
+        n_rows = min(max(NORM_NUMBERS // call.positions, MIN_ROWS), NORM_ROWS)
+        counts, means, variances = [], [], []
+        for inputs, _ in self.passes.arrivals(call, n_rows):
+            x, axes = inputs.float(), [0, *range(2, inputs.ndim)]
+            mean = x.mean(axes, keepdim=True)
+            counts.append(x.numel())
+            means.append(mean.flatten())
+            variances.append((x - mean).square_().mean(axes))
+        shares, parts = torch.tensor(counts).to(means[0]) / sum(counts), torch.stack(means)
+        call.layer.running_mean.copy_(mean := shares @ parts)
+        call.layer.running_var.copy_(shares @ (torch.stack(variances) + (parts - mean).square()))
+        return Outcome("running statistics from the sample")
 
     def initialize(self, call: Call) -> Outcome:
         layer, traits = call.layer, initializer_traits(self.options.init)
         if traits.keeps_weights:
             return Outcome("", "init=default keeps the model's own weights")
         note = f"init={name_of(self.options.init)}"
-        n_rows = rows_needed(call) if traits.reads_rows else 2
+        n_fields = max_fields(layer, self.passes.n_rows)
+        n_rows = rows_needed(call, n_fields) if traits.reads_rows else 2
         inputs, labels = self.passes.inputs_of(call, n_rows)
         if traits.reads_rows and (inputs == inputs[0]).all():
             return Outcome("", "its inputs are the same for all rows")
@@ -79,9 +105,9 @@ class Setter:
 
         inputs = inputs.to(geometry_device(inputs.device)).float()
         copy, source = zero_copy(layer), RowSource(inputs, inputs.device)
-        target = Target.numbered(labels)
+        target = target_of(labels, self.passes.task)
         self.initializer(
-            copy, LayerContext(source, target, self.seed, self.generator, 0, call.role)
+            copy, LayerContext(source, target, self.seed, self.generator, 0, call.role, n_fields)
         )
         assert copy.bias is not None
         values = Layer(copy.weight.flatten(1), copy.bias)
@@ -91,10 +117,12 @@ class Setter:
         write(layer, values)
         return Outcome(f"{note}, {described(call.role)}" if traits.layerwise_function else note)
 
-    def read_out(self, head: Call, gain: float, shrinkage: Shrinkage) -> Outcome:
+    def read_out(self, head: Call, free: list[Call], shrinkage: Shrinkage) -> Outcome:
         layer, note = head.layer, f"readout={name_of(self.options.readout)}"
         if self.options.readout == "none":
             return self.initialize(head)
+        if (task := self.passes.task) is None:
+            return Outcome("", f"{note} needs labels")
         if isinstance(self.readout, UserFunction):
             n_rows = self.options.max_rows or MAX_NUMBERS // head.numbers_per_row
             self.readout.apply(layer, *self.passes.inputs_of(head, n_rows))
@@ -106,27 +134,72 @@ class Setter:
         if (pooling := find_pooling(self.passes, head)) is None:
             return Outcome("", "the logits are not its mean, first or last output over positions")
         reduce = partial(mean_fields, layer, position=pooling.position)
-        features, labels = self.passes.inputs_of(head, n_rows, reduce)
+        features, labels = self.head_inputs(head, free, n_rows, reduce)
         features = features.to(geometry_device(features.device))
         fields = features[:MAX_ROWS, None].clone() if layer.bias is None else None
-        values = solve_head(self.readout, features, labels, len(layer.weight), self.options)
-        values = shrinkage(values)
-        if fields is not None:
-            values = without_bias(
-                Layer(values.weight, values.bias - values.bias.mean() * (len(values.bias) > 1)),
-                fields,
-            )
-        gain /= pooling.factor
-        write(layer, Layer(gain * values.weight, gain * values.bias))
-        n_classes, n_outputs = len(labels.unique()), len(layer.weight)
-        unused = (
-            f", which leaves {n_outputs - n_classes:,} outputs low" if n_outputs > n_classes else ""
+        if task == "regression":
+            if (inverted := targets_at_head(self.passes, head, pooling, labels)) is None:
+                return Outcome("", "the model's outputs are no simple function of its own")
+            labels = inverted
+        target = target_of(labels, task)
+        # A head that trains alone is safe at any size, and a given gain asks for the best fit.
+        trace, max_norm = self.passes.trace, math.inf
+        below = [p for module in trace.upstream[layer] for p in module.parameters(recurse=False)]
+        is_tamed = self.options.gain is None and any(p.requires_grad for p in below)
+        if is_tamed and task == "regression" and not trace.is_normalised:
+            max_norm = QUANTITY_HEAD_NORM
+        weight, bias = shrinkage(
+            solve_head(self.readout, features, target, len(layer.weight), self.options, max_norm)
         )
-        return Outcome(f"{note}, for {n_classes:,} classes{unused}")
+        gain = self.options.gain or 1.0
+        if is_tamed and task != "regression":
+            gain = training_gain(weight, trace.is_normalised)
+        if task == "regression":  # the gain draws a quantity towards its mean
+            bias = bias + (1 / gain - 1) * target.best_constant()
+        if fields is not None:
+            is_softmax = task == "classification" and len(bias) > 1
+            weight, bias = without_bias(Layer(weight, bias - bias.mean() * is_softmax), fields)
+        gain /= pooling.factor
+        write(layer, Layer(gain * weight, gain * bias))
+        return Outcome(f"{note}, for {described_outputs(target, len(layer.weight))}")
+
+    def head_inputs(
+        self, head: Call, free: list[Call], n_rows: int, reduce: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Before training, each row also comes as it will once the kept BatchNorms train.
+
+        Their statistics are those of other data, and the first steps replace them. A head that
+        knew only the old features would then lose most of its accuracy.
+        """
+        passes, behind = self.passes, self.passes.trace.upstream[head.layer]
+        found = [passes.inputs_of(head, n_rows, reduce)]
+        kept = [c.layer for c in passes.trace.calls if c not in free and c.layer in behind]
+        norms = [
+            layer for layer in kept if isinstance(layer, BatchNorm) and layer.track_running_stats
+        ]
+        groups = [group for group in passes.sample if len(group.labels) >= MIN_BATCH_ROWS]
+        if self.options.gain is not None or not norms or not groups:
+            return found[0]
+        training = passes.over(groups)
+        training.batch_rows, training.may_wait = BATCH_ROWS, False
+        with with_batch_statistics(norms):
+            found.append(training.inputs_of(head, n_rows, reduce))
+        features, labels = map(torch.cat, zip(*found, strict=True))
+        return features, labels
 
 
-def rows_needed(call: Call) -> int:
-    n_rows = max(math.ceil(2 * max_fields(call.layer) / call.positions), MIN_ROWS)
+def described_outputs(target: Target, n_outputs: int) -> str:
+    if target.task == "multilabel":
+        return f"{n_outputs:,} labels, of which a row may have several"
+    if target.task == "regression":
+        return "a quantity" if n_outputs == 1 else f"{n_outputs:,} quantities"
+    n_classes = len(target.values.unique())
+    unused = f", which leaves {n_outputs - n_classes:,} outputs low" * (n_outputs > n_classes)
+    return f"{n_classes:,} classes{unused}"
+
+
+def rows_needed(call: Call, n_fields: int) -> int:
+    n_rows = max(math.ceil(2 * n_fields / call.positions), MIN_ROWS)
     if call.role.is_near_pooling and call.positions > 1:
         n_rows = max(n_rows, POOLED_ROWS)
     elif call.role.layers_to_pooling is None and not call.role.is_first:

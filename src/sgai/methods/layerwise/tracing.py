@@ -31,6 +31,7 @@ NORMS = {"batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm"}
 # Past these, a layer's outputs are mixed by other weights.
 MIXERS = {"linear", "embedding", "multi_head_attention_forward", "lstm", "gru", "matmul", "einsum"}
 SUMS = {"add", "iadd", "radd"}
+MAX_LAYERS_PER_NORM = 3.5  # BERT has 3
 
 
 class Role(NamedTuple):
@@ -63,6 +64,7 @@ class Call:
     positions: int  # the outputs of one unit, for one row of the batch
     numbers_per_row: int  # of its input
     role: Role
+    live_numbers: int  # for one row, in all the tensors that a pass holds here
     count: int = 1
     depth: int = 0  # the most weighted layers on a path from the input, with this one
     row_axis: int | None = None  # the axis of its input that grows with the batch
@@ -75,11 +77,21 @@ class Trace:
     calls: list[Call]  # of weighted layers and BatchNorms, in order
     head: Call | None  # the layer that gives the logits
     n_logits: int
+    is_flat: bool  # whether the outputs have no positions
     numbers_per_row: int  # in the largest activation
     output_sizes: list[int]  # the numbers for one row, in each tensor that the model returns
     # For each module with weights or statistics, those that its inputs depend on.
     upstream: dict[nn.Module, set[nn.Module]]
     behind_logits: frozenset[nn.Module]
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether norms come between the layers throughout, as in a ResNet or a transformer."""
+        norms = [module for module in self.behind_logits if "Norm" in type(module).__name__]
+        inner = sum(bool(self.upstream.get(norm)) for norm in norms)
+        weighted = [call for call in self.calls if isinstance(call.layer, Weighted)]
+        n_norms = max(inner, sum(bool(call.role.norm) for call in weighted))
+        return n_norms * MAX_LAYERS_PER_NORM >= max(len(weighted) - 1, 1)
 
 
 class Origin(NamedTuple):
@@ -96,6 +108,7 @@ class Watcher(TorchFunctionMode):
         self.calls: dict[nn.Module, Call] = {}
         self.origins: Any = WeakIdKeyDictionary()
         self.largest = 1
+        self.sizes: Any = WeakIdKeyDictionary()  # of the tensors that are still alive
         self.owners: dict[int, set[nn.Module]] = defaultdict(set)  # by a parameter's id
         for module in model.modules():
             for parameter in module.parameters(recurse=False):
@@ -114,9 +127,9 @@ class Watcher(TorchFunctionMode):
         else:
             shape = first_input(args, kwargs).shape
             n_units = output.shape[-1 if isinstance(layer, nn.Linear) else 1]
-            sizes = (output.numel() // n_units, shape.numel())
-            positions, numbers = (math.ceil(size / self.n_rows) for size in sizes)
-            self.calls[layer] = Call(layer, shape, positions, numbers, Role())
+            sizes = output.numel() // n_units, shape.numel(), sum(self.sizes.values())
+            positions, numbers, live = (math.ceil(size / self.n_rows) for size in sizes)
+            self.calls[layer] = Call(layer, shape, positions, numbers, Role(), live)
         if isinstance(layer, Weighted):
             call = self.calls[layer]
             call.depth = self.origins[output].depth if output in self.origins else 1
@@ -147,6 +160,8 @@ class Watcher(TorchFunctionMode):
         for tensor in tensors_in(result):
             if not nn.parameter.is_lazy(tensor):
                 self.largest = max(self.largest, tensor.numel())
+                if id(tensor) not in self.owners and tensor._base is None:
+                    self.sizes[tensor] = tensor.numel()
             if name in MIXERS or name.startswith("conv"):
                 self.origins[tensor] = Origin(max(depths) + 1, set())
             elif sources:
@@ -171,20 +186,27 @@ class Watcher(TorchFunctionMode):
                 call.added_to = beside or {earlier.layer for earlier in before}
 
 
-def trace(model: nn.Module, run: Callable[[int], Any]) -> Trace:
-    """`run(n)` gives the model's output for n rows."""
-    (first, _), (second, output) = watch(model, run, 2), watch(model, run, 3)
-    logits = logits_of(output)
+def trace(model: nn.Module, run: Callable[[int], Any], sizes: list[int]) -> Trace:
+    """`run(n)` gives the model's output for n rows. Two `sizes` tell the rows' axis more surely."""
+    runs = [watch(model, run, size) for size in sizes]
+    (first, _), (second, output), n_rows = runs[0], runs[-1], sizes[-1]
     for layer, call in second.calls.items():
         smaller = first.calls[layer].input_shape if layer in first.calls else ()
-        sizes = enumerate(zip(smaller, call.input_shape, strict=False))
-        call.row_axis = next((axis for axis, (a, b) in sizes if 3 * a == 2 * b), None)
-    if math.prod(logits.shape[:2]) != logits.numel() or logits.shape[:1] != (3,):
-        raise InputError(
-            "the model must give one row of logits for each input; for 3 inputs it gave the shape "
-            f"{tuple(logits.shape)}"
+        call.row_axis = next(
+            (
+                axis
+                for axis, (a, b) in enumerate(zip(smaller, call.input_shape, strict=False))
+                if (n_rows * a == sizes[0] * b if len(sizes) > 1 else b == n_rows)
+            ),
+            None,
         )
-    calls, n_logits = list(second.calls.values()), logits.numel() // 3
+    logits = logits_of(output)
+    if n_rows not in logits.shape[:2] or (logits.ndim < 3 and len(logits) != n_rows):
+        raise InputError(
+            f"the model must give one row of outputs for each input; for {n_rows} inputs it gave "
+            f"the shape {tuple(logits.shape)}"
+        )
+    calls, n_logits = list(second.calls.values()), logits.numel() // n_rows
     weighted = [call for call in calls if isinstance(call.layer, Weighted)]
     nearest = second.origins[logits].calls if logits in second.origins else ()
     heads = [
@@ -200,9 +222,12 @@ def trace(model: nn.Module, run: Callable[[int], Any]) -> Trace:
         call.role = call.role._replace(is_first=call.depth == 1)
     if head:
         head.role = Role(is_first=head.role.is_first, is_head=True)
-    sizes_returned = [x.numel() // 3 for x in tensors_in(output) if x.is_floating_point()]
-    largest, behind_logits = math.ceil(second.largest / 3), second.behind(logits)
-    return Trace(calls, head, n_logits, largest, sizes_returned, second.upstream, behind_logits)
+    sizes_returned = [x.numel() // n_rows for x in tensors_in(output) if x.is_floating_point()]
+    largest, behind_logits = math.ceil(second.largest / n_rows), second.behind(logits)
+    is_flat = math.prod(logits.shape[:2]) == logits.numel() and len(logits) == n_rows
+    return Trace(
+        calls, head, n_logits, is_flat, largest, sizes_returned, second.upstream, behind_logits
+    )
 
 
 def mark_pooling(calls: list[Call]) -> None:
@@ -229,6 +254,12 @@ def watch(model: nn.Module, run: Callable[[int], Any], n_rows: int) -> tuple[Wat
                 f"the model fails on {n_rows} rows of this data: {located(error)}"
             ) from error
     return watcher, output
+
+
+def by_row(call: Call, output: Tensor) -> Tensor:
+    """A view of the layer's output, of shape (rows, *positions, units)."""
+    units_last = output if isinstance(call.layer, nn.Linear) else output.movedim(1, -1)
+    return units_last.movedim(call.row_axis or 0, 0)
 
 
 def first_input(args: Any, kwargs: Any) -> Tensor:

@@ -11,13 +11,16 @@ from typing import Any
 import torch
 from scipy.special import chdtrc
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear, logsigmoid, pad
+from torch.nn.functional import linear, logsigmoid, pad
 
 from sgai._utils.errors import InputError
+from sgai.core.target import Target
 from sgai.geometry.receptive_fields import Weighted
 from sgai.methods.layerwise import LayerwiseOptions
-from sgai.methods.layerwise.head import head_outputs, solve_head
+from sgai.methods.layerwise.head import in_unit_variance, solve_head
 from sgai.methods.layerwise.passes import Passes
+from sgai.methods.layerwise.probes import head_outputs
+from sgai.methods.layerwise.tasks import target_of
 from sgai.methods.layerwise.tracing import Call, Trace
 from sgai.methods.parts import ridge
 
@@ -154,50 +157,57 @@ def is_trained_head(head: Weighted, passes: Passes, hidden: list[Weighted]) -> b
     """For a head whose weights alone show no training. `hidden` are the other layers."""
     if has_exact_start(head):
         return False
-    if has_bias_of_first_steps(head):
+    if passes.task == "classification" and has_bias_of_first_steps(head):
         return True
     # Over hidden layers that have hardly moved, a head that trained with them has hardly moved too.
     has_hint = head.weight.grad is not None or shows_first_steps(head, min_log_ratio=0)
     if has_hint and any(map(shows_first_steps, hidden)) and not any(map(has_structure, hidden)):
         return True
     is_default = has_default_start(head)
-    if is_default and sum(layer.weight.numel() for layer in (head, *hidden)) >= MIN_MODEL_WEIGHTS:
+    is_large = sum(layer.weight.numel() for layer in (head, *hidden)) >= MIN_MODEL_WEIGHTS
+    if (is_default and is_large) or passes.task is None:
         return False
     n_rows = max(min(HEAD_ROWS, HEAD_NUMBERS // head.weight[0].numel()), 2)
     try:
         features, logits, labels = head_outputs(passes, n_rows)
     except InputError:  # a random start may overflow
         return False
-    if points_at_classes(head.weight.flatten(1).float().cpu(), features, labels):
+    target = target_of(labels, passes.task)
+    if passes.task == "classification":
+        target = Target.numbered(labels, max(logits.shape[1], 2))
+    elif passes.task == "regression":
+        target, units = in_unit_variance(target)
+        logits = units(logits.double())
+    if points_at_targets(head.weight.flatten(1).float().cpu(), features, target):
         return True
     least = MIN_SHARE_AT_DEFAULT if is_default else MIN_SHARE
     if has_hint or has_moved_bias(head):
         least = MIN_SHARE_WITH_HINT
-    return share_of_best_fit(logits, features, labels) > least
+    return share_of_best_fit(logits, features, target) > least
 
 
-def points_at_classes(weight: Tensor, features: Tensor, labels: Tensor) -> bool:
-    """Whether the rows of `weight` lean towards their classes' means."""
-    offsets = features.new_zeros(max(len(weight), 2), features.shape[1])
-    offsets = offsets.index_add_(0, labels, features - features.mean(0))[-len(weight) :]
+def points_at_targets(weight: Tensor, features: Tensor, target: Target) -> bool:
+    """Whether the rows of `weight` lean towards their classes' means, or where a quantity grows."""
+    offsets = (target.matrix().T @ (features - features.mean(0)))[-len(weight) :]
     weight = weight - weight.mean()
     # For independent weights, this is about standard normal whatever the features are.
     z_score = (weight * offsets).sum() / (weight.square().mean().sqrt() * offsets.norm())
     return bool(z_score > MIN_Z_SCORE)
 
 
-def share_of_best_fit(logits: Tensor, features: Tensor, labels: Tensor) -> float:
-    """How far the loss has come, from 0 at the classes' shares to 1 at a solved head's."""
-    entropy = float(torch.special.entr(labels.bincount() / len(labels)).sum())
+def share_of_best_fit(logits: Tensor, features: Tensor, target: Target) -> float:
+    """How far the loss has come, from 0 at the best constant to 1 at a solved head's."""
+    constant = target.row_losses(target.best_constant().expand(len(target), -1)).mean()
 
     def loss_drop(scores: Tensor) -> float:
         # A single logit is that of class 1, beside 0 for class 0.
-        return entropy - float(cross_entropy(pad(scores, (int(scores.shape[1] == 1), 0)), labels))
+        outputs = pad(scores.double(), (target.n_outputs - scores.shape[1], 0))
+        return float(constant - target.row_losses(outputs).mean())
 
-    if not (own := loss_drop(logits)) > MIN_TOTAL_LOSS_DROP / len(labels):
+    if not (own := loss_drop(logits)) > MIN_TOTAL_LOSS_DROP / len(target):
         return 0.0
     solved = solve_head(
-        ridge, features.clone(), labels, logits.shape[1], LayerwiseOptions(refits=0)
+        ridge, features.clone(), target, logits.shape[1], LayerwiseOptions(refits=0)
     )
     return own / max(loss_drop(linear(features.double(), *solved)), own)
 
