@@ -11,6 +11,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -107,7 +108,8 @@ def row(name: str, starts: list[str]) -> dict[str, str]:
     cells |= {s: f"{curve[-1][1]:.1f} ({worst:.1f})" for s, (curve, worst) in found.items()}
     if {"plain", "sgai"} <= found.keys():
         (seconds, goal), ours = found["plain"][0][-1], found["sgai"][0]
-        reached = next((time for time, value in ours if value >= goal), math.inf)
+        ahead = takewhile(lambda point: point[1] >= goal, reversed(ours))  # and staying there
+        reached = min((point[0] for point in ahead), default=math.inf)
         cells |= {"Start": f"{ours[0][1]:.1f}", "1 epoch": f"{ours[1][1]:.1f}"}
         cells |= {"Start, s": f"{ours[0][0]:.1f}", "Plain, s": f"{seconds:.0f}"}
         cells["Share of the time"] = f"{reached / seconds:.2f}"

@@ -110,6 +110,13 @@ def test_rows_may_lie_on_the_second_axis(batch_size):
     assert (model(steps).argmax(1) == Y).float().mean() > 0.85
 
 
+def test_as_many_steps_as_rows_stay_in_order():
+    labels, steps = torch.arange(60) % 2, torch.randn(60, 60, 8)
+    steps[-1] += 3 * labels[:, None]
+    sgai.initialize(model := Recurrent(), (steps, labels))
+    assert (model(steps).argmax(1) == labels).float().mean() > 0.95
+
+
 def words(label):
     return 10 * label + torch.randint(10, [int(torch.randint(3, 9, []))])
 

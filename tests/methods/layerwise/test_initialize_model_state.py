@@ -227,7 +227,7 @@ X, Y = digits()
         (mlp(), (X, torch.ones(len(X), 10)), {}, "all rows have the same target"),
         (mlp(), (X, torch.rand(len(X), 3)), {}, "one target for each of the model's 10 outputs"),
         (mlp(), (X, Y), {"task": "regression"}, "one target for each"),
-        (mlp(), (X, torch.rand(len(X), 10)), {"task": "multilabel"}, "must be 0 or 1"),
+        (mlp(), (X, torch.randn(len(X), 10)), {"task": "multilabel"}, "must be 0 or 1"),
         (mlp(), (X, torch.rand(len(X), 10)), {"task": "classification"}, "one class label"),
         (mlp(), (X, torch.rand(len(X), 10)), {"class_weight": "balanced"}, "task is regression"),
         (with_outputs(1), (X, Y / 0), {}, "labels hold NaN"),

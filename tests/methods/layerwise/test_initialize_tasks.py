@@ -43,11 +43,11 @@ def r_squared(model, targets):
     [
         lambda x: 1000 + 50 * quantity(x),
         lambda x: 1e-6 * quantity(x)[:, 0],
-        lambda x: (20 * quantity(x)).long() - 120,
+        lambda x: (20 * quantity(x)).long() - 20,
         lambda x: (quantity(x) - 0.8).relu(),
         lambda x: torch.cat([1e4 * quantity(x), x[:, 28:29] - x[:, 10:11]], 1),
     ],
-    ids=["large units", "small and flat", "whole numbers with -100", "mostly 0", "two scales"],
+    ids=["large units", "small and flat", "whole numbers", "mostly 0", "two scales"],
 )
 def test_a_regression_network_predicts_before_it_is_trained(target):
     targets = target(NEW).double().view(len(NEW), -1)
@@ -80,6 +80,12 @@ def test_the_head_is_solved_through_what_follows_it(link):
     assert r_squared(model, link(quantity(NEW) - 1)) > 0.9
 
 
+@pytest.mark.parametrize("link", [torch.sigmoid, F.softplus])
+def test_small_quantities_behind_a_bound_are_not_clipped(link):
+    sgai.initialize(model := mlp(1, Then(link)), (X, link(quantity(X) - 8)), gain=1)
+    assert r_squared(model, link(quantity(NEW) - 8)) > 0.9
+
+
 def test_a_head_behind_an_unknown_function_is_left_alone():
     summary = sgai.initialize(mlp(1, Then(torch.sin)), (X, quantity(X)))
     assert [entry.changed for entry in summary.layers] == [True, True, False]
@@ -98,9 +104,9 @@ def test_a_trained_regression_network_is_left_alone(make):
     assert not changed(model, before)
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
-def test_several_labels_to_a_row(dtype):
-    sgai.initialize(model := mlp(3), DataLoader(TensorDataset(X, label_sets(Y).to(dtype)), 32))
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.float, lambda on: 0.05 + 0.9 * on])
+def test_several_labels_to_a_row(form):
+    sgai.initialize(model := mlp(3), list(zip(X, form(label_sets(Y)), strict=True)))
     assert ((model(NEW) > 0) == label_sets(NEW_Y)).float().mean() > 0.93
 
 
@@ -131,13 +137,15 @@ def test_a_rare_set_of_labels_joins_the_nearest_frequent_one():
 
 
 @pytest.mark.parametrize("as_loader", [False, True])
-@pytest.mark.parametrize("labels", [Y, label_sets(Y).long()], ids=["classes", "sets"])
+@pytest.mark.parametrize(
+    "labels", [Y, label_sets(Y).long(), quantity(X)], ids=["classes", "sets", "quantities"]
+)
 def test_rows_labelled_minus_100_have_no_effect(labels, as_loader):
     def start(filler):
         rows, given = X.clone(), labels.clone()
         rows[::3], given[::3] = filler, -100
         data = DataLoader(TensorDataset(rows, given), 50) if as_loader else (rows, given)
-        model = mlp(10 if labels.ndim == 1 else 3)
+        model = mlp(10 if labels.ndim == 1 else labels.shape[1])
         assert sgai.initialize(model, data, seed=0).n_rows == len(X) - len(X[::3])
         return model
 

@@ -30,6 +30,16 @@ def gelu_mlp():
     return mlp(activation=nn.GELU)
 
 
+class Branch(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def bare_residual():
+    branches = (Branch(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64)) for _ in range(4))
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 64), *branches, nn.Linear(64, 10))
+
+
 def new_head():
     model = trained(cnn)
     model[-1].reset_parameters()
@@ -41,7 +51,7 @@ def sgd(model, rate):
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.05])
-@pytest.mark.parametrize("make", [cnn, mlp, gelu_mlp, Residual, new_head])
+@pytest.mark.parametrize("make", [cnn, mlp, gelu_mlp, Residual, bare_residual, new_head])
 def test_sgd_ends_at_least_where_it_does_from_pytorchs_start(make, rate):
     torch.manual_seed(0)
     ours = deepcopy(plain := make())
@@ -64,6 +74,21 @@ def test_sgd_survives_a_target_with_no_noise(activation, rate):
         mse_loss(model(rows[batch]), targets[batch]).backward()
         optimizer.step()
     assert mse_loss(model(rows), targets) < 0.25 * targets.var()
+
+
+@pytest.mark.parametrize(("norm", "rate"), [(nn.Identity, 1e-5), (nn.BatchNorm1d, 1e-4)])
+def test_sgd_survives_a_target_in_large_units(norm, rate):
+    torch.manual_seed(0)
+    rows = torch.randn(1000, 8)
+    targets = 200 * (rows[:, :1] + rows[:, 1:2].abs())
+    hidden = nn.Linear(8, 64), norm(64), nn.ReLU(), nn.Linear(64, 64), norm(64), nn.ReLU()
+    sgai.initialize(model := nn.Sequential(*hidden, nn.Linear(64, 1)), (rows, targets))
+    optimizer = sgd(model, rate)
+    for batch in torch.randint(1000, (150, 64)):
+        optimizer.zero_grad()
+        mse_loss(model(rows[batch]), targets[batch]).backward()
+        optimizer.step()
+    assert mse_loss(model(rows), targets) < 0.05 * targets.var()
 
 
 def test_a_head_holds_when_a_trained_bodys_statistics_follow_the_new_data():

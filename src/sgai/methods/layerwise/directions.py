@@ -25,7 +25,7 @@ from sgai.geometry.whitening import (
     fit_whitening,
     supervised_components,
 )
-from sgai.methods.layerwise.scales import SLOPES, root_mean_square, unit_norms
+from sgai.methods.layerwise.scales import SLOPES, Surroundings, root_mean_square, unit_norms
 from sgai.methods.layerwise.tracing import Role
 from sgai.methods.parts import Context
 
@@ -52,6 +52,7 @@ class LayerContext(Context):
     """For a layer of any network. Its inputs keep their channel, position or token axes."""
 
     role: Role
+    around: Surroundings
     max_fields: int
 
     @property
@@ -127,8 +128,7 @@ def units(
     else:
         norms = (weight * scales).norm(dim=1).clamp_min(1e-30)
         weight = (
-            weight
-            * (unit_norms(spread / norms, input_size, role, context.target.task) / norms)[:, None]
+            weight * (unit_norms(spread / norms, input_size, role, context.around) / norms)[:, None]
         )
     if is_paired:
         weight = torch.stack([weight, -weight], dim=1).flatten(0, 1)[:n_units]

@@ -120,7 +120,7 @@ def with_checked_labels(
     if options.class_weight is not None and task != "classification":
         raise InputError(f"class_weight is for one class to a row, and the task is {task}")
     labels, sizes = checked_labels(given, task), [len(batch.labels) for batch in sample]
-    is_kept = is_labelled(labels, task)
+    is_kept = is_labelled(labels)
     require_rows(int(is_kept.sum()))
     require_variety(labels[is_kept], task)
     if task == "classification":

@@ -167,7 +167,7 @@ class Passes:
             if not collected.is_full:
                 collected.add(reduce(inputs), labels)
         inputs, labels = collected.result()
-        if not (is_kept := is_labelled(labels, self.task)).all():  # a whole batch still has them
+        if not (is_kept := is_labelled(labels)).all():  # a whole batch still has them
             inputs, labels = inputs[is_kept], labels[is_kept]
         if not torch.stack(inputs.aminmax()).isfinite().all():
             raise InputError("the model gives NaN or infinity on this data")

@@ -15,15 +15,26 @@ from sgai.methods.layerwise.passes import Passes
 from sgai.methods.layerwise.tracing import Call, by_row
 
 PROBE_ROWS, MIN_COSINE = 16, 0.95
-# Functions that keep a regression model's outputs in range, and their inverses.
 MARGIN = 0.01
+
+
+def above_zero(values: Tensor) -> Tensor:
+    """A target at a function's bound has no inverse. The margin follows the targets' size."""
+    return values.clamp_min(MARGIN * values.abs().mean(0))
+
+
+def log_odds(shares: Tensor) -> Tensor:
+    return above_zero(shares).log() - above_zero(1 - shares).log()
+
+
+# Functions that keep a regression model's outputs in range, and their inverses.
 LINKS: list[tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]] = [
     (torch.clone, torch.clone),
     (torch.relu, torch.clone),
-    (torch.sigmoid, lambda y: y.logit(MARGIN)),
-    (torch.tanh, lambda y: y.clamp(MARGIN - 1, 1 - MARGIN).atanh()),
-    (torch.exp, lambda y: y.clamp_min(MARGIN * y.abs().mean(0)).log()),
-    (softplus, lambda y: (kept := y.clamp_min(MARGIN)) + (-torch.expm1(-kept)).log()),
+    (torch.sigmoid, log_odds),
+    (torch.tanh, lambda y: log_odds((y + 1) / 2) / 2),
+    (torch.exp, lambda y: above_zero(y).log()),
+    (softplus, lambda y: above_zero(y) + (-torch.expm1(-above_zero(y))).log()),
 ]
 
 

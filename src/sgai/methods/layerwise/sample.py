@@ -24,12 +24,13 @@ from sgai.methods.layerwise.examples import (
     converted,
     could_be_classes,
     count_numbers,
+    flatten,
     is_column,
     rows_of,
     shape_of,
     split_labels,
 )
-from sgai.methods.layerwise.tasks import IGNORED
+from sgai.methods.layerwise.tasks import is_labelled
 
 MIN_ROWS = 3  # the readout fits on two, and checks on a third
 MAX_ROWS, MAX_NUMBERS = 10_000, 2**28
@@ -47,8 +48,7 @@ def draw_batches(data: Any, forward: Forward, max_rows: int | None) -> tuple[lis
         chosen = stratified_sample(labels.cpu(), size, torch.initial_seed())
         return [Batch(source.take(chosen).cpu(), labels.cpu()[chosen])], len(chosen)
     if is_one_batch(data):
-        batch = sample_rows(split_labels(data, forward), max_rows)
-        return [batch], batch.n_rows  # rare classes may have added a few
+        return sample_rows(split_labels(data, forward), max_rows)
     return sample_batches(data, forward, max_rows)
 
 
@@ -71,7 +71,7 @@ def is_one_batch(data: Any) -> bool:
     return not isinstance(last, Mapping)
 
 
-def sample_rows(batch: Batch, max_rows: int | None) -> Batch:
+def sample_rows(batch: Batch, max_rows: int | None) -> tuple[list[Batch], int]:
     """Only the chosen rows are converted, so the inputs may be memory maps."""
     inputs, labels = batch
     if issparse(inputs):
@@ -82,13 +82,15 @@ def sample_rows(batch: Batch, max_rows: int | None) -> Batch:
     if not (n_rows := Batch(inputs, labels).n_rows):
         raise InputError("the data has no rows")
     strata, rows = torch.zeros(n_rows, dtype=torch.long), torch.arange(n_rows)
-    if labels is not None and labels.numel() == n_rows:
-        is_known = labels.flatten() != IGNORED
-        if could_be_classes(labels[is_known]) and len(labels.unique()) <= MAX_ROWS:
+    if labels is not None and (is_known := is_labelled(labels)).any():
+        rows = rows[is_known]
+        if could_be_classes(labels[rows]) and len(labels.unique()) <= MAX_ROWS:
             strata = labels.flatten().unique(return_inverse=True)[1]
-            rows = rows[is_known] if is_known.any() else rows
     size = row_limit(max_rows, count_numbers(inputs) // n_rows)
     chosen = rows[stratified_sample(strata[rows], size, torch.initial_seed())]
+    size = len(chosen)  # rare classes may have added a few
+    if any(shape_of(leaf)[:2] == (n_rows, n_rows) for leaf in flatten(inputs)[0]):
+        chosen = torch.arange(n_rows)  # only the model can tell which axis has the rows
 
     def take(array: Any) -> Any:
         if n_rows not in (shape := shape_of(array))[:2]:
@@ -98,7 +100,7 @@ def sample_rows(batch: Batch, max_rows: int | None) -> Batch:
         return as_input(rows_of(array, shape.index(n_rows), chosen))
 
     taken = rows_of(inputs, 0, chosen) if is_column(inputs) else converted(inputs, take)
-    return Batch(taken, None if labels is None else labels[chosen])
+    return [Batch(taken, None if labels is None else labels[chosen])], size
 
 
 def sample_batches(data: Any, forward: Forward, max_rows: int | None) -> tuple[list[Batch], int]:
@@ -177,8 +179,15 @@ def random_batches(data: Any, size: int) -> Iterator[tuple[Iterable[Any], bool]]
 
 
 def is_samples(data: Any) -> bool:
-    """A list of (input, label), where a list of batches has several labels to an item."""
+    """A list of (input, label). In a list of batches, an input has a row for each label."""
     first = data[0] if isinstance(data, list) and data else None
-    if isinstance(first, Mapping):
-        return any(np.ndim(first[key]) == 0 for key in LABEL_KEYS if key in first)
-    return isinstance(first, tuple | list) and len(first) >= 2 and np.ndim(first[1]) == 0
+    if isinstance(first, Mapping) and (key := next((k for k in LABEL_KEYS if k in first), None)):
+        inputs, label = [x for name, x in first.items() if name != key], first[key]
+    elif isinstance(first, tuple | list) and len(first) >= 2:
+        inputs, label = first[:-1], first[-1]
+    else:
+        return False
+    shapes = [shape_of(leaf) for leaf in flatten(converted(inputs, lambda x: x))[0]]
+    if not (shape := shape_of(label)):
+        return not isinstance(label, tuple | list | Mapping)
+    return all(shapes) and all(shape[0] not in other[:2] for other in shapes)

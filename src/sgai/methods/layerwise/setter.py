@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -25,9 +25,14 @@ from sgai.methods.layerwise.model_state import with_batch_statistics
 from sgai.methods.layerwise.passes import Passes
 from sgai.methods.layerwise.probes import find_pooling, targets_at_head
 from sgai.methods.layerwise.sample import MAX_ROWS
-from sgai.methods.layerwise.scales import QUANTITY_HEAD_NORM, training_gain
+from sgai.methods.layerwise.scales import (
+    quantity_head_norm,
+    surroundings,
+    training_gain,
+    trains_below,
+)
 from sgai.methods.layerwise.shrinkage import Shrinkage
-from sgai.methods.layerwise.tasks import target_of
+from sgai.methods.layerwise.tasks import is_labelled, target_of
 from sgai.methods.layerwise.tracing import BatchNorm, Call, Role
 from sgai.methods.options import initializer_traits
 from sgai.methods.parts import UserFunction, load_parts
@@ -106,9 +111,8 @@ class Setter:
         inputs = inputs.to(geometry_device(inputs.device)).float()
         copy, source = zero_copy(layer), RowSource(inputs, inputs.device)
         target = target_of(labels, self.passes.task)
-        self.initializer(
-            copy, LayerContext(source, target, self.seed, self.generator, 0, call.role, n_fields)
-        )
+        setting = call.role, surroundings(call, self.passes.trace, self.deviation), n_fields
+        self.initializer(copy, LayerContext(source, target, self.seed, self.generator, 0, *setting))
         assert copy.bias is not None
         values = Layer(copy.weight.flatten(1), copy.bias)
         if layer.bias is None and copy.bias.any() and not call.role.is_centred:
@@ -116,6 +120,18 @@ class Setter:
             values = without_bias(values, fields)
         write(layer, values)
         return Outcome(f"{note}, {described(call.role)}" if traits.layerwise_function else note)
+
+    @cached_property
+    def deviation(self) -> float | None:
+        """Of the quantities that the head must give. None for other tasks."""
+        passes, head = self.passes, self.passes.trace.head
+        if passes.task != "regression":
+            return None
+        if head is None or (pooling := find_pooling(passes, head)) is None:
+            return 1.0
+        labels = torch.cat([group.labels for group in passes.sample])
+        targets = targets_at_head(passes, head, pooling, labels[is_labelled(labels)])
+        return 1.0 if targets is None else float(targets.std(0).max())
 
     def read_out(self, head: Call, free: list[Call], shrinkage: Shrinkage) -> Outcome:
         layer, note = head.layer, f"readout={name_of(self.options.readout)}"
@@ -142,12 +158,10 @@ class Setter:
                 return Outcome("", "the model's outputs are no simple function of its own")
             labels = inverted
         target = target_of(labels, task)
-        # A head that trains alone is safe at any size, and a given gain asks for the best fit.
         trace, max_norm = self.passes.trace, math.inf
-        below = [p for module in trace.upstream[layer] for p in module.parameters(recurse=False)]
-        is_tamed = self.options.gain is None and any(p.requires_grad for p in below)
-        if is_tamed and task == "regression" and not trace.is_normalised:
-            max_norm = QUANTITY_HEAD_NORM
+        is_tamed = self.options.gain is None and trains_below(head, trace)  # or else the best fit
+        if is_tamed and self.deviation is not None:
+            max_norm = quantity_head_norm(trace, self.deviation, is_alone=free == [head])
         weight, bias = shrinkage(
             solve_head(self.readout, features, target, len(layer.weight), self.options, max_norm)
         )

@@ -19,7 +19,7 @@ IMAGENET_CLASSES = 1000  # the default head of torchvision's and timm's models
 def task_of(labels: Tensor, n_outputs: int, given: str) -> str:
     """For all the sample's labels. One label that is on or off is a classification."""
     values = as_columns(labels)
-    width, known = values.shape[1], values[(values != IGNORED).all(1)]
+    width, known = values.shape[1], values[is_labelled(values)]
     if not values.isfinite().all():
         raise InputError("the labels hold NaN or infinity: leave those rows out")
     if width not in (1, n_outputs) or (
@@ -36,7 +36,8 @@ def task_of(labels: Tensor, n_outputs: int, given: str) -> str:
     if width > 1:
         if are_distributions(known):
             return "classification"
-        return "multilabel" if ((known == 0) | (known == 1)).all() else "regression"
+        is_on_or_off = len(known.unique()) <= 2 and ((known >= 0) & (known <= 1)).all()
+        return "multilabel" if is_on_or_off else "regression"
     # Two values, such as 1 and 2, are more likely misnumbered classes than a quantity.
     return "regression" if n_outputs == 1 and len(known.unique()) > 2 else "classification"
 
@@ -55,14 +56,14 @@ def checked_labels(labels: Tensor, task: str) -> Tensor:
     values = as_columns(labels)
     if task == "regression":
         return values
-    is_ignored = (values == IGNORED).any(1)
+    is_ignored = ~is_labelled(values)
     known = values[~is_ignored]
     if task == "multilabel":
-        if (is_wrong := (known != 0) & (known != 1)).any():
+        if (is_wrong := (known < 0) | (known > 1)).any():
             raise InputError(
                 f"with task=multilabel, labels must be 0 or 1; got {known[is_wrong][0]:g}"
             )
-        return values
+        return values.round()  # they may be smoothed
     if values.shape[1] > 1:
         if not are_distributions(known):
             raise InputError("with task=classification, each row needs one class label")
@@ -75,9 +76,8 @@ def checked_labels(labels: Tensor, task: str) -> Tensor:
     return values[:, 0].long()
 
 
-def is_labelled(labels: Tensor, task: str | None) -> Tensor:
-    """(n,) for checked labels. A quantity may well be −100."""
-    return (as_columns(labels) != IGNORED).all(1) | (task == "regression")
+def is_labelled(labels: Tensor) -> Tensor:
+    return (as_columns(labels) != IGNORED).all(1)
 
 
 def target_of(labels: Tensor, task: str | None) -> Target:
