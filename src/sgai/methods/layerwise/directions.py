@@ -32,8 +32,8 @@ from sgai.methods.parts import Context
 # A group's fields: this many for each of its units or inputs, within these limits.
 FIELDS_PER_DIMENSION, MIN_FIELDS, MAX_FIELDS = 100, 1000, 10_000
 # Wide patches get fewer, as a deep network has many such layers.
-MAX_PATCH_NUMBERS = 2**23
-FIELDS_PER_ROW = 2
+MAX_PATCH_NUMBERS = 6_000_000
+FIELDS_PER_ROW = 5
 # They are also cut to as many leading directions as there are units, or to this many.
 MIN_DIMENSIONS = 384
 # The whitening's ε, chosen on validation rows. Neighbouring pixels are so alike that their patches
@@ -42,6 +42,7 @@ EPSILON, FIRST_PATCH_EPSILON, POOLED_EPSILON = 1.0, 0.01, 0.3
 
 # Discriminants of patches help only a layer whose outputs are soon averaged, and that has room.
 MIN_DIRECTIONS_PER_DISCRIMINANT = 3
+MIN_ROWS_PER_DIMENSION = 5  # with fewer, they learn the rows by heart
 NARROW_SHARE = 2 / 3  # of the dimensions that the patches span
 
 ROUNDS = 10
@@ -151,7 +152,8 @@ def class_directions(layer: Weighted, context: LayerContext) -> None:
     def leading(fields: WhitenedFields, count: int) -> Tensor:
         if not has_positions:
             return discriminants(fields.rows, fields.labels, are_uncorrelated=True)[:count]
-        if role.is_near_pooling and count >= has_room_from and not is_grouped:
+        has_rows = len(inputs) >= MIN_ROWS_PER_DIMENSION * fields.rows.shape[1]
+        if role.is_near_pooling and count >= has_room_from and has_rows and not is_grouped:
             return discriminants(fields.whitening(mean_fields(layer, inputs)), labels)
         return fields.rows[:0]
 

@@ -31,7 +31,8 @@ NORMS = {"batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm"}
 # Past these, a layer's outputs are mixed by other weights.
 MIXERS = {"linear", "embedding", "multi_head_attention_forward", "lstm", "gru", "matmul", "einsum"}
 SUMS = {"add", "iadd", "radd"}
-MAX_LAYERS_PER_NORM = 3.5  # BERT has 3
+# A transformer block has 3 layers for each norm, or more with adapters.
+MAX_LAYERS_PER_NORM, ENOUGH_NORMS = 3.5, 4
 
 
 class Role(NamedTuple):
@@ -91,7 +92,7 @@ class Trace:
         inner = sum(bool(self.upstream.get(norm)) for norm in norms)
         weighted = [call for call in self.calls if isinstance(call.layer, Weighted)]
         n_norms = max(inner, sum(bool(call.role.norm) for call in weighted))
-        return n_norms * MAX_LAYERS_PER_NORM >= max(len(weighted) - 1, 1)
+        return n_norms >= min(max(len(weighted) - 1, 1) / MAX_LAYERS_PER_NORM, ENOUGH_NORMS)
 
 
 class Origin(NamedTuple):
