@@ -24,7 +24,9 @@ def marks_of(name):
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in PATHS])
-def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, name):
+def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, monkeypatch, name):
+    # A stand-in gets no products from oneDNN, which rounds in its own way.
+    monkeypatch.setattr("sgai.core.products.MIN_ONEDNN_WORK", float("inf"))
     expected = PATHS[name]("cpu", tmp_path_factory.mktemp("cpu"))
     for how, kind in map(str.split, GPUS):
         with nullcontext() if how == "real" else stand_in(kind) as gpu:

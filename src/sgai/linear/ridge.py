@@ -100,7 +100,7 @@ class RidgeFit:
         self.equations = NormalEquations(self.width, self.n_classes, source.device)
         self.left_out: int | None = 0
 
-    def solve(self, first_exponent: int, refits: int, max_norm: float) -> Layer:
+    def solve(self, first_exponent: int, refits: int, max_norm: float = math.inf) -> Layer:
         self.accumulate(keep=refits > 0 and bool(self.source.transforms))
         layers = self.ranks.from_first(lambda: self.first_fits(first_exponent, max_norm))
         for _ in range(refits):

@@ -180,6 +180,7 @@ def random_batches(data: Any, size: int) -> Iterator[tuple[Iterable[Any], bool]]
 
 def is_samples(data: Any) -> bool:
     """A list of (input, label). In a list of batches, an input has a row for each label."""
+    inputs: Any
     first = data[0] if isinstance(data, list) and data else None
     if isinstance(first, Mapping) and (key := next((k for k in LABEL_KEYS if k in first), None)):
         inputs, label = [x for name, x in first.items() if name != key], first[key]
