@@ -65,6 +65,11 @@ def test_the_protocols_train_nothing_the_head_or_all(tmp_path):
     assert changed(sgai.load(tmp_path / "full"), start) == {"0", "1", "5"}
 
 
+def test_a_short_job_under_adam_keeps_its_start(tmp_path):
+    result = job(tmp_path, "model=mlp")
+    assert result["test_accuracy"] > result["initial_test_accuracy"] - 0.02 > 0.9
+
+
 def test_pytorchs_own_start_is_kept_under_default_and_no_readout(tmp_path):
     job(
         tmp_path,

@@ -166,6 +166,7 @@ class Layerwise(Method):
     standardize: bool | str
     class_weight: Any
     seed: int
+    has_adam: bool = False
 
     @classmethod
     def from_keys(cls, keys: Keys) -> Layerwise:
@@ -178,6 +179,7 @@ class Layerwise(Method):
             ),
             architecture=keys["model"],
             make_model=keys.get("make_model"),
+            has_adam=keys["optimizer"]["name"].startswith("adam"),
             **{name: keys[name] for name in ("standardize", "class_weight", "seed")},
         )
 

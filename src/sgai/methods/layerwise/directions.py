@@ -152,7 +152,9 @@ def class_directions(layer: Weighted, context: LayerContext) -> None:
     def leading(fields: WhitenedFields, count: int) -> Tensor:
         if not has_positions:
             return discriminants(fields.rows, fields.labels, are_uncorrelated=True)[:count]
-        has_rows = len(inputs) >= MIN_ROWS_PER_DIMENSION * fields.rows.shape[1]
+        # A mean over several positions is steadier, and counts as two rows.
+        n_rows = min(len(fields.rows), 2 * len(inputs))
+        has_rows = n_rows >= MIN_ROWS_PER_DIMENSION * fields.rows.shape[1]
         if role.is_near_pooling and count >= has_room_from and has_rows and not is_grouped:
             return discriminants(fields.whitening(mean_fields(layer, inputs)), labels)
         return fields.rows[:0]

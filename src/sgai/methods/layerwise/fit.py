@@ -47,7 +47,9 @@ def fit(data: TrainingSet, method: Layerwise) -> Fitted:
     def initialized() -> tuple[dict[str, Tensor], str | None]:
         network.to(data.rows.device)
         rows = source.alone(), target.values
-        summary = set_layers(network, rows, method.options, n_classes=target.n_outputs)
+        summary = set_layers(
+            network, rows, method.options, n_classes=target.n_outputs, has_adam=method.has_adam
+        )
         log.info("%s", summary)
         return network.cpu().state_dict(), summary.head
 

@@ -100,11 +100,13 @@ def set_layers(
     options: LayerwiseOptions,
     forward: nn.Module | None = None,
     n_classes: int | None = None,
+    has_adam: bool = False,
 ) -> Summary:
     """In this process alone.
 
     `forward` is the submodule to call, if the model itself cannot be called. With `n_classes`, the
-    model must give exactly that many logits.
+    model must give exactly that many logits. A job knows whether it `has_adam`, which needs no
+    protection from curvature.
     """
     model = unwrapped(model)
     chosen_modules(model, options.layers)  # a misspelt name is refused before any data is read
@@ -134,7 +136,7 @@ def set_layers(
                 fit_and_score = partial(held_out_logits, passes, free, options, restore)
                 with seeded(seed):
                     shrinkage = fit_shrinkage(passes.sample, fit_and_score, options)
-            outcomes = Setter(passes, options).set_all(free, shrinkage)
+            outcomes = Setter(passes, options, has_adam).set_all(free, shrinkage)
             require_finite(model, [call.layer for call in free])
 
     names = {module: name for name, module in model.named_modules()}

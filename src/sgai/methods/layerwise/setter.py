@@ -26,6 +26,7 @@ from sgai.methods.layerwise.passes import Passes
 from sgai.methods.layerwise.probes import find_pooling, targets_at_head
 from sgai.methods.layerwise.sample import MAX_ROWS
 from sgai.methods.layerwise.scales import (
+    MAX_GAIN,
     quantity_head_norm,
     surroundings,
     training_gain,
@@ -58,7 +59,8 @@ class Outcome(NamedTuple):
 
 
 class Setter:
-    def __init__(self, passes: Passes, options: LayerwiseOptions) -> None:
+    def __init__(self, passes: Passes, options: LayerwiseOptions, has_adam: bool = False) -> None:
+        self.has_adam = has_adam
         self.passes, self.options, self.seed = passes, options, options.seed or 0
         self.initializer, self.readout = load_parts(options.init, options.readout, layerwise=True)
         self.generator = torch.Generator().manual_seed(self.seed)
@@ -167,7 +169,7 @@ class Setter:
         )
         gain = self.options.gain or 1.0
         if is_tamed and task != "regression":
-            gain = training_gain(weight, trace.is_normalised)
+            gain = MAX_GAIN if self.has_adam else training_gain(weight, trace.is_normalised)
         if task == "regression":  # the gain draws a quantity towards its mean
             bias = bias + (1 / gain - 1) * target.best_constant()
         if fields is not None:
