@@ -1,85 +1,102 @@
-"""AutoClassifier beside gradient boosting and others, on the tables in $SGAI_DATA_DIR/tables.
+"""AutoClassifier and AutoRegressor beside gradient boosting and others, on public tables.
 
-Each table is a folder with train.csv and test.csv, whose label is `target`. Runs are kept in
-outputs/benchmarks/tables.json, and those that are there are not repeated.
+Each table is a folder in $SGAI_DATA_DIR/{tables,more-tables,regression} with train.csv and
+test.csv, whose label is `target`. Every method gets one thread, and its time is the processor's.
+Runs are kept in outputs/benchmarks/tables/, and those that are there are not repeated.
 """
 
 import argparse
 import json
 import logging
+import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from measuring import OUTPUT, data_dir, hardware, now
-from sklearn.metrics import balanced_accuracy_score, log_loss
-from table_models import MODELS, OURS
-from tables_report import by_table, plot, summary
+import torch
+from measuring import OUTPUT, data_dir, hardware
+from sklearn.metrics import log_loss, root_mean_squared_error
+from table_models import MODELS, OURS, task_of
+from tables_report import OWN, plot, report
+from threadpoolctl import threadpool_limits
 
 from sgai._utils.files import write_atomically
 
-RUNS = OUTPUT / "tables.json"
-NOISY, NOISE_COLUMNS = ("diabetes", "segment"), 100
+RUNS = OUTPUT / "tables"
+SETS = ("regression", "more-tables", "tables")
+COVERAGE = 0.9
 
 Split = tuple[pd.DataFrame, np.ndarray]
 
 
-def read(name: str) -> tuple[Split, Split]:
-    """With "+noise" in its name, a table gets columns of standard normal noise."""
-    folder = data_dir() / "tables" / name.removesuffix("+noise")
-    train, test = (pd.read_csv(folder / f"{split}.csv") for split in ("train", "test"))
+def read(folder: Path) -> tuple[Split, Split]:
+    """The labels are floats for regression, and else class numbers."""
+    train, test = (
+        pd.read_csv(folder / f"{split}.csv", keep_default_na=False, na_values=[""])
+        for split in ("train", "test")
+    )
     X = pd.concat([train, test], ignore_index=True)
-    y = pd.factorize(X.pop("target"), sort=True)[0]
+    y = X.pop("target")
+    y = y.to_numpy(float) if folder.parent.name == "regression" else pd.factorize(y, sort=True)[0]
     for column in X.select_dtypes(exclude="number"):
         X[column] = X[column].fillna("missing").astype(str).astype("category")
-    if name.endswith("+noise"):
-        noise = np.random.default_rng(0).normal(size=(len(X), NOISE_COLUMNS))
-        X = X.join(pd.DataFrame(noise).add_prefix("noise"))
     X.columns = [f"x{i}" for i in range(X.shape[1])]  # LightGBM refuses some characters
     return (X[: len(train)], y[: len(train)]), (X[len(train) :], y[len(train) :])
 
 
 def run(method: str, train: Split, test: Split, seed: int) -> dict[str, Any]:
-    model, (X, y) = MODELS[method](train[0], seed), test
-    started = now()
+    task, (X, y) = task_of(*train, seed), test
+    model = MODELS[method](task)
+    started = time.process_time()
     model.fit(*train)
-    fitted = now()
-    chances = np.asarray(model.predict_proba(X), np.float64)
-    predicted = now()
-    chances /= chances.sum(1, keepdims=True)
-    return {
-        "accuracy": 100 * float(np.mean(chances.argmax(1) == y)),
-        "balanced": 100 * balanced_accuracy_score(y, chances.argmax(1)),
-        "log_loss": log_loss(y, chances, labels=np.unique(train[1])),
-        "fit": fitted - started,
-        "predict": predicted - fitted,
-        "width": model.network_[0].out_features if method == OURS else None,
-    }
+    fitted = time.process_time()
+    outputs = model.predict(X) if task.is_regression else model.predict_proba(X)
+    scores = {"fit": fitted - started, "predict": time.process_time() - fitted}
+    outputs = np.asarray(outputs, np.float64)
+    if not task.is_regression:
+        outputs /= outputs.sum(1, keepdims=True)
+        return scores | {
+            "accuracy": 100 * float(np.mean(outputs.argmax(1) == y)),
+            "log_loss": log_loss(y, outputs, labels=np.unique(train[1])),
+        }
+    if method == OURS:
+        low, high = model.predict_interval(X, COVERAGE).T
+        scores["coverage"] = 100 * float(np.mean((low <= y) & (y <= high)))
+    return scores | {"rmse": root_mean_squared_error(y, outputs) / y.std()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="*", default=list(MODELS), choices=MODELS)
+    parser.add_argument("--sets", nargs="*", default=SETS, choices=SETS)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--noise", action="store_true", help=f"also {NOISY} with noise columns")
+    parser.add_argument("--max-rows", type=int, default=10**9, help="skips larger tables")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    names = sorted(path.parent.name for path in data_dir().glob("tables/*/train.csv"))
-    names += [f"{name}+noise" for name in NOISY if arguments.noise]
-    OUTPUT.mkdir(parents=True, exist_ok=True)
-    runs = json.loads(RUNS.read_text()) if RUNS.exists() else []
-    for method in arguments.methods:
-        run(method, *read(NOISY[0]), 0)  # so that no timing holds an import
-    for name in names:
-        train, test = read(name)
-        for method in arguments.methods:
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    RUNS.mkdir(parents=True, exist_ok=True)
+    is_warm = set()
+    for folder in (
+        path for name in arguments.sets for path in sorted(data_dir().glob(f"{name}/*"))
+    ):
+        (X, y), test = read(folder)
+        methods = arguments.methods if len(y) <= arguments.max_rows else []
+        if not task_of(X, y, 0).categories:  # both encodings are then the same
+            methods = [method for method in methods if method != OWN]
+        for method in methods:
             for seed in range(arguments.seeds):
-                key = {"table": name, "method": method, "seed": seed}
-                if not any(key.items() <= old.items() for old in runs):
-                    runs.append(key | run(method, train, test, seed))
-                    print(runs[-1], flush=True)
-                    write_atomically(RUNS, json.dumps(runs).encode())
-    print(hardware(), summary(runs), by_table(runs), sep="\n\n")
+                if (file := RUNS / f"{folder.name} {method} {seed}.json").exists():
+                    continue
+                if method not in is_warm:  # so that no timing holds an import
+                    MODELS[method](task_of(X, y, seed)).fit(X[:300], y[:300])
+                    is_warm.add(method)
+                result = {"table": folder.name, "method": method, "set": folder.parent.name}
+                print(result := result | run(method, (X, y), test, seed), flush=True)
+                write_atomically(file, json.dumps(result).encode())
+    runs = pd.DataFrame(json.loads(file.read_text()) for file in RUNS.glob("*.json"))
+    print(hardware(), report(runs), sep="\n\n")
     plot(runs).savefig(OUTPUT / "tables.png", dpi=110)
 
 

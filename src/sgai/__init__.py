@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sgai.storage.migrations import old_modules
 
 if TYPE_CHECKING:
-    from sgai.estimators.auto import AutoClassifier
+    from sgai.estimators.auto import AutoClassifier, AutoRegressor
     from sgai.estimators.base import save
     from sgai.estimators.embedding import EmbeddingClassifier
     from sgai.estimators.slab import SlabClassifier
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AutoClassifier",
+    "AutoRegressor",
     "EmbeddingClassifier",
     "GeometricInit",
     "SlabClassifier",
@@ -36,6 +37,7 @@ __all__ = [
 
 _MODULE_OF = {
     "AutoClassifier": "sgai.estimators.auto",
+    "AutoRegressor": "sgai.estimators.auto",
     "EmbeddingClassifier": "sgai.estimators.embedding",
     "GeometricInit": "sgai.training.geometric_init",
     "SlabClassifier": "sgai.estimators",

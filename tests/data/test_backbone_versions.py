@@ -162,7 +162,10 @@ def test_a_job_that_recorded_no_settings_is_found_and_predicts(originals, tmp_pa
     result["data_fingerprint"] = earlier_fingerprint(dataset)
     (tmp_path / "job/result.json").write_text(json.dumps(result))
     assert text_job(tmp_path, folder) == result
-    assert predict_file(tmp_path / "job", tmp_path / "t.csv", tmp_path / "out.csv").accuracy > 0.9
+    assert (
+        predict_file(tmp_path / "job", tmp_path / "t.csv", tmp_path / "out.csv").columns.accuracy
+        > 0.9
+    )
     edit(folder / "1_Pooling/config.json", {"pooling_mode": "cls"})
     with pytest.raises(InputError, match="its preprocessing has changed"):
         text_job(tmp_path, folder)

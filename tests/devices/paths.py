@@ -79,7 +79,7 @@ def job_and_prediction(device, folder, overrides, data_fits=True):
         result = job(folder / "job", *keys)
     if not is_digits:
         tally = predict_file(folder / "job", folder / "rows.npz", folder / "out.csv")
-        assert abs(tally.accuracy - result["test_accuracy"]) < 0.004
+        assert abs(tally.columns.accuracy - result["test_accuracy"]) < 0.004
     return [result[key] for key in ("initial_test_accuracy", "test_accuracy", "val_accuracy")]
 
 

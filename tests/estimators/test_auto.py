@@ -15,7 +15,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, recall_score
 from sklearn.model_selection import cross_val_score
-from torch import nn
 from tqdm import tqdm
 
 from sgai import AutoClassifier, SlabClassifier
@@ -52,8 +51,9 @@ def test_it_comes_close_to_the_true_probabilities(fitted):
         assert abs(chances[part].mean() - T_CHANCES[part].mean()) < 0.06
 
 
-def test_it_is_one_plain_network(fitted):
-    assert list(map(type, fitted.network_)) == [nn.Linear, nn.Sigmoid, nn.Linear]
+def test_it_is_one_network(fitted):
+    steps = [name for name, _ in fitted.network_.named_children()]
+    assert steps == ["standardize", "gates", "sigmoid", "polytopes", "output"]
     chances = fitted.network_(torch.tensor(T).float()).softmax(1).detach()
     np.testing.assert_allclose(chances, fitted.predict_proba(T), atol=1e-4)
     assert same_weights(pickle.loads(pickle.dumps(fitted)).network_, fitted.network_)
@@ -91,6 +91,14 @@ def test_two_of_40_columns_that_matter_only_together_are_found(warp):
     assert AutoClassifier().fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.95
 
 
+def test_columns_that_act_together_as_a_box_are_found():
+    random = np.random.default_rng(0)
+    X = random.integers([7, 24, 5, 5, 5], size=(3000, 5))
+    day, hour = X[:, :2].T
+    y = (day < 5) & ((hour == 8) | (hour == 17)) | (day == 6) & (hour > 11)
+    assert AutoClassifier().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.998
+
+
 @pytest.mark.long
 def test_a_few_of_very_many_columns_are_found():
     centres = np.zeros((2, 4000))
@@ -122,7 +130,7 @@ def test_the_width_keeps_its_budget_however_many_classes(monkeypatch):
     random = np.random.default_rng(0)
     X, y, test, labels = split(random, 3 * random.normal(size=(120, 10)), [10] * 120, 10)
     model = AutoClassifier().fit(X, y)
-    assert model.network_[0].out_features <= 1000 - tabular.MAX_LINEAR_UNITS
+    assert len(model.network_.gates.weight) <= 1000 - tabular.MAX_LINEAR_UNITS
     assert model.score(test, labels) > 0.95
 
 
@@ -133,7 +141,7 @@ def test_200_classes_of_embeddings():
     X, test = ((x / np.linalg.norm(x, axis=1, keepdims=True)).astype("f2") for x in (X, test))
     model = AutoClassifier().fit(X, y)
     assert model.score(test, labels) >= 0.96
-    assert model.network_[0].out_features <= tabular.MAX_WIDTH
+    assert len(model.network_.gates.weight) <= tabular.MAX_WIDTH
 
 
 def test_more_classes_than_the_memory_holds_are_refused_before_the_search(monkeypatch):
@@ -269,7 +277,7 @@ def test_a_terminal_shows_its_progress(monkeypatch):
     monkeypatch.setattr("sgai._utils.progress.tqdm", partial(tqdm, file=screen, mininterval=0))
     AutoClassifier().fit(*curved(100)[:2])
     assert "searching" in screen.getvalue()
-    assert " 25/100" in screen.getvalue()
+    assert "/110" in screen.getvalue()
 
 
 def test_the_slab_classifier_points_here():

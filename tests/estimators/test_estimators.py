@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from sgai import AutoClassifier, SlabClassifier, SubspaceClassifier
+from sgai import AutoClassifier, AutoRegressor, SlabClassifier, SubspaceClassifier
 
 
 @pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
@@ -17,6 +17,7 @@ from sgai import AutoClassifier, SlabClassifier, SubspaceClassifier
     "estimator",
     [
         pytest.param(AutoClassifier(), marks=pytest.mark.long),
+        pytest.param(AutoRegressor(), marks=pytest.mark.long),
         SubspaceClassifier(),
         SlabClassifier(),
         SlabClassifier(readout="gaussian"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import command, config_of, job, loader, quiet_trainer
+from helpers import command, config_of, job, loader, logits, quiet_trainer, same_weights
 from sklearn.datasets import make_moons
 from torch import nn
 
@@ -34,14 +34,30 @@ def test_training_goes_on_from_its_start_without_undoing_it(tmp_path, moons, pro
     assert len(result["history"]) == 4
     assert min(result["initial_test_accuracy"], result["test_accuracy"]) > 0.93
     assert (result["format_version"], result["ranks"]) == (3, None)
-    assert result["width"] == sgai.load(tmp_path)[0].out_features
+    assert result["width"] == sgai.load(tmp_path).output.in_features
 
 
-def test_it_starts_a_lightning_module_too():
+def test_full_training_moves_every_gate_and_frozen_training_none(tmp_path, moons):
+    networks = {}
+    for protocol in ("zero_epoch", "frozen", "full"):
+        job(tmp_path / protocol, "experiment=auto", f"protocol={protocol}", "epochs=1", *moons)
+        networks[protocol] = sgai.load(tmp_path / protocol)
+    start, frozen, full = networks.values()
+    assert same_weights(start.gates, frozen.gates)
+    assert not same_weights(start.output, frozen.output)
+    assert (start.gates.bias != full.gates.bias).float().mean() > 0.9
+    assert (start.gates.weight != full.gates.weight).float().mean() > 0.9
+
+
+def test_it_starts_a_lightning_module_too(tmp_path):
     model = sgai.SlabMLP(init="auto", readout="blend")
     trainer = quiet_trainer(max_epochs=1)
     trainer.fit(model, loader(X[:400], Y[:400]))
     assert trainer.test(model, loader(X[400:], Y[400:]), verbose=False)[0]["test/accuracy"] > 0.93
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    opened = sgai.SlabMLP.load_from_checkpoint(tmp_path / "last.ckpt", map_location="cpu")
+    assert same_weights(opened.export(), model.export())
+    np.testing.assert_allclose(logits(model.export(), X), logits(model, X), atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def test_blocks_are_bounded_even_if_all_samples_are_equal():
 def test_prediction_gives_the_jobs_accuracy(trained):
     result = json.loads((trained / "model/result.json").read_text())
     tally = predict_file(trained / "model", trained / "test.csv", trained / "out.csv")
-    assert tally.accuracy == result["test_accuracy"] == 60 / 61
+    assert tally.columns.accuracy == result["test_accuracy"] == 60 / 61
     assert result["config"]["model"] == {"name": "embedding"}
 
 
@@ -191,7 +191,7 @@ def test_other_columns_join_the_text(texts, tmp_path, suffix):
     frame["label"] = frame.pop("topic") + (frame.amount > 100).astype(str)
     getattr(frame, f"to_{suffix}")(path := tmp_path / f"t.{suffix}", index=False)
     assert text_job(tmp_path / "both", texts, path)["test_accuracy"] > 0.95
-    assert predict_file(tmp_path / "both", path, tmp_path / "out.csv").accuracy > 0.95
+    assert predict_file(tmp_path / "both", path, tmp_path / "out.csv").columns.accuracy > 0.95
     columns = read_diagnostics(tmp_path / "both")["importance"]["columns"]
     assert {column["name"] for column in columns} == {"query", "amount"}
     alone = text_job(tmp_path / "alone", texts, path, "experiment=auto", "data.ignore=amount")
@@ -201,7 +201,7 @@ def test_other_columns_join_the_text(texts, tmp_path, suffix):
 def test_any_model_can_stand_on_a_backbone(trained, texts, tmp_path):
     result = text_job(tmp_path, texts, trained, "model=mlp", "epochs=1")
     tally = predict_file(tmp_path, trained / "test.csv", tmp_path / "out.csv")
-    assert tally.accuracy == result["test_accuracy"] > 0.9
+    assert tally.columns.accuracy == result["test_accuracy"] > 0.9
     assert read_diagnostics(tmp_path)["suspect_labels"][0]["text"] == HOSTILE
 
 
@@ -224,7 +224,7 @@ def test_photographs_in_an_archive_go_from_a_job_to_an_update(photos, tmp_path):
     keys = "data=folder", f"data.path={archive}", f"backbone={photos}", "experiment=auto"
     result = job(tmp_path / "model", *keys)
     tally = predict_file(tmp_path / "model", tmp_path / "all/test", tmp_path / "out.csv")
-    assert tally.accuracy == result["test_accuracy"] == 1
+    assert tally.columns.accuracy == result["test_accuracy"] == 1
     suspect = read_diagnostics(tmp_path / "model")["suspect_labels"][0]
     assert suspect["place"] == "train/cat/stray.png"
     write_report(tmp_path / "model")

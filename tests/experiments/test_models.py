@@ -92,7 +92,10 @@ def test_a_convolutional_model_predicts_from_image_files(tmp_path):
         tmp_path / "job", *data, "experiment=no_gradient_conv", "model.filters=30", "model.kernel=3"
     )
     assert (
-        predict_file(tmp_path / "job", tmp_path / "images/test", tmp_path / "p.csv").accuracy == 1
+        predict_file(
+            tmp_path / "job", tmp_path / "images/test", tmp_path / "p.csv"
+        ).columns.accuracy
+        == 1
     )
 
 
@@ -100,7 +103,7 @@ def test_an_mlp_predicts_from_a_tables_raw_columns(tmp_path):
     load_wine(as_frame=True).frame.to_csv(tmp_path / "wine.csv", index=False)
     data = "data=table", f"data.path={tmp_path}/wine.csv"
     job(tmp_path, *data, "model=mlp", "epochs=1")
-    assert predict_file(tmp_path, tmp_path / "wine.csv", tmp_path / "p.csv").accuracy > 0.97
+    assert predict_file(tmp_path, tmp_path / "wine.csv", tmp_path / "p.csv").columns.accuracy > 0.97
     with pytest.raises(InputError, match="For a table, take model=mlp"):
         job(tmp_path / "other", *data, "model=convnet")
 

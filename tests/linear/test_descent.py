@@ -12,7 +12,7 @@ from sgai.core.source import RowSource
 from sgai.core.target import CrossEntropy, Target
 from sgai.linear.calibration import blend
 from sgai.linear.descent import Dense, Sparse, Streamed
-from sgai.linear.losses import MARGIN, SquaredHinge, cholesky, fit_hinge, fit_softmax
+from sgai.linear.losses import MARGIN, cholesky, fit_by_gram, fit_by_sketch, squared_hinge
 
 X, Y = blobs(sizes=(100, 100, 100), decay=0.95)
 X = (X - X.mean(0)) / 2
@@ -26,7 +26,7 @@ def tensor(values):
 
 @pytest.fixture
 def converged(monkeypatch):
-    for name in ("SOFTMAX_STEPS", "HINGE_STEPS"):
+    for name in ("SKETCH_STEPS", "GRAM_STEPS"):
         monkeypatch.setattr(f"sgai.linear.losses.{name}", 300)
     monkeypatch.setattr("sgai.linear.descent.TOLERANCE", 0)
 
@@ -35,9 +35,9 @@ def solved(kind):
     loss = kind(Target.of(Y, len(Y)), tensor(WEIGHTS))
     loss.offset = torch.zeros(3, 1)  # as scikit-learn's, with no intercept
     arguments = Dense(tensor(X.T)), loss, tensor(SCALES), tensor(PENALTIES)
-    if kind is SquaredHinge:
-        return fit_hinge(*arguments, tensor((X.T * WEIGHTS) @ X)).numpy()
-    return fit_softmax(*arguments, torch.zeros(3, 12), torch.Generator().manual_seed(0)).numpy()
+    if kind is squared_hinge:
+        return fit_by_gram(*arguments, tensor((X.T * WEIGHTS) @ X)).numpy()
+    return fit_by_sketch(*arguments, torch.zeros(3, 12), torch.Generator().manual_seed(0)).numpy()
 
 
 @pytest.mark.usefixtures("converged")
@@ -50,7 +50,7 @@ def test_softmax_regression_is_scikit_learns():
 
 @pytest.mark.usefixtures("converged")
 def test_the_squared_hinge_is_liblinears():
-    for penalty, ours in zip(PENALTIES, solved(SquaredHinge), strict=True):
+    for penalty, ours in zip(PENALTIES, solved(squared_hinge), strict=True):
         peer = LinearSVC(C=0.5 / penalty, fit_intercept=False, dual=False, tol=1e-10)
         expected = MARGIN * peer.fit(X * SCALES, Y, WEIGHTS).coef_ * SCALES
         np.testing.assert_allclose(ours, expected, atol=5e-3)

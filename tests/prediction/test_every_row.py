@@ -119,7 +119,7 @@ def test_reject_flags_new_categories_and_rows_of_gaps(models, tmp_path):
 def test_hidden_labels_are_not_scored(models, tmp_path):
     X.assign(grade=[*FRAME.grade[:50], *[-1, "?"] * 50]).to_csv(tmp_path / "new.csv", index=False)
     tally = predict_file(models[tuple(X)][1], tmp_path / "new.csv", tmp_path / "p.csv")
-    assert (tally.n_rows, tally.labelled.total()) == (150, 50)
+    assert (tally.n_rows, tally.columns.labelled.total()) == (150, 50)
 
 
 def test_a_model_with_no_names_reads_arff(tmp_path):

@@ -89,7 +89,7 @@ def test_labels_in_another_spelling_are_scored_the_same(model, tmp_path):
     scores = []
     for frame in (FRAME, FRAME.assign(grade=FRAME.grade.str.title() + ".")):
         frame.to_csv(tmp_path / "new.csv", index=False)
-        scores.append(predict_file(model, tmp_path / "new.csv", tmp_path / "p.csv").scores())
+        scores.append(predict_file(model, tmp_path / "new.csv", tmp_path / "p.csv").scores)
     assert scores[0] == scores[1]
 
 

@@ -45,9 +45,9 @@ def test_a_tables_test_rows_give_the_jobs_accuracy(model, tmp_path):
     pd.DataFrame(rows, columns=HEADER).to_parquet(tmp_path / "t.parquet", row_group_size=700)
     result = json.loads((model / "result.json").read_text())
     tally = predict_file(model, tmp_path / "t.parquet", tmp_path / "p.csv")
-    assert tally.accuracy == result["test_accuracy"]
-    assert 0.5 < tally.accuracy < 0.9
-    assert f"balanced {result['test_balanced_accuracy']:.2%}" in tally.scores()[0]
+    assert tally.columns.accuracy == result["test_accuracy"]
+    assert 0.5 < tally.columns.accuracy < 0.9
+    assert f"balanced {result['test_balanced_accuracy']:.2%}" in tally.scores[0]
 
 
 def test_predictions_are_the_loaded_networks_in_the_inputs_order(model, tmp_path):
@@ -142,7 +142,7 @@ def test_the_decimal_mark_of_training_is_remembered(tmp_path):
     rows = [[f"7.{i + 101}", "dear"] if i % 2 else [900 + i, "cheap"] for i in range(60)]
     table_model(tmp_path, [["price", "label"], *rows], "data.decimal=comma", separator="\t")
     new = save_csv(tmp_path / "a.csv", [["price", "label"], *rows[1::2]], separator="\t")
-    assert predict_file(tmp_path, new, tmp_path / "p.csv").accuracy == 1
+    assert predict_file(tmp_path, new, tmp_path / "p.csv").columns.accuracy == 1
 
 
 def test_no_row_is_lost_to_a_header(tmp_path):
@@ -163,7 +163,7 @@ def test_another_programs_spelling_of_a_value_matches(tmp_path):
     rows = [[float(i % 2), i % 7, i % 2 == 1] for i in range(60)]
     table_model(tmp_path, [list("abc"), *rows], "data.categorical=a")
     new = save_xlsx(tmp_path / "a.xlsx", a=[list("abc"), *rows])  # 1 for 1.0, and TRUE for True
-    assert predict_file(tmp_path, new, tmp_path / "p.csv").accuracy == 1
+    assert predict_file(tmp_path, new, tmp_path / "p.csv").columns.accuracy == 1
 
 
 def test_images_give_the_jobs_accuracy(tmp_path):
@@ -172,7 +172,7 @@ def test_images_give_the_jobs_accuracy(tmp_path):
     result = job(tmp_path / "job", "data=folder", f"data.path={tmp_path}/pets", *RIDGE)
     output = tmp_path / "p.csv"
     tally = predict_file(tmp_path / "job", tmp_path / "pets/test", output)
-    assert tally.accuracy == result["test_accuracy"] < 1
+    assert tally.columns.accuracy == result["test_accuracy"] < 1
     by_file = {row[-1]: row[:-1] for row in lines(output)}
 
     np.savez(tmp_path / "a.npz", images=pixels[tmp_path / "pets/test/dog/3.png"][None])
@@ -192,7 +192,7 @@ def test_arrays_give_the_jobs_accuracy_after_training(tmp_path, model):
     keys = "data=arrays", f"data.path={tmp_path}/a.npz", "data.label=kind", "epochs=2"
     result = job(tmp_path / "job", *keys)
     tally = predict_file(tmp_path / "job", tmp_path / "a.npz", tmp_path / "p.csv")
-    assert (tally.n_rows, tally.accuracy) == (1500, result["test_accuracy"])
+    assert (tally.n_rows, tally.columns.accuracy) == (1500, result["test_accuracy"])
     with pytest.raises(InputError, match=r"shape \(2,\); the model takes \(4,\)"):
         predict_file(model, tmp_path / "a.npz", tmp_path / "p.csv")
 
@@ -201,7 +201,7 @@ def test_pixels_on_another_scale_are_refused(tmp_path):
     job(tmp_path, *RIDGE)
     digits = load_digits()
     np.savez(tmp_path / "a.npz", X=digits.images.astype(int), y=digits.target)
-    assert predict_file(tmp_path, tmp_path / "a.npz", tmp_path / "p.csv").accuracy > 0.95
+    assert predict_file(tmp_path, tmp_path / "a.npz", tmp_path / "p.csv").columns.accuracy > 0.95
     np.save(tmp_path / "b.npy", digits.data)
     with pytest.raises(InputError, match="integers from 0 to 16"):
         predict_file(tmp_path, tmp_path / "b.npy", tmp_path / "p.csv")

@@ -1,4 +1,4 @@
-"""sgai predict model=JOB input=PATH: writes each sample's class and probabilities."""
+"""sgai predict model=JOB input=PATH: writes each sample's class and probabilities, or value."""
 
 import logging
 import os
@@ -39,6 +39,11 @@ KEYS = {
         "Adds a column unknown, which is true for inputs unlike the training rows, and for this "
         "share of held-out known rows",
     ),
+    "interval": Option(
+        None,
+        FRACTION,
+        "For a regression: adds the columns lower and upper, which hold this share of true values",
+    ),
     **BACKBONE_KEYS,
     **SKIPPING,
     **TABLE_LAYOUT,
@@ -64,4 +69,4 @@ def main() -> None:
 
         backbone = backbone_source(keys)
         tally = predict_file(keys.pop("model"), keys.pop("input"), backbone=backbone, **keys)
-        print(f"{tally.n_rows:,} predictions are in {keys['output']}", *tally.scores(), sep="\n")
+        print(f"{tally.n_rows:,} predictions are in {keys['output']}", *tally.scores, sep="\n")

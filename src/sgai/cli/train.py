@@ -72,7 +72,7 @@ def train_help() -> str:
 
 
 def run_task(composed: DictConfig) -> float | None:
-    """Runs one job. Returns the validation accuracy, which Hydra's optimising sweepers use."""
+    """Runs one job. Returns the validation accuracy or R², for Hydra's optimising sweepers."""
     config = checked_config(composed)
     from sgai.cli.fast_imports import import_job  # Lightning takes seconds to import
 
@@ -99,7 +99,7 @@ def run_task(composed: DictConfig) -> float | None:
         raise
     summarize = job_line if settings.mode is RunMode.MULTIRUN else job_summary
     print(summarize(result, job[1]), flush=True)
-    return result["val_accuracy"]
+    return result.get("val_r2", result["val_accuracy"])
 
 
 def main() -> None:

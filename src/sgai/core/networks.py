@@ -86,8 +86,10 @@ class FixedNetwork:
 class FixedModule:
     """Any other network in eval mode. It has no one hidden layer, and so gives no activations."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network, self.device = network, next(network.parameters()).device
+    def __init__(self, network: nn.Sequential, *, without_last: bool = False) -> None:
+        """`without_last` gives the scores that the last step of a regression would take."""
+        self.network = nn.Sequential(*list(network)[:-1]) if without_last else network
+        self.device = next(network.parameters()).device
         self.batch_rows = CPU_BATCH_ROWS if self.device.type == "cpu" else GPU_BATCH_ROWS
 
     def activations_and_logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:

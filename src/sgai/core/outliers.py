@@ -17,6 +17,7 @@ from sgai.core.target import Target, normalised
 GAP = 10  # times the range of the ordinary values
 MAX_SHARE = 0.05  # of the rows, at either end of a feature. More are a part of the data
 MIN_ROWS, SAMPLED_ROWS = 20, 512
+FEW_TARGETS, FEW_TARGET_SHARE = 10, 0.001  # more gross targets than both are a part of the data
 
 
 def usable_rows(
@@ -30,7 +31,7 @@ def usable_rows(
     source = source.weighted(weights)
     if weights is not None:
         totals = target.strata.bincount(weights, len(target.classes))
-        if (totals == 0).any():
+        if target.task == "classification" and (totals == 0).any():
             name = target.classes[int(totals.argmin())]
             raise InputError(f"class {name!r} needs a training row with a weight above zero")
         source, target = without(weights == 0, source, target)
@@ -45,6 +46,21 @@ def usable_rows(
             "each holds a value far beyond all others of its feature"
         )
     return without(is_outlier, source, target)
+
+
+def without_gross_targets(source: RowSource, target: Target) -> tuple[RowSource, Target]:
+    """For a quantity. Under squared errors, one value such as 999999 would decide the whole fit."""
+    if len(source) < MIN_ROWS:
+        return source, target
+    is_far = torch.zeros(len(source), dtype=torch.bool)
+    is_far[far_rows(RowSource(target.values, target.values.device))] = True
+    if not 0 < (count := int(is_far.sum())) <= max(FEW_TARGETS, FEW_TARGET_SHARE * len(source)):
+        return source, target
+    warn(
+        f"the network is built without {count} of {len(source)} training rows, whose target lies "
+        f"far beyond all others, such as {float(target.values[is_far][0, 0]):g}"
+    )
+    return without(is_far, source, target)
 
 
 def without(flags: Tensor, source: RowSource, target: Target) -> tuple[RowSource, Target]:

@@ -88,6 +88,10 @@ class Target:
         """What (..., n, outputs) logits predict for `matrix`: the probabilities."""
         return (outputs - outputs.amax(-1, keepdim=True)).clamp_min_(MIN_LOG_PROB).softmax(-1)
 
+    def curvatures(self, predictions: Tensor) -> Tensor:
+        """The loss's second derivative in each output, where it makes these `predictions`."""
+        return predictions * (1 - predictions)
+
     def row_losses(self, outputs: Tensor) -> Tensor:
         """(..., n) log losses. Their gradient is `predictions` minus `matrix`."""
         return -self.times(outputs.log_softmax(-1))
@@ -149,8 +153,12 @@ class Loss(Protocol):
 
     def __call__(self, scores: Tensor) -> Point: ...
 
+    def row_curvatures(self, scores: Tensor) -> Tensor:
+        """(n,) at (K, n) scores, for a preconditioner."""
+        return self.weights
 
-class CrossEntropy:
+
+class CrossEntropy(Loss):
     def __init__(self, target: Target, weights: Tensor) -> None:
         self.weights, self.targets = weights, target.matrix(weights.dtype).T.mul_(weights)
         totals = self.targets.sum(1, keepdim=True) + weights.min() / 2
@@ -167,6 +175,10 @@ class CrossEntropy:
             return (variances.clamp_min(0) @ self.weights)[:, None, None]
 
         return Point(value, torch.addcmul(-self.targets, probs, self.weights), curvature)
+
+    def row_curvatures(self, scores: Tensor) -> Tensor:
+        spreads = 1 - scores.softmax(0).square().sum(0)
+        return self.weights * spreads.clamp_min(1e-6) / (len(scores) - 1)
 
 
 def normalised(weights: Tensor) -> Tensor | None:

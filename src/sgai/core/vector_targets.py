@@ -18,9 +18,14 @@ MIN_STRATUM_ROWS = 10  # on average
 
 @dataclass(frozen=True, eq=False)
 class Quantities(Target):
-    """`values` is (n, outputs), and `classes` only names the outputs. Give them unit variance."""
+    """`values` is (n, outputs), and `classes` only names the outputs."""
 
     task: ClassVar[str] = "regression"
+
+    @classmethod
+    def single(cls, values: Tensor) -> "Quantities":
+        """From the (n,) values of one quantity."""
+        return cls(values.cpu()[:, None], range(1))
 
     @cached_property
     def strata(self) -> Tensor:
@@ -36,7 +41,7 @@ class Quantities(Target):
         for scores in axes @ centred.T:
             edges = scores.quantile(torch.arange(1, n_slices).double() / n_slices).unique()
             # A value that many rows share, such as 0, gets a slice of its own at either end.
-            is_above = scores[:, None] > edges.where(edges < scores.max(), edges - 1e-9)
+            is_above = scores[:, None] > edges.clamp_max(scores.max().nextafter(scores.min()))
             cells = n_slices * cells + is_above.sum(1)
         return cells.unique(return_inverse=True)[1]
 
@@ -46,11 +51,17 @@ class Quantities(Target):
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs
 
+    def curvatures(self, predictions: Tensor) -> Tensor:
+        return torch.ones_like(predictions)
+
     def row_losses(self, outputs: Tensor) -> Tensor:
-        return (outputs - self.values).square().sum(-1) / 2
+        return (self.predictions(outputs) - self.values).square().sum(-1) / 2
 
     def best_constant(self) -> Tensor:
         return self.values.double().mean(0)
+
+    def loss(self, weights: Tensor) -> Loss:
+        return Squares(self.values.T, weights, -torch.inf, torch.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +100,7 @@ class LabelSets(Target):
         return BinaryCrossEntropy(self, weights)
 
 
-class BinaryCrossEntropy:
+class BinaryCrossEntropy(Loss):
     def __init__(self, target: LabelSets, weights: Tensor) -> None:
         self.weights, self.targets = weights, target.matrix(weights.dtype).T * weights
         self.offset = target.best_constant().to(weights)[:, None]
@@ -102,3 +113,25 @@ class BinaryCrossEntropy:
             return dot(probs * (1 - probs) * change.square(), self.weights)
 
         return Point(value, probs * self.weights - self.targets, curvature)
+
+
+class Squares(Loss):
+    """Half the squared errors. Where a target lies on a bound, a score beyond it is no error."""
+
+    def __init__(
+        self, targets: Tensor, weights: Tensor, low: Tensor | float, high: Tensor | float
+    ) -> None:
+        """`targets` is (K, n)."""
+        self.targets, self.weights = targets.contiguous(), weights
+        self.least = torch.where(self.targets <= low, 0, -torch.inf)
+        self.most = torch.where(self.targets >= high, 0, torch.inf)
+        self.offset = (self.targets @ weights / weights.sum())[:, None]
+
+    def __call__(self, scores: Tensor) -> Point:
+        errors = (scores - self.targets).clamp_(self.least, self.most)
+        weighted = errors * self.weights
+
+        def curvature(change: Tensor) -> Tensor:
+            return dot(errors.sign().abs_().mul_(self.weights).mul_(change), change)
+
+        return Point(dot(weighted, errors) / 2, weighted, curvature)

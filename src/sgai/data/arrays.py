@@ -24,7 +24,13 @@ from sgai._utils.errors import InputError, naming_path, unreadable
 from sgai._utils.memory import as_stored, rows_per_chunk, spooled
 from sgai.core.scaling import large_offsets
 from sgai.data.dataset import PIXELS, Dataset, Rows, decode_pixels
-from sgai.data.labels import class_indices, class_names_of, is_placeholder
+from sgai.data.labels import (
+    announce_quantity,
+    class_indices,
+    class_names_of,
+    is_placeholder,
+    is_quantity,
+)
 from sgai.data.limits import LARGEST_VALUE, TOO_LARGE, require_size
 from sgai.data.splits import TEST_FRACTION, choose_test_rows
 
@@ -183,6 +189,7 @@ def read_arrays(
     test_path: Path | None = None,
     test_fraction: float = TEST_FRACTION,
     label: str | None = None,
+    task: str = "classification",
 ) -> Dataset:
     pairs = find_pairs(path, label)
     if label and path.suffix.lower() != ".npy" and not any(pair.labels for pair in pairs.values()):
@@ -210,8 +217,9 @@ def read_arrays(
     if pixels:
         log.warning("%s is read as images, with 255 for white", train.features)
 
-    labels = required_labels(train)
-    class_names = class_names_of(compress(labels, ~is_placeholder(labels)), str(train.labels))
+    labels, class_names = required_labels(train), list[str]()
+    if not holds_quantity(train, task):
+        class_names = class_names_of(compress(labels, ~is_placeholder(labels)), str(train.labels))
     offsets = None if pixels else offsets_of(train.features)
     preprocessing: dict[str, Any] = dict(PIXELS) if pixels else {"kind": "numbers"}
     preprocessing |= {"label": key} if key else {}
@@ -219,6 +227,9 @@ def read_arrays(
     described = class_names, pixels or shape, preprocessing
 
     def labelled_rows(pair: Pair, labels: list[str]) -> Rows:
+        if not class_names:
+            values = torch.from_numpy(stored_quantities(pair))
+            return stored_rows(pair.features, values, bool(pixels), offsets)
         is_unlabelled = is_placeholder(labels, class_names)
         hidden, places = set(compress(labels, is_unlabelled)), np.flatnonzero(~is_unlabelled)
         if not len(places):
@@ -241,6 +252,34 @@ def read_arrays(
     assert held.places is not None
     held_out = {"position": (held.places + 1).tolist()}
     return Dataset(rows.take(~is_test), held, *described, held_out=held_out)
+
+
+def holds_quantity(pair: Pair, task: str) -> bool:
+    assert pair.labels is not None
+    if task != "auto":
+        return task == "regression"
+    if not has_one_number(pair.labels) or not is_quantity(values := stored_quantities(pair)):
+        return False
+    announce_quantity(values, pair.labels)
+    return True
+
+
+def has_one_number(labels: StoredArray) -> bool:
+    return labels.dtype.kind in "biuf" and labels.shape[1:] in ((), (1,))
+
+
+def stored_quantities(pair: Pair) -> np.ndarray:
+    """(n,) in float64."""
+    assert pair.labels is not None
+    if not has_one_number(labels := pair.labels):
+        raise InputError(
+            f"a regression needs one number for each row; {labels} holds {labels.dtype} of shape "
+            f"{labels.shape}"
+        )
+    values = np.concatenate([*labels.chunks(2**18)], dtype=np.float64).ravel()
+    if np.abs(values).max() > LARGEST_VALUE:
+        raise InputError(f"{labels} holds a value that is {TOO_LARGE}")
+    return values
 
 
 def offsets_of(stored: StoredArray) -> np.ndarray | None:

@@ -79,7 +79,8 @@ class TensorDataModule(LightningDataModule):
 
         def moved(rows: Rows) -> Rows:
             n_bytes = len(rows) * rows.own_source.row_bytes
-            return rows.to(device) if fits(n_bytes, device) else rows
+            has_no_float64 = rows.is_regression and device.type == "mps"
+            return rows.to(device) if fits(n_bytes, device) and not has_no_float64 else rows
 
         for name, rows in self.splits.items():
             if rows.stored.device.type != device.type:

@@ -12,6 +12,7 @@ from sgai._utils.cache import NO_CACHE, Cache, Pieces, digest
 from sgai._utils.memory import rows_per_chunk
 from sgai.core.ranks import ALONE, Ranks
 from sgai.core.source import Decode, RowSource, in_chunks
+from sgai.core.vector_targets import Quantities
 
 PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
 
@@ -21,7 +22,7 @@ class Rows:
     """Labelled rows of d float32 features. A split is a list of places in the same store."""
 
     stored: Tensor  # (N, ...), which may be a read-only map of a file
-    labels: Tensor  # (n,) int64, indexing the class names
+    labels: Tensor  # (n,) int64, indexing the class names; or a quantity, in float64
     places: Tensor | None = None  # (n,) in `stored`; None for all its rows
     decode: Decode | None = None  # None if `stored` holds the features as they are
 
@@ -32,6 +33,14 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.labels.is_floating_point()
+
+    @property
+    def strata(self) -> Tensor:
+        return strata_of(self.labels)
 
     def source(
         self, device: torch.device, cache: Cache = NO_CACHE, ranks: Ranks = ALONE
@@ -71,6 +80,11 @@ class Rows:
         return Rows(moved, self.labels.to(device))
 
 
+def strata_of(labels: Tensor) -> Tensor:
+    """(n,) what a split keeps in proportion: the classes, or slices of a quantity."""
+    return Quantities.single(labels).strata if labels.is_floating_point() else labels.cpu()
+
+
 def decode_pixels(images: Tensor, places: Tensor) -> Tensor:
     """A `Decode` for uint8 pixels, which take a quarter of the room, or float32 ones in 0..1."""
     rows = images.flatten(1)
@@ -92,7 +106,7 @@ class Embedded(NamedTuple):
 class Dataset:
     train: Rows
     test: Rows
-    class_names: list[str]
+    class_names: list[str]  # none for a quantity
     input_shape: tuple[int, ...]  # of one sample; (channels, height, width) for pixels
     # How prediction makes the same features from a file. docs/outputs.md gives the fields.
     preprocessing: dict[str, Any] = field(default_factory=PIXELS.copy)

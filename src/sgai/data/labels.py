@@ -19,6 +19,10 @@ log = logging.getLogger(__name__)
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 # Up to this many distinct numbers can be classes even if fractional, such as grades 1, 1.5 and 2.
 MAX_LEVELS = 20
+REGRESSION_ADVICE = (
+    "Use experiment=auto with no backbone and no class_weight, shots or label_noise; or bin the "
+    "values, or set data.label"
+)
 NO_LABEL = ("?", "#n/a", "<na>", "n/a", "na", "nan", "null", "unlabeled", "unlabelled")
 NO_NUMBER = re.compile(r"-(1|100|9+)(\.0+)?")
 
@@ -29,7 +33,7 @@ def class_names_of(labels: Iterable[str], source: str) -> list[str]:
     names = sorted(counts)
     if all(NUMBER.fullmatch(name) for name in names):
         names.sort(key=number_of)
-    require_classes(counts, source, "bin the values, or set data.label")
+    require_classes(counts, source, REGRESSION_ADVICE)
     if len(names) == 1:
         raise InputError(f"a classifier needs 2 or more classes; {source} has one, {names[0]!r}")
     if 2 * sum(count == 1 for count in counts.values()) > counts.total():
@@ -51,30 +55,53 @@ def sorted_numbers(names: Collection[str]) -> list[float]:
     return sorted(map(number_of, names)) if all(map(NUMBER.fullmatch, names)) else []
 
 
+def is_quantity(values: np.ndarray) -> bool:
+    """Whether these finite numbers plainly measure something, and do not name classes.
+
+    >>> is_quantity(np.array([1, 1.5, 2] * 9)), is_quantity(np.array([1.2, 3.4, 5.6]))
+    (False, True)
+    """
+    values, counts = np.unique(values, return_counts=True)
+    n_singletons, has_fractions = (counts == 1).sum(), (values != values.round()).any()
+    is_continuous = has_fractions and 2 * n_singletons > len(values)
+    # Class numbers run from 0 or 1 without large gaps, and then may have more rare values.
+    is_counted = values[0] in (0, 1) and values[-1] <= len(values)
+    is_scattered = n_singletons > (len(values) / 2 if is_counted else 1)
+    return bool(is_continuous or (len(values) > MAX_LEVELS and (has_fractions or is_scattered)))
+
+
+def described_values(values: np.ndarray) -> str:
+    return f"{len(np.unique(values)):,} values from {values.min():.10g} to {values.max():.10g}"
+
+
+def announce_quantity(values: np.ndarray, source: object) -> None:
+    log.warning(
+        "%s is a quantity, with %s, so this is a regression; set task to choose",
+        *(source, described_values(values)),
+    )
+
+
 def require_classes(counts: Counter[str], source: str, advice: str) -> None:
     """Refuses a target that is a quantity, or that has too many classes."""
-    if values := sorted_numbers(counts):
-        n_singletons = sum(count == 1 for count in counts.values())
-        has_fractions = not all(value.is_integer() for value in values)
-        is_continuous = has_fractions and 2 * n_singletons > len(values)
-        # Class numbers run from 0 or 1 without large gaps, and then may have more rare values.
-        is_counted = values[0] in (0, 1) and values[-1] <= len(values)
-        is_scattered = n_singletons > (len(values) / 2 if is_counted else 1)
-        if is_continuous or (len(values) > MAX_LEVELS and (has_fractions or is_scattered)):
-            low, high = min(counts, key=number_of), max(counts, key=number_of)
+    if counts and all(map(NUMBER.fullmatch, counts)):
+        values = np.repeat([*map(number_of, counts)], np.minimum([*counts.values()], 2))
+        if is_quantity(values):
             raise InputError(
-                f"{source} looks continuous, with {len(values):,} values from {low} to {high}: "
-                f"the target is a number, and sgai predicts classes, so {advice}"
+                f"{source} looks continuous, with {described_values(values)}: the target is a "
+                f"number, and this model predicts classes. {advice}"
             )
     require_within_limit("classes", len(counts), source)
 
 
 def doubts_about(counts: Counter[str], source: str) -> list[str]:
     """Warnings about classes that may not be what the user meant."""
+    advice = "AutoRegressor and task=regression predict numbers"
     notes = similar_names(sorted(counts), f"the classes of {source}")
     values, n_singletons = sorted_numbers(counts), sum(count == 1 for count in counts.values())
     if len(values) > MAX_LEVELS and (values[0] not in (0, 1) or n_singletons > 1):
-        notes.append(f"warning: {source} may be a measurement, but each value becomes a class")
+        notes.append(
+            f"warning: {source} may be a measurement, but each value becomes a class. {advice}"
+        )
     if n_singletons:
         notes.append(f"warning: {rare_classes(counts, source)}")
     for name in sorted(placeholders(counts)):

@@ -10,7 +10,7 @@ from torch import Tensor
 from sgai._utils.errors import InputError
 from sgai.core.source import group_by_class
 from sgai.core.splitter import Splitter
-from sgai.data.dataset import Rows
+from sgai.data.dataset import Rows, strata_of
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +24,22 @@ def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows | None]
     """The kept rows and the held-out ones (None if there are none), in their original order."""
     if fraction == 0:
         return rows, None
-    is_held = Splitter(rows.labels).hold_out(fraction, seed)
+    is_held = Splitter(rows.strata).hold_out(fraction, seed)
     return rows.take(~is_held), rows.take(is_held) if is_held.any() else None
 
 
 def choose_test_rows(labels: Tensor, fraction: float) -> Tensor:
     """Ignores the key `seed`, so that all jobs share a test set."""
-    is_held = Splitter(labels).hold_out(fraction, seed=0)
+    is_held = Splitter(strata_of(labels)).hold_out(fraction, seed=0)
     if not is_held.any():
-        raise InputError("no class can spare a row for the test set: add rows, or give a test set")
+        owner = "no slice of the target" if labels.is_floating_point() else "no class"
+        raise InputError(f"{owner} can spare a row for the test set: add rows, or give a test set")
     log.warning(
-        "no test set is given, so %d of %d rows are held out: a seeded %g%% of each class",
+        "no test set is given, so %d of %d rows are held out: a seeded %g%% of each %s",
         is_held.sum(),
         len(labels),
         100 * fraction,
+        "slice of the target" if labels.is_floating_point() else "class",
     )
     return is_held
 

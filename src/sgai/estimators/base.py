@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,8 +22,9 @@ from sgai._utils.devices import chosen_device, geometry_device, parsed_device, w
 from sgai._utils.errors import InputError, warn
 from sgai._utils.global_state import standard_settings
 from sgai._utils.matrices import finite_array
-from sgai.core.networks import FixedNetwork, Layer
-from sgai.core.scaling import large_offsets, sampled_rows
+from sgai.core.networks import FixedModule, Layer, fixed_form
+from sgai.core.quantity import quantity_head
+from sgai.core.scaling import Standardizer, large_offsets, sampled_rows
 from sgai.core.source import RowSource, as_source
 from sgai.core.target import Target
 from sgai.data.labels import doubts_about
@@ -52,8 +54,8 @@ def class_name(label: Any) -> str:
     return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
 
 
-class ScoringClassifier(ClassifierMixin, BaseEstimator):
-    """Predicts the class with the highest score. What `fit` keeps lies on the CPU."""
+class Estimator(BaseEstimator):
+    """Gives each row some scores. What `fit` keeps lies on the CPU."""
 
     device: Any
 
@@ -75,6 +77,29 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         raise NotImplementedError
 
+    def _n_scores(self) -> int:
+        raise NotImplementedError
+
+    def _features(self, X: Any) -> Any:
+        check_is_fitted(self, "ranks_")
+        return validate_data(self, X, dtype=FLOATS, accept_sparse="csr", reset=False)
+
+    @standard_settings()
+    def _all_scores(self, X: Any) -> Tensor:
+        X = self._features(X)
+        # A model that was fitted on a GPU also predicts on a machine without one.
+        device = geometry_device(working_or_cpu(parsed_device(self.device)))
+        score, source = self._scorer(device), as_source(X, device)
+        # In float64, so that a row's scores do not depend on the rows beside it.
+        scores = torch.empty(len(source), self._n_scores(), dtype=torch.float64)
+        for rows in source.own_chunks():
+            scores[rows] = score(source.take(rows).double()).cpu()
+        return scores
+
+
+class ScoringClassifier(ClassifierMixin, Estimator):
+    """Predicts the class with the highest score."""
+
     def _training_rows(self, X: Any, y: Any) -> tuple[RowSource, Target]:
         return self._labelled_rows(*validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr"))
 
@@ -90,21 +115,8 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
             warn(note)
         return as_source(X, device), Target(torch.from_numpy(labels), classes.tolist())
 
-    def _features(self, X: Any) -> Any:
-        check_is_fitted(self, "ranks_")
-        return validate_data(self, X, dtype=FLOATS, accept_sparse="csr", reset=False)
-
-    @standard_settings()
-    def _all_scores(self, X: Any) -> Tensor:
-        X = self._features(X)
-        # A model that was fitted on a GPU also predicts on a machine without one.
-        device = geometry_device(working_or_cpu(parsed_device(self.device)))
-        score, source = self._scorer(device), as_source(X, device)
-        # In float64, so that a row's scores do not depend on the rows beside it.
-        scores = torch.empty(len(source), len(self.classes_), dtype=torch.float64)
-        for rows in source.own_chunks():
-            scores[rows] = score(source.take(rows).double()).cpu()
-        return scores
+    def _n_scores(self) -> int:
+        return len(self.classes_)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores for X of shape (n_rows, n_features): higher means more likely.
@@ -139,8 +151,8 @@ class Contents(NamedTuple):
     n_features: int
 
 
-class NetworkClassifier(ScoringClassifier):
-    """One that ends as a Linear, Sigmoid, Linear network."""
+class NetworkEstimator(Estimator):
+    """One that ends as a sigmoid network."""
 
     random_state: Any
     network_: nn.Sequential
@@ -165,18 +177,10 @@ class NetworkClassifier(ScoringClassifier):
             warn("some features lie too far from 0 for float32, so network_ takes encode(X), not X")
         return self._without_offsets(X)
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[RowSource, Target]:
-        X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr")
-        return self._labelled_rows(self._fit_offsets(X, sample_weight), y)
-
     def _fit(self, method: Method, source: RowSource, target: Target, weights: Any) -> Fitted:
         fitted = method.fit(TrainingSet(source, target, weights))
         self.network_, self._extras = fitted.network.export(), fitted.extras
         return fitted
-
-    def _contents(self) -> Contents:
-        classes, width = self.classes_.tolist(), Layer.of(self.network_[0]).weight.shape[1]
-        return Contents(self.network_, self._extras, DEFAULT_MODEL, classes, width)
 
     def encode(self, X: Any) -> Any:
         """The (n_rows, n_features) inputs of `network_`: X, less any offsets."""
@@ -190,13 +194,30 @@ class NetworkClassifier(ScoringClassifier):
             return X
         return (X.toarray() if issparse(X) else X) - self._offsets
 
+    def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        network = deepcopy(self.network_).to(device, torch.float64)
+        return (
+            FixedModule(network, without_last=True)
+            if quantity_head(network)
+            else fixed_form(network)
+        )
+
+    def _contents(self) -> Contents:
+        first, classes = self.network_[0], getattr(self, "classes_", np.empty(0)).tolist()
+        width = (
+            len(first.shift) if isinstance(first, Standardizer) else Layer.of(first).weight.shape[1]
+        )
+        return Contents(self.network_, self._extras, DEFAULT_MODEL, classes, width)
+
+
+class NetworkClassifier(ScoringClassifier, NetworkEstimator):
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[RowSource, Target]:
+        X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr")
+        return self._labelled_rows(self._fit_offsets(X, sample_weight), y)
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """The (n_rows, n_classes) probabilities for X of shape (n_rows, n_features)."""
         return self._all_scores(X).softmax(1).numpy()
-
-    def _scorer(self, device: torch.device) -> FixedNetwork:
-        hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
-        return FixedNetwork(hidden, output, device)
 
 
 @standard_settings()
@@ -205,7 +226,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
 
     Parameters
     ----------
-    estimator : AutoClassifier, EmbeddingClassifier or SlabClassifier
+    estimator : AutoClassifier, AutoRegressor, EmbeddingClassifier or SlabClassifier
         A fitted one. If it was fitted on a frame, the file says how to read each column.
     path : str or path
         The file, such as "churn.safetensors". A folder, or a name with no suffix, gets a
@@ -217,16 +238,18 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
         The file that was written.
     """
     if not hasattr(estimator, "_contents"):
-        is_search = hasattr(estimator, "best_estimator_")
+        advice = ": give its best_estimator_" * hasattr(estimator, "best_estimator_")
         raise InputError(
-            f"sgai.save takes a fitted AutoClassifier, EmbeddingClassifier or SlabClassifier; "
-            f"got {type(estimator).__name__}{': give its best_estimator_' if is_search else ''}"
+            "sgai.save takes a fitted AutoClassifier, AutoRegressor, EmbeddingClassifier or "
+            f"SlabClassifier; got {type(estimator).__name__}{advice}"
         )
     check_is_fitted(estimator)
     file = model_file.free_model_file(path)
     network, extras, architecture, classes, width = estimator._contents()
     names = list(map(class_name, classes))
     preprocessing = preprocessing_of(estimator)
+    if not classes and preprocessing["kind"] == "table":
+        preprocessing["quantity"] = {"unit": None}
     features = feature_names(preprocessing["columns"]) if "columns" in preprocessing else None
     file.parent.mkdir(parents=True, exist_ok=True)
     model_file.save(network, file, names, [width], preprocessing, features, architecture, extras)
@@ -241,6 +264,6 @@ def preprocessing_of(estimator: Any) -> dict[str, Any]:
         plan = {"kind": "table", "file_columns": names, "columns": plain_columns(names, offsets)}
     if plan is None:
         return {"kind": "numbers"} | ({"offsets": offsets} if offsets else {})
-    label = getattr(estimator, "_label_name", None)  # with it, sgai.predict can give the accuracy
+    label = getattr(estimator, "_label_name", None)  # with it, sgai.predict can give the scores
     is_usable = isinstance(label, str) and label not in plan["file_columns"]
     return plan | {"label": label if is_usable else ""}

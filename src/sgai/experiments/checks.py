@@ -45,8 +45,8 @@ class Checks(Callback):
         self.network, self.data, self.ranks = network, data, ranks
         if self.has_diagnostics:
             train = data.splits["train"]
-            some = train.take(stratified_sample(train.labels.cpu(), SAMPLED_ROWS, 0))
-            self.rows, self.labels = some.features.to(ranks.device), some.labels.to(ranks.device)
+            some = train.take(stratified_sample(train.strata, SAMPLED_ROWS, 0))
+            self.rows, self.labels = some.features.to(ranks.device), some.labels
             self.plane = Plane(self.rows, self.labels, data.dataset.class_names)
             self.first_weights = network().state_dict()
             self.diagnose(0, draws=True)
@@ -72,7 +72,7 @@ class Checks(Callback):
         with torch.random.fork_rng(devices=[]):
             if validates:
                 scores = evaluate(self.network(), self.data.splits["val"], self.ranks)
-                self.history.add_check(step, seconds, scores.nll, scores.accuracy)
+                self.history.add_check(step, seconds, scores.curves())
             if self.has_diagnostics:
                 self.diagnose(step)
         self.history.started += time.perf_counter() - started

@@ -22,6 +22,7 @@ from sgai.training.options import OPTIMIZER, checked_optimizer
 Config = dict[str, Any]
 
 DEFAULT_FOLDERS = {"data_dir": "", "cache_dir": "cache"}  # within the user's cache folder
+CLASS_KEYS = ("class_weight", "shots", "label_noise")
 TRAINER_KEYS_SET_BY_THE_JOB = {
     "max_epochs": "set epochs",
     "strategy": "trainer.devices or trainer.num_nodes above 1 gives DDP",
@@ -76,10 +77,21 @@ def checked_keys(composed: DictConfig) -> Config:
     for key in method.unused_keys:
         if config[key] != PLAIN_KEYS[key].default:
             raise InputError(method.why_unused(key, config))
+    if config["task"] == "regression" and (reason := why_no_regression(config)):
+        raise InputError(f"task=regression {reason}")
     config["init_args"] = taken_arguments(config, "init", method.built_in_arguments(config))
     config["readout_args"] = taken_arguments(config, "readout", {})
     method.from_keys(config).check_precision(config["trainer"].get("precision"))
     return config
+
+
+def why_no_regression(config: Mapping[str, Any]) -> str | None:
+    if not method_type(config).can_regress:
+        return "needs experiment=auto with no backbone: the other models only predict classes"
+    if config["data"]["name"] not in ("table", "arrays"):
+        return "needs data=table or data=arrays"
+    key = next((key for key in CLASS_KEYS if config[key]), None)
+    return key and f"does not go with {key}, which needs classes"
 
 
 def taken_arguments(config: Config, part: str, built_in: Mapping[str, Rule]) -> Config | None:

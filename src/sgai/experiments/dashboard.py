@@ -51,6 +51,10 @@ RESULT_COLUMNS = (
     "subspace_val_accuracy",
     "test_nll",
     "test_calibration_error",
+    "test_rmse",
+    "test_mae",
+    "test_r2",
+    "test_coverage",
     "width",
 )
 
@@ -153,8 +157,10 @@ class Dashboard:
             "precision": str(config["trainer"].get("precision")),
         }
         # As scalars, the final scores would be charts of one dot.
-        scores = {f"result/{key}": result[key] for key in RESULT_COLUMNS if result[key] is not None}
-        columns = {f"result/{key}": result[key] or 0 for key in RESULT_COLUMNS}
+        scores = {
+            f"result/{key}": result[key] for key in RESULT_COLUMNS if result.get(key) is not None
+        }
+        columns = {f"result/{key}": result.get(key) or 0 for key in RESULT_COLUMNS}
         # SummaryWriter.add_hparams would put these in a second, empty run.
         for summary in hparams(settings | columns, dict.fromkeys(("val/accuracy", "train/loss"))):
             self.add(summary)

@@ -14,6 +14,7 @@ from sgai.experiments.diagnostics_file import Diagnostics
 from sgai.experiments.job_data import training_set
 from sgai.methods.embedding.fit import Predictions, has_embeddings, out_of_fold_predictions
 from sgai.training.importance import permutation_importance
+from sgai.training.regression_scores import Errors
 from sgai.training.scores import Scores
 
 MAX_SHOWN = 20
@@ -26,11 +27,17 @@ def diagnose(
     extras: Mapping[str, Tensor],
     dataset: Dataset,
     test: Rows,
-    scores: Scores,
+    scores: Scores | Errors,
     seed: int,
 ) -> Diagnostics:
     importance = column_importance(network, dataset, test, seed)
     is_measured = isinstance(importance, dict)
+    columns = {
+        "importance": importance if is_measured else None,
+        "why_no_importance": None if is_measured else importance,
+    }
+    if isinstance(scores, Errors):
+        return {"rows": len(test), "sample": scores.sample(), **columns}
     return {
         "class_names": dataset.class_names,
         "confusion": sorted([*cell, count] for cell, count in scores.confusion.items()),
@@ -39,8 +46,7 @@ def diagnose(
             for rows, events, total in scores.reliability.tolist()
             if rows
         ],
-        "importance": importance if is_measured else None,
-        "why_no_importance": None if is_measured else importance,
+        **columns,
         **(
             review(network, extras, dataset, seed)
             if has_embeddings(network, dataset.preprocessing)
@@ -64,11 +70,14 @@ def column_importance(
     names, widths = columns_of(dataset)
     if (found := permutation_importance(network, test, widths, seed)) is None:
         return "it would take too long for a network of this size"
+    losses, errors = (
+        ("rmse_rises", "mae_rises") if test.is_regression else ("loss_rises", "accuracy_falls")
+    )
     columns = [
         {
             "name": names[found.columns[i]],
-            "loss_rises": found.loss_rises[i].tolist(),
-            "accuracy_falls": found.accuracy_falls[i].tolist(),
+            losses: found.loss_rises[i].tolist(),
+            errors: found.error_rises[i].tolist(),
         }
         for i in found.loss_rises.mean(1).argsort(descending=True, stable=True).tolist()
     ]

@@ -33,8 +33,13 @@ COUNT, NAME = schema.int_schema(ge=0), schema.is_instance_schema(str)
 NUMBER = schema.float_schema(allow_inf_nan=False)
 REPEATED = schema.list_schema(NUMBER, min_length=2)
 CELL = schema.tuple_schema([COUNT, COUNT, schema.int_schema(ge=1)])
-COLUMN = record(name=NAME, loss_rises=REPEATED, accuracy_falls=REPEATED)
-IMPORTANCE = record(rows=COUNT, n_columns=COUNT, columns=schema.list_schema(COLUMN, min_length=1))
+
+
+def importance(*fields: str) -> CoreSchema:
+    columns = schema.list_schema(record(name=NAME, **dict.fromkeys(fields, REPEATED)), min_length=1)
+    return schema.nullable_schema(record(rows=COUNT, n_columns=COUNT, columns=columns))
+
+
 BIN = record(rows=schema.int_schema(ge=1), events=COUNT, probability=NUMBER)
 SAMPLE = record(
     place=NAME,
@@ -50,10 +55,19 @@ CONTENT = SchemaValidator(
         class_names=schema.list_schema(NAME, min_length=1),
         confusion=schema.list_schema(CELL, min_length=1),
         reliability=schema.list_schema(BIN, min_length=1),
-        importance=schema.nullable_schema(IMPORTANCE),
+        importance=importance("loss_rises", "accuracy_falls"),
         why_no_importance=schema.nullable_schema(NAME),
         confident_mistakes=optional(schema.list_schema(SAMPLE)),
         suspect_labels=optional(schema.list_schema(SAMPLE)),
+    )
+)
+VALUES = schema.list_schema(NUMBER, min_length=1)
+REGRESSION_CONTENT = SchemaValidator(
+    record(
+        rows=COUNT,
+        sample=record(true=VALUES, predicted=VALUES, lower=VALUES, upper=VALUES),
+        importance=importance("rmse_rises", "mae_rises"),
+        why_no_importance=schema.nullable_schema(NAME),
     )
 )
 
@@ -84,6 +98,11 @@ def read_diagnostics(folder: Path) -> Diagnostics:
 
 
 def checked(content: Any) -> Diagnostics:
+    if "sample" in content:
+        found = REGRESSION_CONTENT.validate_python(content)
+        if len({len(values) for values in found["sample"].values()}) > 1:
+            raise ValueError("its sample has columns of several lengths")
+        return found
     found = CONTENT.validate_python(content)
     samples = (found["confident_mistakes"] or []) + (found["suspect_labels"] or [])
     for sample in samples:

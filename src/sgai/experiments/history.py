@@ -31,6 +31,8 @@ TAGS = {
     "val_loss": "val/loss",
     "val_accuracy": "val/accuracy",
 }
+REGRESSION_TAGS = {"train_rmse": "train/rmse", "val_rmse": "val/rmse"}
+ALL_TAGS = TAGS | REGRESSION_TAGS
 
 
 class History(Checkpoint):
@@ -111,8 +113,9 @@ class History(Checkpoint):
             scored["val"] = splits["val"]
         scalars: dict[str, float] = {}
         for split, rows in scored.items():
-            scores = evaluate(network, rows, ranks)
-            scalars |= {f"{split}/loss": scores.nll, f"{split}/accuracy": scores.accuracy}
+            scalars |= {
+                f"{split}/{k}": v for k, v in evaluate(network, rows, ranks).curves().items()
+            }
         self.record(trainer, 0.0, scalars)
         self.dashboard.tell_loggers(scalars, 0)  # the module itself tells them of later epochs
 
@@ -127,15 +130,18 @@ class History(Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.lightning_checks and not (trainer.sanity_checking or trainer.is_last_batch):
-            scores = (
-                float(trainer.callback_metrics[f"val/{name}"]) for name in ("loss", "accuracy")
-            )
-            self.add_check(trainer.global_step, self.seconds, *scores)
+            logged = trainer.callback_metrics.items()
+            scores = {
+                tag[4:]: float(v)
+                for tag, v in logged
+                if tag[:4] == "val/" and tag in ALL_TAGS.values()
+            }
+            self.add_check(trainer.global_step, self.seconds, scores)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         logged = trainer.callback_metrics
         self.record(
-            trainer, self.seconds, {k: float(logged[k]) for k in TAGS.values() if k in logged}
+            trainer, self.seconds, {k: float(logged[k]) for k in ALL_TAGS.values() if k in logged}
         )
         latest, best = self.epochs[-1], self.best_epoch
         if self.patience and latest["val_loss"] is not None and best is not None:
@@ -144,23 +150,24 @@ class History(Checkpoint):
         self.save(trainer)
 
     def record(self, trainer: Trainer, seconds: float, scalars: dict[str, float]) -> None:
-        scalars = {name: round(value, 7) for name, value in scalars.items()}  # float32's digits
+        scalars = {name: rounded(name, value) for name, value in scalars.items()}
         epoch = len(self.epochs)
         if not all(math.isfinite(value) for value in scalars.values()):
             raise InputError(f"the loss is not finite in epoch {epoch}: lower optimizer.lr")
         if trainer.is_global_zero:
             log.info("epoch %d: %s", epoch, ", ".join(f"{k} {v:.4f}" for k, v in scalars.items()))
         scores = {field: scalars.get(tag) for field, tag in TAGS.items()}
+        scores |= {field: scalars[tag] for field, tag in REGRESSION_TAGS.items() if tag in scalars}
         step = epoch * self.steps_per_epoch or trainer.global_step
         self.append({"epoch": epoch, "step": step, **scores, "seconds": seconds})
 
-    def add_check(self, step: int, seconds: float, loss: float, accuracy: float) -> None:
-        if not math.isfinite(loss):
+    def add_check(self, step: int, seconds: float, curves: Mapping[str, float]) -> None:
+        if not math.isfinite(curves["loss"]):
             raise InputError(f"the loss is not finite at step {step}: lower optimizer.lr")
-        scores = {"val_loss": round(loss, 7), "val_accuracy": round(accuracy, 7)}
+        scores = {f"val_{name}": rounded(name, value) for name, value in curves.items()}
         self.append({"step": step, **scores, "seconds": seconds})
         if not self.lightning_checks:
-            self.dashboard.tell_loggers({TAGS[k]: v for k, v in scores.items()}, step)
+            self.dashboard.tell_loggers({ALL_TAGS[k]: v for k, v in scores.items()}, step)
 
     def add_diagnostics(self, step: int, found: dict[str, float]) -> None:
         self.diagnostics.append((step, found))
@@ -168,7 +175,9 @@ class History(Checkpoint):
         self.dashboard.tell_loggers(found, step)
 
     def append(self, entry: dict[str, Any]) -> None:
-        scalars = {tag: entry[field] for field, tag in TAGS.items() if entry.get(field) is not None}
+        scalars = {
+            tag: entry[field] for field, tag in ALL_TAGS.items() if entry.get(field) is not None
+        }
         if "epoch" in entry:
             self.epochs.append(entry)
             self.dashboard.add_scalars(scalars, entry["epoch"])
@@ -185,6 +194,11 @@ class History(Checkpoint):
         if self.will_train and self.best_epoch == self.epochs[-1]["epoch"]:
             trainer.save_checkpoint(self.best_checkpoint, weights_only=False)
         trainer.save_checkpoint(self.checkpoint, weights_only=False)
+
+
+def rounded(name: str, value: float) -> float:
+    """To float32's digits. An RMSE has the target's units, which may be tiny."""
+    return float(f"{value:.7g}") if name.endswith("rmse") else round(value, 7)
 
 
 def best_epoch(epochs: list[dict[str, Any]]) -> int | None:

@@ -20,6 +20,7 @@ from sgai._utils.class_figures import confusion_grid
 from sgai._utils.errors import InputError, recorded_warnings
 from sgai._utils.files import csv_bytes, write_atomically
 from sgai._utils.memo import Memo
+from sgai._utils.quantity_figures import predicted_plot, residual_plot
 from sgai.experiments import results
 from sgai.experiments.add_ons import instantiate_target
 from sgai.experiments.checks import Checks
@@ -37,6 +38,7 @@ from sgai.methods.table import method_of
 from sgai.storage import model_file
 from sgai.storage.migrations.tensors import earlier_fingerprint
 from sgai.training.network_module import NetworkModule
+from sgai.training.regression_scores import Errors, measures
 from sgai.training.scores import Scores, evaluate
 
 log = logging.getLogger(__name__)
@@ -84,6 +86,12 @@ class Job:
         for key in ("early_stopping", "val_every"):
             if config[key] and self.history.will_train and "val" not in self.data.splits:
                 raise InputError(f"{key} needs validation rows, and this data set has none")
+        if (
+            self.dataset.train.is_regression
+            and self.history.will_train
+            and self.device.type == "mps"
+        ):
+            raise InputError("training a regression needs float64: set trainer.accelerator=cpu")
         make_model = partial(instantiate_target, "model", config["model"])
         self.method = method_of({**config, "make_model": make_model})
         self.model = NetworkModule.for_job(config, self.method)
@@ -98,25 +106,23 @@ class Job:
         self.checks.start(self.exported, self.data, self.ranks)
         self.dashboard.add_figures(self.fitted.figures(self.splits["train"]), 0, self.fitted.cache)
         final = initial = self.test(network)
-        val_accuracy = history.epochs[0]["val_accuracy"]
         if not done_epochs:
             history.save(self.trainer)
         if self.history.will_train:
             final = self.test(network := self.train(done_epochs))
-            if "val" in self.data.splits:  # the Trainer's options may skip the last check
-                val_accuracy = evaluate(network, self.data.splits["val"], self.ranks).accuracy
             if self.is_first:
                 self.checks.draw_regions(network, self.kept_epoch)
         if self.is_first:
             test, seed = self.data.splits["test"], self.config["seed"]
             diagnostics = diagnose(network, self.fitted.extras, self.dataset, test, final, seed)
             write_diagnostics(self.folder, diagnostics)
-        result = self.describe(network, initial, final, val_accuracy)
+        result = self.describe(network, initial, final)
         if not self.is_first:
             return None
         self.save(network)
         self.dashboard.add_result(result)
-        log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
+        if isinstance(final, Scores):
+            log.info("test NLL %.4f, calibration error %.4f", final.nll, final.calibration_error)
         return result
 
     @property
@@ -196,19 +202,53 @@ class Job:
             rows = chain([list(dataset.held_out)], zip(*dataset.held_out.values(), strict=True))
             write_atomically(self.folder / "test_rows.csv", csv_bytes(rows))
 
-    def test(self, network: nn.Sequential) -> Scores:
+    def test(self, network: nn.Sequential) -> Scores | Errors:
         """Scores the network as it would be saved, so that the model file gives the same."""
         scores = evaluate(network, self.data.splits["test"], self.ranks)
-        confusion = confusion_grid(self.dataset.class_names, scores.confusion)
-        figures: Figures = {
-            "network/confusion_matrix": confusion,
-            **self.fitted.activation_figures(scores.activations),
-        }
+        figures: Figures
+        if isinstance(scores, Errors):
+            rows = scores.sample()
+            figures = {
+                "network/predicted": partial(predicted_plot, rows["true"], rows["predicted"]),
+                "network/residuals": partial(residual_plot, **rows),
+            }
+        else:
+            figures = {
+                "network/confusion_matrix": confusion_grid(
+                    self.dataset.class_names, scores.confusion
+                ),
+                **self.fitted.activation_figures(scores.activations),
+            }
         self.dashboard.add_figures(figures, self.kept_epoch)
         return scores
 
+    def score_fields(self, network: nn.Sequential, initial: Any, final: Any) -> dict[str, Any]:
+        """`initial` and `final` are what `test` gave."""
+        val: Any = self.data.splits.get("val")
+        # Scored again, as the Trainer's options may skip the last check.
+        is_scored = val is not None and (self.history.will_train or isinstance(final, Errors))
+        val = evaluate(network, val, self.ranks) if is_scored else None
+        if isinstance(final, Scores):
+            return {
+                "initial_test_accuracy": initial.accuracy,
+                "test_accuracy": final.accuracy,
+                "val_accuracy": val.accuracy if val else self.history.epochs[0]["val_accuracy"],
+                "test_balanced_accuracy": final.balanced_accuracy,
+                "test_nll": final.nll,
+                "test_calibration_error": final.calibration_error,
+            }
+        validation = measures(val.true, val.predicted) if val else {}
+        return {
+            **dict.fromkeys(
+                (*results.ACCURACY_FIELDS, "val_accuracy", "test_nll", "test_calibration_error")
+            ),
+            "initial_test_rmse": initial.curves()["rmse"],
+            **final.fields(float(self.data.splits["train"].labels.mean())),
+            **{f"val_{name}": validation.get(name) for name in ("rmse", "r2")},
+        }
+
     def describe(
-        self, network: nn.Sequential, initial: Scores, final: Scores, val_accuracy: float | None
+        self, network: nn.Sequential, initial: Scores | Errors, final: Scores | Errors
     ) -> results.Result:
         versions = {name: version(name) for name in REPORTED_PACKAGES}
         start = self.history.epochs[0]["val_accuracy"]
@@ -222,12 +262,8 @@ class Job:
             "versions": versions | {"python": platform.python_version()},
             "config": dict(self.config),
             "data_fingerprint": self.data.fingerprint,
-            "initial_test_accuracy": initial.accuracy,
-            "test_accuracy": final.accuracy,
-            "val_accuracy": val_accuracy,
-            "test_balanced_accuracy": final.balanced_accuracy,
-            "test_nll": final.nll,
-            "test_calibration_error": final.calibration_error,
+            "task": self.splits["train"].target.task,
+            **self.score_fields(network, initial, final),
             "kept_epoch": self.kept_epoch,
             "checkpoint": self.history.checkpoint.relative_to(self.folder).as_posix(),
             "history": self.history.epochs,

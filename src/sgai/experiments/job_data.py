@@ -10,13 +10,14 @@ from sgai._utils.memo import Memo
 from sgai.core.ranks import ALONE, Ranks
 from sgai.core.source import RowSource
 from sgai.core.target import Target
+from sgai.core.vector_targets import Quantities
 from sgai.data.custom import prepared, read_datamodule
 from sgai.data.datamodule import TensorDataModule
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.embedder import Embedder
 from sgai.data.readers import DOWNLOADS, read_dataset
 from sgai.experiments.add_ons import instantiate_target
-from sgai.experiments.config import own_device_index
+from sgai.experiments.config import own_device_index, why_no_regression
 from sgai.experiments.job_name import texts_by_key
 from sgai.experiments.trainer import quiet_lightning
 from sgai.methods.base import TrainingSet
@@ -35,12 +36,13 @@ def load_data(
 
 def remembered_dataset(config: Mapping[str, Any], memo: Memo) -> Dataset:
     keys, data_dir = config["data"], config["data_dir"]
+    task = "classification" if why_no_regression(config) else config["task"]
     if keys["name"] == "custom":
         read = partial(read_datamodule, partial(make_datamodule, keys), Path(data_dir))
     else:
-        read = partial(read_dataset, keys, data_dir, cache_of(config), embedder_of(config))
+        read = partial(read_dataset, keys, data_dir, cache_of(config), embedder_of(config), task)
     code = [config.get("code", {}).get(text) for text in texts_by_key(config).get("data", ())]
-    return memo.get("data set", repr((keys, data_dir, config["backbone"], code)), read)
+    return memo.get("data set", repr((keys, data_dir, config["backbone"], task, code)), read)
 
 
 def cache_of(config: Mapping[str, Any]) -> Cache:
@@ -74,7 +76,9 @@ def training_set(dataset: Dataset, rows: Rows, source: RowSource) -> TrainingSet
     """One of the data set's splits, as a method takes it."""
     return TrainingSet(
         source,
-        Target(rows.labels.cpu(), dataset.class_names),
+        Quantities.single(rows.labels)
+        if rows.is_regression
+        else Target(rows.labels.cpu(), dataset.class_names),
         preprocessing=dataset.preprocessing,
         input_shape=dataset.input_shape,
         feature_names=dataset.feature_names,

@@ -56,6 +56,12 @@ SECTIONS: dict[str, dict[str, Option]] = {
             "A pretrained model whose embeddings are the features: timm's for data=folder, or "
             "sentence-transformers' for data.text",
         ),
+        "task": Option(
+            "auto",
+            one_of("auto", "classification", "regression"),
+            "regression needs experiment=auto. There, auto takes a target that is plainly a "
+            "quantity as one",
+        ),
         "val_fraction": Option(
             0.1,
             checks.BELOW_ONE,

@@ -26,10 +26,22 @@ FIELDS: dict[str, Any] = {
     "warnings": list,
     "seconds": dict,
     "width": int,
-    **dict.fromkeys(("initial_test_accuracy", "test_accuracy"), int | float),
-    "test_balanced_accuracy": int | float,
     **dict.fromkeys(("val_accuracy", *GEOMETRY_FIELDS[1:]), int | float | None),
 }
+ACCURACY_FIELDS = ("initial_test_accuracy", "test_accuracy", "test_balanced_accuracy")
+TASK_FIELDS: dict[str, dict[str, Any]] = {
+    "classification": dict.fromkeys(ACCURACY_FIELDS, int | float),
+    "regression": {
+        **dict.fromkeys(("initial_test_rmse", "test_rmse", "test_mae"), int | float),
+        **dict.fromkeys(("baseline_rmse", "baseline_mae"), int | float),
+        **dict.fromkeys(("test_coverage", "test_interval_width"), int | float),
+        **dict.fromkeys(("test_r2", "baseline_r2", "val_rmse", "val_r2"), int | float | None),
+    },
+}
+
+
+def is_regression(result: Result | None) -> bool:
+    return result is not None and result["task"] == "regression"
 
 
 def write_result(folder: Path, result: Result) -> None:
@@ -57,7 +69,7 @@ def read_result(folder: Path) -> Result | None:
 
 
 def check_fields(result: Result) -> None:
-    for field, kind in FIELDS.items():
+    for field, kind in (FIELDS | TASK_FIELDS[result["task"]]).items():
         if not isinstance(result.get(field, ...), kind):
             raise ValueError(f"its field {field} is missing or of the wrong type")
     for fields in (("rho", "beta"), ("ranks", *SUBSPACE_FIELDS[:2])):

@@ -98,7 +98,8 @@ def require_same_data(result: Result, config: Mapping[str, Any], folder: Path, m
 def keep_result(folder: Path, result: Result) -> None:
     """A lost model that is built again, as by another release, may not score as it did."""
     earlier = read_result(folder)
-    if earlier and any(earlier.get(name) != result[name] for name in ("test_accuracy", "test_nll")):
+    scores = "test_accuracy", "test_nll", "test_rmse"
+    if earlier and any(earlier.get(name) != result.get(name) for name in scores):
         names = (folder / f"result-{number}.json" for number in itertools.count(1))
         kept = (folder / RESULT).rename(next(n for n in names if not n.exists()))
         log.warning("warning: the new model scores differently. The earlier result is now %s", kept)

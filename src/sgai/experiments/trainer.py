@@ -144,7 +144,9 @@ class TrainingBar(ProgressBar):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         last = {name: f"{value:.3f}" for name, value in trainer.callback_metrics.items()}
         self.bar.set_description(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}")
-        self.bar.set_postfix({k: last[k] for k in ("train/loss", "val/accuracy") if k in last})
+        self.bar.set_postfix(
+            {k: last[k] for k in ("train/loss", "val/accuracy", "val/rmse") if k in last}
+        )
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar.close()

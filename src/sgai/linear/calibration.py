@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 from torch import Tensor
 
 from sgai.core.target import Target
@@ -14,6 +14,7 @@ MAX_LOG_GAIN = 7
 LOG_GAIN_PRIOR, OFFSET_PRIOR = 1.0, 3.0
 # In a blend: penalties on the squares of the gains and of the offsets, against the summed loss.
 GAIN_PENALTY, OFFSET_PENALTY = 1.0, 5.0
+QUANTITY_PENALTY = 10.0  # on the squares of the gains, in squared errors of the best candidate
 
 
 class Calibration(NamedTuple):
@@ -118,6 +119,29 @@ def blend(scores: Tensor, target: Target, weights: Tensor) -> Calibration:
     )
     gains, offsets = torch.from_numpy(best.x).float().split([n_candidates, n_outputs])
     return Calibration(gains, offsets, best.fun)
+
+
+def blend_quantity(scores: Tensor, values: Tensor, weights: Tensor, bounds: Tensor) -> Calibration:
+    """Stacking of (candidates, n) scores for (n,) values, by non-negative least squares.
+
+    A row on one of the two `bounds` stops counting once the blend passes that bound.
+    """
+    scores, values, shares = scores.double(), values.double(), weights.double() / weights.sum()
+    errors = (scores.clamp(*bounds) - values).square() @ shares
+    prior = torch.eye(len(scores)) * (QUANTITY_PENALTY * errors.min() / len(values) + 1e-12)
+    blended = scores[errors.argmin()]
+    for _ in range(3 if torch.isin(values, bounds.double()).any() else 1):
+        counted = shares * ((blended.clamp(*bounds) != values) + 1e-6)
+        means, mean = scores @ counted / counted.sum(), values @ counted / counted.sum()
+        weighted = (scores - means[:, None]) * counted
+        root = torch.linalg.cholesky(weighted @ (scores - means[:, None]).T + prior)
+        moments = torch.linalg.solve_triangular(
+            root, weighted @ (values - mean)[:, None], upper=False
+        )
+        gains = torch.from_numpy(nnls(root.T.numpy(), moments[:, 0].numpy(), maxiter=10_000)[0])
+        blended = gains @ scores + (offset := mean - gains @ means)
+    loss = float((blended.clamp(*bounds) - values).square() @ shares) / 2
+    return Calibration(gains.float(), offset.float()[None], loss)
 
 
 def shares_of(weights: Tensor | None, target: Target) -> Tensor:

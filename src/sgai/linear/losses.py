@@ -1,27 +1,27 @@
-"""Softmax regression and the squared hinge loss, each with an L2 penalty and a preconditioner.
+"""Two solvers for a loss with an L2 penalty, which differ in their preconditioner.
 
-From zero weights, the first step is ridge regression. The others stop penalising scores that
-overshoot.
+A sketch of the Hessian suits any loss. The whole Gram matrix suits squares: from zero weights, the
+first step is then ridge regression, and the others stop penalising scores that overshoot.
 """
 
 import torch
 from torch import Tensor
 
-from sgai.core.products import dot
-from sgai.core.target import Loss, Point, Target
+from sgai.core.target import Loss, Target
+from sgai.core.vector_targets import Squares
 from sgai.linear.descent import Design, Preconditioner, Streamed, descend
 
-SOFTMAX_STEPS = 25
+SKETCH_STEPS = 25
 # A streamed fit starts from that of a sample. Its steps are expensive, and fewer for more rows.
 STREAMED_STEPS, STREAMED_ROW_STEPS = (4, 10), 2_000_000
 RANK, ROWS_PER_RANK, MAX_SKETCH_VALUES = 64, 8, 2**23  # of the preconditioner
 
-HINGE_STEPS = 3  # more fit the training rows too closely
+GRAM_STEPS = 3  # more fit the training rows too closely
 ROUNDING = 1e-5
 MARGIN = 3  # which makes the scores about as large as logits
 
 
-def fit_softmax(
+def fit_by_sketch(
     design: Design,
     loss: Loss,
     scales: Tensor,
@@ -30,12 +30,11 @@ def fit_softmax(
     generator: torch.Generator,
 ) -> Tensor:
     """The (L, K, H) weights; see `descend`."""
-    probs = (design.scores(start) + loss.offset).softmax(0)
-    curvatures = loss.weights * (1 - probs.square().sum(0)).clamp_min(1e-6) / (len(start) - 1)
+    curvatures = loss.row_curvatures(design.scores(start) + loss.offset)
     precondition = nystrom(
         design, curvatures + curvatures.mean() / 10, scales, penalties, generator
     )
-    max_steps, (least, most) = SOFTMAX_STEPS, STREAMED_STEPS
+    max_steps, (least, most) = SKETCH_STEPS, STREAMED_STEPS
     if isinstance(design, Streamed):
         max_steps = min(max(STREAMED_ROW_STEPS // len(curvatures), least), most)
     return descend(design, loss, scales, penalties, start, precondition, max_steps)
@@ -69,24 +68,15 @@ def nystrom(
     return lambda gradient: gradient + ((gradient @ directions) * shrinkage) @ directions.T
 
 
-class SquaredHinge:
-    def __init__(self, target: Target, weights: Tensor) -> None:
-        self.weights = weights
-        self.signs = target.matrix().T.mul_(2).sub_(1)
-        self.offset = MARGIN * (self.signs @ weights / weights.sum())[:, None]
-
-    def __call__(self, scores: Tensor) -> Point:
-        shortfalls = (scores * self.signs).sub_(MARGIN).clamp_max_(0)
-        weighted = shortfalls * self.weights
-
-        def curvature(change: Tensor) -> Tensor:
-            return -dot(shortfalls.sign().mul_(self.weights).mul_(change), change)
-
-        return Point(dot(weighted, shortfalls) / 2, weighted.mul_(self.signs), curvature)
+def squared_hinge(target: Target, weights: Tensor) -> Loss:
+    """Each class against the rest. For a quantity, it is the target's own loss."""
+    if target.task == "regression":
+        return target.loss(weights)
+    return Squares(MARGIN * target.matrix().T.mul_(2).sub_(1), weights, -MARGIN, MARGIN)
 
 
-def fit_hinge(
-    design: Design, loss: SquaredHinge, scales: Tensor, penalties: Tensor, gram: Tensor
+def fit_by_gram(
+    design: Design, loss: Loss, scales: Tensor, penalties: Tensor, gram: Tensor
 ) -> Tensor:
     """The (L, K, H) weights; see `descend`. `gram` is near the design's weighted A Aᵀ."""
     # One factor serves all penalties: it costs as much as the whole descent.
@@ -103,7 +93,7 @@ def fit_hinge(
         )
 
     start = torch.zeros(len(loss.offset), len(scales))
-    return descend(design, loss, scales, penalties, start, precondition, HINGE_STEPS)
+    return descend(design, loss, scales, penalties, start, precondition, GRAM_STEPS)
 
 
 def cholesky(gram: Tensor, diagonal: Tensor) -> Tensor:

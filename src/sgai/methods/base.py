@@ -57,7 +57,7 @@ class TrainingSet:
     has_integers: bool = False
 
     def __post_init__(self) -> None:
-        if len(classes := self.target.classes) < 2:
+        if len(classes := self.target.classes) < 2 and self.target.task != "regression":
             raise InputError(f"a classifier needs 2 or more classes; got one class, {classes[0]!r}")
 
     def standardize(self, option: bool | str) -> bool | str:
@@ -103,6 +103,7 @@ class Method(ABC):
         "lam",
         "parametrization",
     )  # a job refuses other values
+    can_regress: ClassVar[bool] = False
     units: ClassVar[str] = "hidden units"  # what a network's width counts
 
     class_weight: Any
@@ -147,6 +148,11 @@ class Method(ABC):
         count = result["parameters"]
         return f"{result['width']} {cls.units}" + (f", {count:,} parameters" if count else "")
 
+    @staticmethod
+    def shaped_like(state: Mapping[str, Tensor]) -> Trainable:
+        """A network that can load a checkpoint's `state_dict()`, if SlabMLP can open that."""
+        raise NotImplementedError
+
     def hyperparameters(self) -> dict[str, Any]:
         """For a checkpoint: the arguments with which SlabMLP opens it, if it can."""
         return {}
@@ -170,7 +176,7 @@ def model_label(config: Keys) -> str:
 
 @dataclass(kw_only=True)
 class SigmoidMethod(NetworkOptions, Method):
-    """What the methods share that end in the paper's architecture: Linear, Sigmoid, Linear."""
+    """What the methods share that end in sigmoid gates and an output layer."""
 
     models: ClassVar[dict[str, dict[str, Option]]] = {"slab": {}}
     unused_keys = ("max_rows",)
@@ -196,6 +202,12 @@ class SigmoidMethod(NetworkOptions, Method):
         from sgai.methods.trainable import restore_sigmoid_network
 
         return restore_sigmoid_network(tensors, description)
+
+    @staticmethod
+    def shaped_like(state: Mapping[str, Tensor]) -> Trainable:
+        from sgai.methods.trainable import SigmoidNetwork
+
+        return SigmoidNetwork.shaped_like(state)
 
     @classmethod
     def idle_keys(cls, config: Keys) -> set[str]:

@@ -1,6 +1,6 @@
 """The one table of the methods, and the rules by which keys choose one. It imports no torch."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sgai._utils import checks
@@ -31,6 +31,11 @@ def method_type(keys: Keys) -> type[Method]:
         raise InputError(f"model={model} is unknown: upgrade sgai")
     is_auto = keys.get("init") == AUTO_INIT or keys.get("readout") == AUTO_READOUT
     return Tabular if method is Slab and is_auto else method
+
+
+def restoring_method(description: Keys, tensor_names: Collection[str]) -> type[Method]:
+    """For a model file, which records no `init`."""
+    return Tabular if "polytopes.members" in tensor_names else method_type(description)
 
 
 def method_of(keys: Keys) -> Method:

@@ -37,7 +37,10 @@ MAX_FROZEN_BYTES = 2**30  # of main memory, which must not grow with the rows
 
 
 class Trainable(nn.Module):
-    """From (n, d) unstandardised features to logits. It knows how it is best trained."""
+    """From (n, d) unstandardised features to logits. It knows how it is best trained.
+
+    A regression's one "logit" is its prediction, in the standard units of its `QuantityHead`.
+    """
 
     has_cheap_steps = False  # so cheap that a job spares them Lightning's work
 
@@ -160,6 +163,10 @@ class StepSizes(nn.Module):
             weight, bias = weight * self.unit, bias + weight.double() @ self.shift.double()
         return Layer(weight / self.hidden[:, None], bias / self.hidden)
 
+    def stored_output(self, output: Layer) -> Layer:
+        weight = output.weight.double()
+        return Layer(weight / self.output, output.bias + weight @ self.centres.double())
+
     def raw(self, stored: Layer) -> Layer:
         """The inverse of `stored`."""
         weight, bias = stored.weight * self.hidden[:, None], stored.bias * self.hidden
@@ -189,15 +196,20 @@ class StepSizes(nn.Module):
         )
 
     @classmethod
-    def to_refine(cls, rows: Tensor, activations: Tensor, output: Layer) -> "StepSizes":
-        """For a fitted readout, whose large weights cancel. An ordinary step would undo it."""
-        width = activations.shape[1]
+    def to_refine(
+        cls, rows: Tensor, activations: Tensor, effects: Tensor, error: float = 1.0
+    ) -> "StepSizes":
+        """For a fitted readout, whose large weights cancel. An ordinary step would undo it.
+
+        `effects` has the outputs' slope in each gate, and the gates come first in `activations`.
+        `error` is the outputs' usual one, where that of a logit is 1.
+        """
+        width, gates = activations.shape[1] / error, activations[:, : len(effects)]
         # How far the logits move if all of a unit's weights move by 1 in the worst directions.
-        slopes = (activations * (1 - activations)).mean(0)
-        leverage = output.weight.abs().amax(0) * slopes * (rows.abs().sum(1).mean() + 1)
+        leverage = effects * (gates * (1 - gates)).mean(0) * (rows.abs().sum(1).mean() + 1)
         least = leverage.mean().clamp_min(1e-12) / 10
         hidden = MAX_HIDDEN_EFFECT / width / leverage.clamp_min(least)
-        spread, centres = torch.std_mean(activations, dim=0)
+        spread, centres = torch.std_mean(activations, dim=0, correction=int(len(activations) > 1))
         steps = MAX_OUTPUT_EFFECT / width / spread.clamp_min(spread.mean().clamp_min(1e-6) / 10)
         return cls(hidden.clamp(max=1), steps, centres)
 
@@ -221,9 +233,7 @@ class SigmoidNetwork(Trainable):
         super().__init__()
         self.standardizer, self.steps = standardizer, steps
         if steps is not None:
-            hidden = steps.stored(hidden)
-            weight = output.weight.double()
-            output = Layer(weight / steps.output, output.bias + weight @ steps.centres.double())
+            hidden, output = steps.stored(hidden), steps.stored_output(output)
         self.hidden = hidden.to_linear()
         self.output = output.to_linear()
 
@@ -256,18 +266,14 @@ class SigmoidNetwork(Trainable):
     @classmethod
     def shaped_like(cls, state: Mapping[str, Tensor]) -> "SigmoidNetwork":
         """A network that can load this `state_dict()`."""
-
-        def part(name: str) -> dict[str, Tensor]:
-            prefix = f"{name}."
-            return {
-                k.removeprefix(prefix): v.cpu() for k, v in state.items() if k.startswith(prefix)
-            }
-
+        hidden, output, standardizer, steps = (
+            part_of(state, name) for name in ("hidden", "output", "standardizer", "steps")
+        )
         return cls(
-            Layer(**part("hidden")),
-            Layer(**part("output")),
-            Standardizer(**part("standardizer")) if part("standardizer") else None,
-            StepSizes(**part("steps")) if part("steps") else None,
+            Layer(**hidden),
+            Layer(**output),
+            Standardizer(**standardizer) if standardizer else None,
+            StepSizes(**steps) if steps else None,
         ).to(state["hidden.weight"].dtype)
 
     def standardized(self, features: Tensor) -> Tensor:
@@ -307,15 +313,26 @@ class SigmoidNetwork(Trainable):
         stored = Layer.of(self.hidden)
         return stored if self.steps is None else self.steps.raw(stored)
 
+    def output_layer(self) -> Layer:
+        """In float64 on the CPU."""
+        output = Layer.of(self.output).double()
+        if self.steps is None:
+            return output
+        weight = output.weight * self.steps.output.cpu()
+        return Layer(weight, output.bias - weight @ self.steps.centres.cpu().double())
+
     def export(self) -> nn.Sequential:
         """A plain float32 copy on the CPU, from unstandardised features to logits."""
-        hidden, output = self.hidden_layer(), Layer.of(self.output).double()
+        hidden = self.hidden_layer()
         if self.standardizer is not None:
             hidden = self.standardizer.fold_into(hidden.double())
-        if self.steps is not None:
-            weight = output.weight * self.steps.output.cpu()
-            output = Layer(weight, output.bias - weight @ self.steps.centres.cpu().double())
-        return sigmoid_network(hidden, output)
+        return sigmoid_network(hidden, self.output_layer())
+
+
+def part_of(state: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
+    """One submodule's tensors, on the CPU."""
+    prefix = f"{name}."
+    return {k.removeprefix(prefix): v.cpu() for k, v in state.items() if k.startswith(prefix)}
 
 
 def trainable_network(
@@ -336,7 +353,7 @@ def trainable_network(
     activations = inputs.through(FixedLayer(hidden, inputs.device)).take_together(some)
     activations = activations.cpu().double()
     if is_fitted:
-        steps = StepSizes.to_refine(rows, activations, output)
+        steps = StepSizes.to_refine(rows, activations, output.weight.abs().amax(0))
     else:
         # One gain for all logits, which changes no prediction. A fitted readout has its own.
         logits = nn.functional.linear(activations, *output.double())

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class Chunk(NamedTuple):
     features: Tensor
-    labels: list[str] | None = None  # true labels, if the input has any; "" if unknown
+    labels: Any = None  # if the input has any: texts with "" for a gap, or a quantity with NaN
     files: list[str] | None = None
     kept: Mapping[str, list[str]] = {}  # a table's columns to copy
     is_unknown: np.ndarray | None = None  # a table's rows with a new category, or only gaps
@@ -148,8 +148,10 @@ def array_chunks(path: Path, model: SavedNetwork, is_training: bool) -> Iterator
         )
     if is_pixels and len(sample) == 1 and model.input_shape[0] == 3:
         log.warning("warning: flat rows are read by channel: all red, then green, then blue")
-    if labels and labels.dtype.hasobject:
-        labels = None  # loading them would unpickle, and only the accuracy needs them
+    if labels and (
+        labels.dtype.hasobject or not (model.class_names or arrays.has_one_number(labels))
+    ):
+        labels = None  # only the scores need them, and loading objects would unpickle
     if labels:
         arrays.require_label_shape(labels, stored)
     label_chunks = labels.chunks(BLOCK_ROWS) if labels else repeat(None)
@@ -160,9 +162,10 @@ def array_chunks(path: Path, model: SavedNetwork, is_training: bool) -> Iterator
             white = model.preprocessing["white"]
             is_integer = np.issubdtype(chunk.dtype, np.integer)
             rows = checked_pixels(rows / white if is_integer else rows, path, white)
-        yield Chunk(
-            rows, None if truth is None else arrays.as_labels(truth, labels, i * BLOCK_ROWS)
-        )
+        if truth is None or not model.class_names:
+            yield Chunk(rows, None if truth is None else truth.ravel().astype(np.float64))
+        else:
+            yield Chunk(rows, arrays.as_labels(truth, labels, i * BLOCK_ROWS))
 
 
 def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
@@ -191,7 +194,7 @@ def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
         kept = {name: block.as_written(name) for name in table.kept}
         own = features[:, features.shape[1] - table.encoder.width :]  # after a text's embedding
         is_unknown = has_unknown_category(table.encoder.columns, own) | block.is_empty(table.inputs)
-        yield Chunk(rows, block.text(table.label) if table.label else None, None, kept, is_unknown)
+        yield Chunk(rows, table.labels(block), None, kept, is_unknown)
 
 
 def table_features(table: MatchedTable, reading: Reading) -> Iterator[tuple[Block, np.ndarray]]:

@@ -3,7 +3,7 @@
 import io
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -28,7 +28,11 @@ TOP_ROWS = 60
 
 
 def require_replaceable(
-    output: Path, source: Path, model_folder: Path, preprocessing: Mapping[str, Any]
+    output: Path,
+    source: Path,
+    model_folder: Path,
+    preprocessing: Mapping[str, Any],
+    keep: Sequence[str | int] = (),
 ) -> None:
     """Predictions may replace an earlier output, but no input and no other data of the model."""
     if not output.is_file() or output.suffix.lower() not in SUFFIXES:  # `write_rows` says so
@@ -41,8 +45,16 @@ def require_replaceable(
     if not output.stat().st_size:
         return
     rows = first_rows(output)
-    if rows and "prediction" in rows[0] and any(name.startswith("p_") for name in rows[0]):
-        return
+    if rows and "prediction" in (header := rows[0]):
+        others = header - {
+            "prediction",
+            "unknown",
+            "lower",
+            "upper",
+            *(name_key(str(name)) for name in keep),
+        }
+        if not others or any(name.startswith("p_") for name in header):
+            return
     names = set(chain.from_iterable(rows or ()))
     is_in_input = source.is_dir() and output.resolve().is_relative_to(source.resolve())
     is_of_job = output.resolve() == (model_folder / "test_rows.csv").resolve()

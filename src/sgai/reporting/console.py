@@ -7,9 +7,10 @@ from pathlib import Path
 from statistics import fmean
 
 from sgai.experiments.job_name import RUN_LABEL
-from sgai.experiments.results import Result
+from sgai.experiments.results import Result, is_regression
 from sgai.experiments.status import Status
 from sgai.methods.table import method_type
+from sgai.reporting.regression import interval_text, number
 from sgai.reporting.study import grouped, own_score, shown_columns, spread_of
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
@@ -21,24 +22,40 @@ ACCURACY_COLUMNS = {
     "val_accuracy": "final\nval %",
     "test_accuracy": "final\ntest %",
 }
+REGRESSION_COLUMNS = {"val_rmse": "val\nRMSE", "test_rmse": "test\nRMSE", "test_r2": "test\nR²"}
+
+
+def score_text(result: Result, field: str = "test") -> str | None:
+    """`field` begins the name of an accuracy or an RMSE."""
+    if (value := result[f"{field}_rmse" if is_regression(result) else f"{field}_accuracy"]) is None:
+        return None
+    return f"RMSE {number(value)}" if is_regression(result) else f"{value:.2%}"
 
 
 def job_summary(result: Result, folder: Path) -> str:
     epochs, seconds = result["history"][-1]["epoch"], result["seconds"]
-    network = f"{result['test_accuracy']:.2%} on test"
-    if result["val_accuracy"] is not None:
-        network += f", {result['val_accuracy']:.2%} on validation"
+    network = f"{score_text(result)} on test"
+    if validation := score_text(result, "val"):
+        network += f", {validation} on validation"
     if epochs:
         kept = result["kept_epoch"]
         network += f" after epoch {kept}" + (f", the best of {epochs}" if kept < epochs else "")
-        network += f"; {result['initial_test_accuracy']:.2%} on test before"
+        network += f"; {score_text(result, 'initial_test')} on test before"
     else:
         network += ", with no training"
+    if is_regression(result):
+        others = {
+            "also": f"MAE {number(result['test_mae'])}, R² {number(result['test_r2'])}",
+            "baseline": f"{score_text(result, 'baseline')}, by always predicting the mean",
+            "intervals": interval_text(result),
+        }
+    else:
+        balanced = f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes"
+        others = {"balanced": balanced, "subspace": subspace_text(result)}
     lines = {
         "width": size_text(result),
         "network": network,
-        "balanced": f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes",
-        "subspace": subspace_text(result),
+        **others,
         "seconds": ", ".join(
             f"{name} {value:.1f}" for name, value in seconds.items() if name != "decomposition"
         ),
@@ -53,10 +70,8 @@ def job_line(result: Result | None, folder: Path) -> str:
     name = " ".join(filter(None, [folder.name, os.environ.get(RUN_LABEL)]))
     if result is None:
         return f"{name}: failed"
-    start = f", from {result['initial_test_accuracy']:.2%}" * (len(result["history"]) > 1)
-    return (
-        f"{name}: {result['test_accuracy']:.2%} on test{start}, {result['seconds']['total']:.1f} s"
-    )
+    start = f", from {score_text(result, 'initial_test')}" * (len(result["history"]) > 1)
+    return f"{name}: {score_text(result)} on test{start}, {result['seconds']['total']:.1f} s"
 
 
 def size_text(result: Result) -> str:
@@ -89,7 +104,10 @@ def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
     from tabulate import tabulate  # slow to import, and only a sweep needs it
 
-    columns = shown_columns(ACCURACY_COLUMNS, (s.result for s, _ in jobs if s.result))
+    results = [status.result for status, _ in jobs if status.result]
+    columns = REGRESSION_COLUMNS if any(map(is_regression, results)) else {}
+    if not (results and all(map(is_regression, results))):
+        columns = shown_columns(ACCURACY_COLUMNS, results) | columns
     names = [key for key in jobs[0][1] if key != "seed"]
     groups = over_seeds(jobs, names)
     has_seeds = "seed" in jobs[0][1]
@@ -133,7 +151,12 @@ def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[s
     results = [status.result for status, _ in group if status.result and not status.error]
     if not results:
         return [group[0][0].state, *"-" * (len(columns) + 1)]
-    spreads = (spread_of([own_score(result, field) for result in results]) for field in columns)
-    accuracies = [spread.text() if spread else "-" for spread in spreads]
+    spreads = {
+        field: spread_of([own_score(result, field) for result in results]) for field in columns
+    }
+    scores = [
+        "-" if spread is None else number(spread) if field in REGRESSION_COLUMNS else spread.text()
+        for field, spread in spreads.items()
+    ]
     seconds = fmean(result["seconds"]["total"] for result in results)
-    return [f"{fmean(result['width'] for result in results):.0f}", *accuracies, f"{seconds:.1f}"]
+    return [f"{fmean(result['width'] for result in results):.0f}", *scores, f"{seconds:.1f}"]

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sgai._utils import quantity_figures
 from sgai._utils.class_figures import MAX_CONFUSED_CLASSES, confusion_grid, mistakes, shortened
 from sgai.experiments.diagnostics_file import Diagnostics, confusion_of
 from sgai.experiments.results import Result
@@ -18,6 +19,12 @@ from sgai.reporting.tables import Table
 MAX_MISTAKES = 10
 
 MAX_DRAWN_COLUMNS = 20
+CHANGES = {  # when a column is shuffled: each one's unit and name
+    "loss_rises": (1, "rise in log loss"),
+    "accuracy_falls": (100, "fall in accuracy, points"),
+    "rmse_rises": (1, "rise in RMSE"),
+    "mae_rises": (1, "rise in MAE"),
+}
 Z_95 = 1.959964  # the normal distribution's 97.5% point
 
 
@@ -106,11 +113,15 @@ def share(value: float | None) -> str:
     return "–" if value is None else f"{100 * value:.2f}"
 
 
-def confusion_plot(diagnostics: Diagnostics) -> Figure:
+def confusion_plot(diagnostics: Diagnostics) -> Figure | None:
+    if "confusion" not in diagnostics:
+        return None
     return confusion_grid(diagnostics["class_names"], confusion_of(diagnostics))()
 
 
-def reliability_plot(diagnostics: Diagnostics) -> Figure:
+def reliability_plot(diagnostics: Diagnostics) -> Figure | None:
+    if "reliability" not in diagnostics:
+        return None
     classes, bins = diagnostics["class_names"], diagnostics["reliability"]
     rows, events, stated = (
         np.array([part[field] for part in bins]) for field in ("rows", "events", "probability")
@@ -137,6 +148,15 @@ def reliability_plot(diagnostics: Diagnostics) -> Figure:
     return figure
 
 
+def predicted_plot(diagnostics: Diagnostics) -> Figure | None:
+    rows = diagnostics.get("sample")
+    return quantity_figures.predicted_plot(rows["true"], rows["predicted"]) if rows else None
+
+
+def residual_plot(diagnostics: Diagnostics) -> Figure | None:
+    return quantity_figures.residual_plot(**rows) if (rows := diagnostics.get("sample")) else None
+
+
 def wilson_interval(events: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """(2, bins): the ends of the 95% interval for each share."""
     margin = Z_95 * np.sqrt(events * (rows - events) / rows + Z_95**2 / 4)
@@ -148,11 +168,11 @@ def importance_plot(diagnostics: Diagnostics) -> Figure | None:
         return None
     columns = diagnostics["importance"]["columns"][:MAX_DRAWN_COLUMNS]
     figure = Figure(figsize=(8.5, 0.9 + 0.22 * len(columns)), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True)
-    for axes, field, unit, label in (
-        (left, "loss_rises", 1, "rise in log loss"),
-        (right, "accuracy_falls", 100, "fall in accuracy, points"),
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, field in zip(
+        panels, (field for field in CHANGES if field in columns[0]), strict=True
     ):
+        unit, label = CHANGES[field]
         values = [unit * np.array(column[field]) for column in columns]
         means, deviations = zip(*((v.mean(), v.std(ddof=1)) for v in values), strict=True)
         axes.barh(range(len(columns)), means, xerr=deviations, height=0.7, error_kw={"lw": 1})
@@ -160,5 +180,5 @@ def importance_plot(diagnostics: Diagnostics) -> Figure | None:
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.grid(True, axis="x", alpha=0.25)
         axes.set(xlabel=label, axisbelow=True, ylim=(len(columns) - 0.4, -0.6))
-    left.set_yticks(range(len(columns)), [shortened(column["name"], 30) for column in columns])
+    panels[0].set_yticks(range(len(columns)), [shortened(column["name"], 30) for column in columns])
     return figure

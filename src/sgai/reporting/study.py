@@ -21,7 +21,7 @@ from sgai.experiments.job_name import (
     work_of,
 )
 from sgai.experiments.keys import KEYS
-from sgai.experiments.results import SUBSPACE_FIELDS, Result
+from sgai.experiments.results import SUBSPACE_FIELDS, Result, is_regression
 from sgai.experiments.status import Status
 from sgai.methods.base import is_own
 from sgai.methods.options import SLAB_KEYS
@@ -41,7 +41,7 @@ WIDTH_KEYS = ("width", "readout", "patches")
 ARGUMENTS = ("init_args", "readout_args")
 RATE = "optimizer.lr"
 # A job's name omits these at their defaults, but a table should show them.
-SHOWN_DEFAULTS = ("model", *SCARCITY_KEYS, "scheduler", "augment", "diagnostics")
+SHOWN_DEFAULTS = ("model", "task", *SCARCITY_KEYS, "scheduler", "augment", "diagnostics")
 
 Versions = dict[str, list[str]]  # by import path, the one that finished last at the end
 UNKNOWN = "unknown"  # for a job that has recorded no version
@@ -91,6 +91,7 @@ class Study:
     jobs: list[tuple[status.Status, Keys]]
     settings: list[Setting]
     subspace_settings: list[Setting]  # grouped only by the keys of the subspace classifier
+    regressions: list[Setting]  # `settings` are those that predict classes
 
     @cached_property
     def tuned(self) -> list[Setting]:
@@ -107,7 +108,7 @@ class Study:
     @property
     def n_repeats(self) -> int:
         """The number of results left out because they repeat another's config and data."""
-        counted = sum(len(setting.runs) for setting in self.settings)
+        counted = sum(len(setting.runs) for setting in self.settings + self.regressions)
         return sum(job.result is not None for job, _ in self.jobs) - counted
 
 
@@ -151,14 +152,19 @@ def read_study(folder: Path) -> Study:
         or (work_of(job.config), job.folder.parent) not in done
     ]
     jobs = list(zip(found, flat_keys(found), strict=True))
-    return Study(
-        folder,
-        jobs,
+    settings, regressions = (
         group_runs(
-            [(job, effective(job, keys)) for job, keys in jobs], lambda key, _: key != "seed"
-        ),
-        group_runs([job for job in jobs if has_subspace_scores(job[0].result)], affects_subspace),
+            [
+                (job, effective(job, keys))
+                for job, keys in jobs
+                if is_regression(job.result) is kind
+            ],
+            lambda key, _: key != "seed",
+        )
+        for kind in (False, True)
     )
+    with_subspace = [job for job in jobs if has_subspace_scores(job[0].result)]
+    return Study(folder, jobs, settings, group_runs(with_subspace, affects_subspace), regressions)
 
 
 def effective(job: status.Status, keys: Keys) -> Keys:

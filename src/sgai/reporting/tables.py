@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sgai.experiments.job_name import keys_without_effect
+from sgai.experiments.results import TASK_FIELDS
 from sgai.methods.table import method_type
 from sgai.reporting import findings
 from sgai.reporting.inference import Spread
@@ -154,6 +155,7 @@ def csv_rows(study: Study) -> list[list[Any]]:
         if result := job.result:
             record |= {key: result[key] for key in ("rho", "beta")}  # the values in effect
             record |= {field: own_score(result, field) for field in CSV_FIELDS}
+            record |= {field: result[field] for field in TASK_FIELDS[result["task"]]}
             record |= {f"seconds.{part}": value for part, value in result["seconds"].items()}
         records.append(record | {"error": job.error})
     columns = [*dict.fromkeys(name for record in records for name in record if name != "error")]

@@ -15,9 +15,9 @@ from sgai._utils.drawing import STYLE, figure_bytes
 from sgai._utils.errors import InputError
 from sgai._utils.files import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
-from sgai.reporting import findings, job_report, latex, tables
+from sgai.experiments.results import is_regression
+from sgai.reporting import findings, job_report, latex, regression, tables
 from sgai.reporting.headlines import headlines
-from sgai.reporting.job_report import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.names import method_name
 from sgai.reporting.own_files import replace_report
 from sgai.reporting.plots import (
@@ -68,17 +68,20 @@ FIGURE_TEXTS = {
     ),
 }
 JOB_PLOTS = {
-    "confusion": confusion_plot,
-    "reliability": reliability_plot,
-    "importance": importance_plot,
+    "confusion": job_report.confusion_plot,
+    "reliability": job_report.reliability_plot,
+    "predicted": job_report.predicted_plot,
+    "residuals": job_report.residual_plot,
+    "importance": job_report.importance_plot,
 }
 CAPTIONS = {
     "pairs": "Differences in test accuracy, paired by seed, with 95% t intervals.",
     "rates": "Each method at the settings with its best validation accuracy.",
     "targets": "Steps and seconds to reach a validation accuracy, with the cost of the start.",
     "settings": "All settings: means over seeds, with 95% t intervals.",
+    "regressions": "Regressions: means over seeds, with 95% t intervals.",
 }
-PRINTED = ("tau", "best", "rates", "pairs")
+PRINTED = ("tau", "best", "rates", "pairs", "regressions")
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("sgai.reporting", ""),
     autoescape=True,
@@ -102,7 +105,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     content: dict[str, Any] = {
         "name": folder.resolve().name,
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
-        "headlines": headlines(study, reference),
+        "headlines": headlines(study, reference) + regression.headlines(study),
         "warnings": tables.warning_table(study),
         "figures": [(name, *FIGURE_TEXTS[name]) for name in PLOTS if name in pictures],
         "n_repeats": study.n_repeats,
@@ -111,7 +114,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         "trouble": tables.trouble_table(study),
         "tau": tables.tau_table(study),
         "best": tables.best_table(study),
-        "has_seeds": any(len(setting.runs) > 1 for setting in study.settings),
+        "has_seeds": any(len(setting.runs) > 1 for setting in study.settings + study.regressions),
         "has_choice": len(study.settings) > 1,
         "reference": method_name(reference),
         "pairs": tables.pair_table(study, reference),
@@ -119,6 +122,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         "rates": tables.rate_table(study),
         "targets": tables.target_table(study, target),
         "settings": tables.settings_table(study),
+        "regressions": regression.settings_table(study),
         "job": job,
         "pictures": pictures,
     }
@@ -150,12 +154,22 @@ def job_content(study: Study) -> dict[str, Any]:
     if len(finished) != 1:
         return {}
     ((folder, result),) = finished
+    parts = "confusion matrix, scores by class, reliability plot or importance of columns"
+    if is_regression(result):
+        parts, scores = "figures or importance of columns", regression.score_table(result)
+    else:
+        scores = job_report.score_table(result)
     try:
         diagnostics = read_diagnostics(folder)
     except InputError as error:
-        parts = "confusion matrix, scores by class, reliability plot or importance of columns"
-        scores = job_report.score_table(result)
         return {"scores": scores, "lacking": f"This report has no {parts}: {error}."}
+    if is_regression(result):
+        return {
+            "scores": scores,
+            "diagnostics": diagnostics,
+            "intervals": regression.interval_text(result),
+            "columns": regression.column_table(diagnostics),
+        }
     classes = job_report.class_scores(diagnostics)
     return {
         "scores": job_report.score_table(result, classes),

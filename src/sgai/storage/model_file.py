@@ -18,7 +18,7 @@ from sgai._utils.global_state import standard_settings
 from sgai.core.scaling import Standardizer, standardizer_in
 from sgai.data.dataset import PIXELS
 from sgai.methods.base import Architecture
-from sgai.methods.table import DEFAULT_MODEL, checked_model, method_type
+from sgai.methods.table import DEFAULT_MODEL, checked_model, restoring_method
 from sgai.storage.header import (
     FILE_NAME,
     FORMAT_VERSION,
@@ -34,10 +34,10 @@ EXTRA = "extra."  # begins the names of tensors that are no part of the network
 
 
 class SavedNetwork(nn.Sequential):
-    """From (n, d) features to logits."""
+    """From (n, d) features to logits, or to a quantity."""
 
     architecture: Architecture  # the keys under `model`
-    class_names: list[str]  # in the order of the logits
+    class_names: list[str]  # in the order of the logits; none for a quantity
     input_shape: tuple[int, ...]  # of one sample before flattening
     feature_names: list[str] | None  # a table's
     preprocessing: dict[str, Any]  # from a file to the features
@@ -154,7 +154,8 @@ def load(job_dir: str | os.PathLike[str], model: nn.Module | None = None) -> Any
         float32. Pixels lie in 0..1, channel by channel. All but the paper's network also take
         samples in their own shape. It has `class_names` in the order of the logits, one sample's
         `input_shape`, a table's `feature_names` or None, the `preprocessing` that makes the
-        features from a file, and the keys under `model` as its `architecture`.
+        features from a file, and the keys under `model` as its `architecture`. A regression has no
+        `class_names`, and gives (n_rows, 1) predictions in float64.
     """
     path = model_file(job_dir)
     try:
@@ -187,7 +188,7 @@ def assemble(
         raise ValueError("its weights are not finite")
     else:
         description = description | {"model": checked_model(architecture)}
-        restored = method_type(description).restore(tensors, description)
+        restored = restoring_method(description, tensors).restore(tensors, description)
         network = SavedNetwork(OrderedDict(restored.named_children()))
         network._extras = migrate_extras(extras)
     attributes = {

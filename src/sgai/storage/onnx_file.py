@@ -1,4 +1,4 @@
-"""A saved network as an ONNX graph, from flat features to logits and probabilities."""
+"""A saved network as an ONNX graph, from flat features to what it predicts."""
 
 import json
 import logging
@@ -15,11 +15,8 @@ from torch import Tensor, nn
 from sgai._utils.errors import InputError
 from sgai._utils.files import write_atomically
 from sgai._utils.global_state import standard_settings
-from sgai.core.networks import is_sigmoid_network
 from sgai.storage.model_file import SavedNetwork
 
-# Old versions, which every runtime in use reads.
-OPSET, IR_VERSION = 13, 7
 MAX_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the names
 DESCRIBED = ("class_names", "feature_names", "input_shape", "preprocessing")
 
@@ -37,7 +34,9 @@ def write_onnx(model: SavedNetwork, path: Path) -> None:
     is_taken = os.path.lexists(path)
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > MAX_BYTES:
         raise InputError("this model is larger than the 2 GB that one ONNX file holds")
-    exported = sigmoid_graph(model) if is_sigmoid_network(model) else traced_graph(model)
+    from sgai.storage.onnx_graphs import written_graph  # it needs onnx
+
+    exported = written_graph(model) or traced_graph(model)
     helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in DESCRIBED})
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -83,33 +82,3 @@ def traced_graph(model: SavedNetwork) -> Any:
     for node in exported.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the user's machine
     return exported
-
-
-def sigmoid_graph(model: SavedNetwork) -> Any:
-    """Four operators do not need torch's slow exporter."""
-    from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
-
-    weights = model.state_dict()
-
-    def matrix(name: str, width: int) -> ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
-
-    n_features, n_classes = weights["0.weight"].shape[1], len(model.class_names)
-    graph = helper.make_graph(
-        [
-            helper.make_node("Gemm", ["features", "0.weight", "0.bias"], ["projections"], transB=1),
-            helper.make_node("Sigmoid", ["projections"], ["gates"]),
-            helper.make_node("Gemm", ["gates", "2.weight", "2.bias"], ["logits"], transB=1),
-            helper.make_node("Softmax", ["logits"], ["probabilities"], axis=1),
-        ],
-        "sgai",
-        [matrix("features", n_features)],
-        [matrix("logits", n_classes), matrix("probabilities", n_classes)],
-        [numpy_helper.from_array(tensor.numpy(), name) for name, tensor in weights.items()],
-    )
-    return helper.make_model(
-        graph,
-        producer_name="sgai",
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-    )

@@ -104,8 +104,8 @@ def weight_count(network: nn.Module) -> int:
 class Importance:
     n_rows: int
     columns: list[int]  # those that were measured
-    loss_rises: Tensor  # (columns, repeats) in nats
-    accuracy_falls: Tensor  # (columns, repeats)
+    loss_rises: Tensor  # (columns, repeats) in nats; or of a quantity's RMSE
+    error_rises: Tensor  # (columns, repeats) of the share of wrong rows; or of a quantity's MAE
 
 
 def permutation_importance(
@@ -124,7 +124,7 @@ def permutation_importance(
     columns = list(range(len(widths)))
     if needs_search:
         order = torch.randperm(math.ceil(SEARCH_SHARE * n_rows), generator=generator)
-        columns = search(model, edges, order)
+        columns = search(model, edges, order, rows.is_regression)
     orders = [torch.randperm(n_rows, generator=generator) for _ in range(REPEATS)]
     features = [slice(edges[j], edges[j + 1]) for j in columns]
     return Importance(n_rows, columns, *measure(model, rows.labels.cpu()[chosen], features, orders))
@@ -153,17 +153,20 @@ def planned(model: Permutable, widths: Sequence[int], n_rows: int) -> tuple[int,
     return None if n_rows * row_cost > MAX_COST else (n_rows, needs_search)
 
 
-def search(model: Permutable, edges: Sequence[int], order: Tensor) -> list[int]:
-    """The columns that move the probabilities most, by halving the groups of columns that do.
+def search(
+    model: Permutable, edges: Sequence[int], order: Tensor, is_regression: bool
+) -> list[int]:
+    """The columns that move the predictions most, by halving the groups of columns that do.
 
     A column cannot matter unless it moves them, and that takes fewer rows to see than a loss.
     A gradient would not do: it is 0 on both sides of a sharp gate.
     """
-    before = log_probabilities(model, slice(0), order)
+    predict = quantities if is_regression else log_probabilities
+    before = predict(model, slice(0), order)
 
     def divergence(group: range) -> float:
-        after = log_probabilities(model, slice(edges[group.start], edges[group.stop]), order)
-        return float((before.exp() * (before - after)).sum())
+        change = before - predict(model, slice(edges[group.start], edges[group.stop]), order)
+        return float((change * (change if is_regression else before.exp())).sum())
 
     columns = range(len(edges) - 1)
     groups = split(columns, FINALISTS)
@@ -181,9 +184,12 @@ def split(group: range, count: int) -> list[range]:
 def measure(
     model: Permutable, labels: Tensor, columns: Sequence[slice], orders: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """The rise in log loss and the fall in accuracy, each as (columns, orders)."""
+    """The two kinds of rise of `Importance`, each as (columns, orders)."""
 
     def loss_and_error(features: slice, order: Tensor) -> tuple[float, float]:
+        if labels.is_floating_point():
+            errors = quantities(model, features, order) - labels
+            return float(errors.square().mean().sqrt()), float(errors.abs().mean())
         scores = log_probabilities(model, features, order)
         n_errors = int((scores.argmax(1) != labels).sum())
         return -float(scores.gather(1, labels[:, None]).mean()), n_errors / len(labels)
@@ -192,6 +198,10 @@ def measure(
     after = [[loss_and_error(features, order) for order in orders] for features in columns]
     changes = torch.tensor(after, dtype=torch.float64) - before
     return changes[..., 0], changes[..., 1]
+
+
+def quantities(model: Permutable, features: slice, order: Tensor) -> Tensor:
+    return model.logits(features, order).cpu()[:, 0]
 
 
 def log_probabilities(model: Permutable, features: slice, order: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from torch.overrides import TorchFunctionMode
 
 from sgai.core.networks import as_logits
+from sgai.core.quantity import quantity_head
 from sgai.geometry.receptive_fields import Weighted
 from sgai.methods.layerwise.tracing import ACTIVATIONS
 
@@ -29,7 +30,10 @@ def layer_statistics(
         with torch.enable_grad(), torch.autocast(rows.device.type, enabled=False):
             with watcher:
                 logits = as_logits(network.requires_grad_()(rows.clone()))
-            cross_entropy(logits, labels).backward()
+            if head := quantity_head(network):
+                ((logits[:, 0] - labels.to(logits)) / head.scale).square().mean().backward()
+            else:
+                cross_entropy(logits, labels.to(logits.device)).backward()
     finally:
         for hook in hooks:
             hook.remove()

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, mse_loss
 from torch.optim import SGD
 from torchmetrics import Metric
 
 from sgai._utils.errors import InputError
+from sgai.core.quantity import quantity_head
 from sgai.core.target import Target
 from sgai.data.batches import Batch
 from sgai.data.dataset import Rows
@@ -26,6 +27,12 @@ from sgai.training.options import checked_training
 BATCHES_PER_UPDATE = 32
 
 CHECKPOINT_FORMAT_VERSION = 1
+
+
+def row_losses(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+    if labels.is_floating_point():
+        return mse_loss(logits[:, 0], labels.to(logits), reduction=reduction)
+    return cross_entropy(logits, labels, reduction=reduction)
 
 
 class LossAndAccuracy(Metric):
@@ -61,7 +68,7 @@ class LossAndAccuracy(Metric):
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         # Not in place: a state reset under `validate`'s inference mode is read-only in `fit`.
-        self.loss_sum = self.loss_sum + cross_entropy(logits.float(), labels, reduction="sum")
+        self.loss_sum = self.loss_sum + row_losses(logits.float(), labels, "sum")
         self.n_correct = self.n_correct + (logits.argmax(1) == labels).sum()
         self.n_rows = self.n_rows + len(labels)
 
@@ -195,12 +202,13 @@ class NetworkModule(LightningModule):
         return self.forward(batch[0])
 
     def _step(self, batch: Any, split: str) -> Tensor:
-        logits, labels = self._logits(batch), batch[1].long()
+        head, logits = quantity_head(self.network), self._logits(batch)
+        labels = head.to_standard(batch[1]) if head else batch[1].long()
         self._count(split, logits, labels)
         is_shared = isinstance(batch, Batch) and batch.source.n_ranks > 1
         if self._class_weights is None and not is_shared:
-            return cross_entropy(logits, labels)
-        losses = cross_entropy(logits, labels, reduction="none")
+            return row_losses(logits, labels)
+        losses = row_losses(logits, labels, "none")
         if self._class_weights is not None:
             self._class_weights = self._class_weights.to(logits.device)
             losses = losses * self._class_weights[labels]
@@ -212,5 +220,7 @@ class NetworkModule(LightningModule):
         self._metrics[split].add(logits, labels)
 
     def _log_epoch(self, split: str) -> None:
-        scores = {f"{split}/{name}": value for name, value in self._metrics[split].finish().items()}
-        self.log_dict(scores, sync_dist=True)
+        scores = self._metrics[split].finish()
+        if head := quantity_head(self.network):
+            scores = {"loss": scores["loss"], "rmse": scores["loss"].sqrt() * head.scale}
+        self.log_dict({f"{split}/{name}": value for name, value in scores.items()}, sync_dist=True)

@@ -7,9 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from sgai.core.networks import fixed_form
+from sgai.core.quantity import quantity_head
 from sgai.core.ranks import ALONE, Ranks
 from sgai.core.source import in_chunks
 from sgai.data.dataset import Rows
+from sgai.training.regression_scores import Errors
 
 CALIBRATION_BINS = 15
 RELIABILITY_BINS = 10  # fewer, so that each point of a plot rests on more rows
@@ -26,9 +28,15 @@ class Scores:
     reliability: Tensor  # (bins, 3): the rows, their events, and the sum of their probabilities
     activations: Tensor  # (true class, H) means; NaN for a class with no rows. H is 0 if deep
 
+    def curves(self) -> dict[str, float]:
+        """As training logs them."""
+        return {"loss": self.nll, "accuracy": self.accuracy}
 
-def evaluate(network: nn.Sequential, rows: Rows, ranks: Ranks = ALONE) -> Scores:
+
+def evaluate(network: nn.Sequential, rows: Rows, ranks: Ranks = ALONE) -> Scores | Errors:
     """Works on the network's device, wherever the rows lie. Each rank scores its share."""
+    if head := quantity_head(network):
+        return Errors.of(network, head, rows, ranks)
     fixed, source, labels = fixed_form(network), rows.own_source, rows.labels.cpu()
     activations, logits = fixed.activations_and_logits(source.take(torch.arange(1)))
     totals = Totals(len(rows), logits.shape[1], activations)

@@ -109,7 +109,7 @@ class SlabMLP(NetworkModule):
         return self._built(features)
 
     def export(self) -> nn.Sequential:
-        """A plain Linear, Sigmoid, Linear copy on the CPU, from (n_rows, n_features) to logits."""
+        """A plain copy on the CPU, from (n_rows, n_features) to logits."""
         return self._built.export()
 
     def setup(self, stage: str) -> None:
@@ -157,7 +157,7 @@ class SlabMLP(NetworkModule):
         return (
             super()._network_for(state)
             if hasattr(self, "network")
-            else SigmoidNetwork.shaped_like(state)
+            else self._method.shaped_like(state)
         )
 
     def on_fit_start(self) -> None:

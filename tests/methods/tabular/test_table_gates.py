@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from sgai.core.target import Target
 from sgai.methods.tabular.columns import chi_squares, relevance
 from sgai.methods.tabular.growth import Metric
-from sgai.methods.tabular.rivals import SHARPNESS, interacting_pairs, rival_gates
-from sgai.methods.tabular.rules import Residuals, extremes, rule_gates
+from sgai.methods.tabular.rivals import SHARPNESS, rival_gates, steep_rivals
 from sgai.methods.tabular.steps import MAX_STEPS, axis_steps, splits
 
 
@@ -37,7 +37,7 @@ def test_splits_find_a_narrow_band_and_nothing_in_noise():
 
 
 def test_a_rival_gate_lies_midway_between_rows_of_two_classes():
-    rows, labels = torch.randn(2, 5, generator=seeded()), torch.tensor([0, 1])
+    rows, labels = torch.randn(2, 5, generator=seeded()), Target.of([0, 1], 2)
     root = torch.randn(5, 5, generator=seeded())
     weight, bias = rival_gates(rows, labels, torch.ones(2), root, (10, 20), seeded())
     first, second = rows @ weight.T + bias
@@ -48,17 +48,12 @@ def test_a_rival_gate_lies_midway_between_rows_of_two_classes():
     assert torch.cosine_similarity(weight[:10], normal).abs().min() > 0.9999
 
 
-def test_one_rule_gate_is_a_conjunction_of_flags_and_a_threshold():
-    rows = torch.randint(2, (3000, 8), generator=seeded()).float()
-    rows[:, 7] = torch.randint(12, (3000,), generator=seeded()) ** 2
-    is_true = (rows[:, 1] == 1) & (rows[:, 4] == 0) & (rows[:, 5] == 1) & (rows[:, 7] > 40)
-    labels, share = is_true.long(), is_true.float().mean()
-    gradients = torch.stack([share - labels, labels - share])
-    curvatures = (share * (1 - share)).expand(2, 3000)
-    residuals = Residuals(gradients, curvatures, gradients.amax(0))
-    conditions = extremes(ordered(rows)), axis_steps(ordered(rows))
-    weight, bias = rule_gates(rows, labels, residuals, *conditions, 150, seeded())
-    assert ((rows @ weight.T + bias > 0) == is_true[:, None]).all(0).any()
+def test_a_quantitys_rivals_lie_across_its_jump():
+    points = torch.rand(2000, 2, generator=seeded())
+    values, own = (points[:, :1] > 0.5).float(), torch.arange(300)
+    rivals = steep_rivals(points, own, values, seeded())
+    assert (values[own] != values[rivals]).float().mean() > 0.95
+    assert (points[rivals, 0] - 0.5).abs().mean() < 0.2  # 0.25 for any row on that side
 
 
 def test_relevance_tells_a_few_weak_columns_from_many_of_noise():
@@ -75,11 +70,3 @@ def test_the_metric_ignores_directions_in_which_nothing_changes():
     root = Metric().update(gradients)
     lengths = (torch.tensor([[0.6, 0.8, 0], [0.8, -0.6, 0], [0, 0, 1]]) @ root).norm(dim=1)
     np.testing.assert_allclose(lengths, [1, 0, 0], atol=0.01)
-
-
-def test_only_the_pair_that_interacts_is_found():
-    rows = torch.randn(1500, 40, generator=seeded())
-    signs = (rows[:, 3] * rows[:, 17]).sign()
-    found = interacting_pairs(rows.exp(), torch.stack([signs, -signs]), 4)
-    assert found[0].tolist() == [3, 17]
-    assert not len(interacting_pairs(rows[:, 18:], torch.stack([signs, -signs]), 4))

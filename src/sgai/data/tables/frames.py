@@ -14,7 +14,7 @@ from sgai.data.labels import loose_spelling
 from sgai.data.limits import Skipped
 from sgai.data.tables.cells import TEXT, as_cells, find_decimal_mark, number_text
 from sgai.data.tables.columns import Encoder
-from sgai.data.tables.leaks import is_named_as_label, label_copies
+from sgai.data.tables.leaks import is_named_as_label, label_copies, quantity_copies
 from sgai.data.tables.matching import matched_names, ordered_dates
 from sgai.data.tables.parquet import pandas_index
 from sgai.data.tables.planning import Planner
@@ -32,7 +32,7 @@ def is_of(library: str, X: Any) -> bool:
 
 def plan_frame(
     X: Any,
-    labels: Sequence[str] = (),
+    labels: Sequence[str] | np.ndarray = (),
     label_name: str = "",
     rows: np.ndarray | None = None,
     *,
@@ -40,13 +40,18 @@ def plan_frame(
 ) -> dict[str, Any]:
     """The `preprocessing` for a model file. Its "label" is "".
 
-    `rows` is a mask of the training rows, by default all, and `labels` are their labels.
+    `rows` is a mask of the training rows, by default all, and `labels` are their classes'
+    names, or an array of a quantity.
     """
     table = FrameTable(X, rows)
     block = table.whole(table.names)
     mark = find_decimal_mark([block], None, "point", warn)
     planner = Planner(table, block, np.ones(len(block), bool), mark, marks_gaps=marks_gaps)
-    planner.label_copies = leaking_columns(block, labels, label_name) if labels else ()
+    if isinstance(labels, np.ndarray):
+        copies = list(quantity_copies(block, labels, label_name, mark, warn))
+        planner.label_copies = copies if len(copies) < len(block.columns) else ()
+    elif labels:
+        planner.label_copies = leaking_columns(block, labels, label_name)
     # With this separator, prediction on the frame's CSV export reuses the decimal mark.
     preprocessing = planner.preprocessing(label="") | {"separator": ","}
     if reasons := planner.reasons():

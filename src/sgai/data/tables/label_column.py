@@ -60,8 +60,10 @@ def labelled(
     return block.rows(~(is_empty | is_unlabelled))
 
 
-def report_unlabelled(table: Table) -> None:
-    if table.unlabelled:
+def report_unlabelled(table: Table, is_regression: bool = False) -> None:
+    if table.unlabelled and is_regression:
+        log.warning("warning: %s, so %d rows with no value there are left out", *table.unlabelled)
+    elif table.unlabelled:
         log.warning(
             "warning: %s, which stands for no label, so %d such rows are left out; if it is a "
             "class, add the column to data.categorical in training",

@@ -4,13 +4,13 @@ Years, prices and depths have distinct values too, so an id also needs a name th
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from sgai.data.labels import merged_spellings
-from sgai.data.tables.cells import as_text, is_gap
+from sgai.data.tables.cells import as_text, is_gap, parse_numbers
 from sgai.data.tables.table import Block, Table, unnamed
 
 NUMBERED = (
@@ -28,7 +28,7 @@ NAMES_FROM_R = ("X", "X.1", "...1")  # for an unnamed column that was read and s
 FEW_ROWS, MANY_IDS = 10, 100
 
 MIN_ROWS = 20  # with fewer, a column can match the labels by chance
-SCREENED_ROWS = 200
+SCREENED_ROWS, ORDERED_ROWS = 200, 1000
 MAX_MISMATCHES = 0.005  # of a class's rows
 LABEL_WORDS = {"label", "labels", "class", "target", "y"}
 
@@ -101,6 +101,30 @@ def label_copies(block: Block, labels: np.ndarray, rows: np.ndarray) -> Iterator
             and is_one_to_one(codes[is_filled], labels[rows][is_filled], n_classes)
         ):
             yield name
+
+
+def quantity_copies(
+    block: Block, values: np.ndarray, label_name: str, decimal: str, tell: Callable[[str], None]
+) -> Iterator[str]:
+    """The columns that copy a quantity, or restate it under a like name, as log_price does price.
+
+    Any other that orders the rows exactly as the (n,) `values` do could be its honest cause.
+    """
+    order = values.argsort(kind="stable")[:: len(values) // ORDERED_ROWS + 1]
+    if (rises := np.diff(values[order]) > 0).sum() < MIN_ROWS:
+        return
+    for name, cells in block.columns.items():
+        own = parse_numbers(cells.take(order), decimal)[0]
+        steps = np.diff(own)[rises]
+        is_monotone = (steps >= 0).all() or (steps <= 0).all()
+        if not is_monotone or np.count_nonzero(steps) < max(MIN_ROWS, len(steps) / 2):
+            continue
+        if np.allclose(own, values[order], 1e-6, 0) or is_named_as_label(name, label_name):
+            yield name
+        else:
+            tell(
+                f"warning: column {name!r} ranks rows as the target does: if it is a copy, drop it"
+            )
 
 
 def is_one_to_one(codes: np.ndarray, labels: np.ndarray, n_classes: int) -> bool:

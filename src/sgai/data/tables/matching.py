@@ -14,6 +14,7 @@ from sgai.data.tables.columns import Column, Encoder
 from sgai.data.tables.dates import Dates, unknown_order
 from sgai.data.tables.label_column import labelled, report_unlabelled
 from sgai.data.tables.opening import find_table, open_table, open_text_list
+from sgai.data.tables.quantity_column import parse_quantities, with_quantities
 from sgai.data.tables.row_table import RowTable
 from sgai.data.tables.table import Block, Table, listed, unnamed
 from sgai.data.tables.totals import CHECKED_COLUMNS, without_totals
@@ -47,6 +48,7 @@ class MatchedTable:
         names = matched_names(self.table, preprocessing)
         self.text = names[text] if text else ""
         self.label = names.get(preprocessing["label"])
+        self.quantity = preprocessing.get("quantity")  # how to read the label, in a regression
         self.kept = list(dict.fromkeys(map(self.table.require_to_keep, keep)))
         self.needed = list(dict.fromkeys([*names.values(), *self.kept]))
         numeric = [
@@ -54,6 +56,7 @@ class MatchedTable:
             for column in columns
             if "fill" in column or column.get("kind") == "marked"
         ]
+        numeric += [self.label] if self.label and self.quantity else []
         separator = self.table.separator
         # A file with the same separator probably comes from the same program.
         is_same = separator == preprocessing.get("separator")
@@ -71,6 +74,14 @@ class MatchedTable:
         unused = set(first).difference(self.needed)
         return (block.without(unused) for block in without_totals(blocks, self.encoder.decimal))
 
+    def labels(self, block: Block) -> list[str] | np.ndarray | None:
+        """Texts with "" for a gap, or in a regression numbers with NaN."""
+        if not self.label:
+            return None
+        if self.quantity:
+            return parse_quantities(block, self.label, self.quantity, self.encoder.decimal)[0]
+        return block.text(self.label)
+
     def encoded(
         self, class_names: Collection[str] | None = None
     ) -> Iterator[tuple[Block, np.ndarray]]:
@@ -78,11 +89,16 @@ class MatchedTable:
         self.table.keeps_empty_rows = class_names is None
         n_rows, blocks = 0, self.data_blocks()
         if class_names is not None and (name := self.label):
-            blocks = (labelled(self.table, block, name, class_names) for block in blocks)
+            blocks = (
+                with_quantities(self.table, block, name, self.quantity, self.encoder.decimal)
+                if self.quantity
+                else labelled(self.table, block, name, class_names)
+                for block in blocks
+            )
         for block, features in self.encoder.encoded(blocks):
             n_rows += len(block)
             yield block, features
-        report_unlabelled(self.table)
+        report_unlabelled(self.table, bool(self.quantity))
         self.table.skipped.report(n_rows)
         if not n_rows:
             what = "rows" if class_names is None else "rows with a label"

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,10 +28,11 @@ from sgai.data.tables.label_column import (
     report_unlabelled,
     training_labels,
 )
-from sgai.data.tables.leaks import label_copies
+from sgai.data.tables.leaks import label_copies, quantity_copies
 from sgai.data.tables.matching import MatchedTable
 from sgai.data.tables.opening import find_table, open_table, packed_test_table
 from sgai.data.tables.planning import Planner
+from sgai.data.tables.quantity_column import parse_quantities, plan_quantity, with_quantities
 from sgai.data.tables.row_table import RowTable
 from sgai.data.tables.table import Block, Table
 from sgai.data.tables.totals import without_totals
@@ -57,6 +58,7 @@ def read_table(
     mark_gaps: bool = False,
     text: Name | None = None,
     embedder: Embedder | None = None,
+    task: str = "classification",
     **layout: Any,
 ) -> Dataset:
     """`layout` holds keys of `open_table`, which apply to both tables."""
@@ -84,15 +86,20 @@ def read_table(
         key = "data.label" if label in both else "in data.include"
         raise InputError(f"column {min(both)!r} is both {key} and in data.ignore")
 
-    mark = decimal or find_decimal_mark(
-        [block.without({label, *texts, *as_categories})], table.separator
-    )
+    is_literal, numbers_block = label in as_categories, block.without({*texts, *as_categories})
+    if is_literal and task == "regression":
+        raise InputError(f"task=regression needs numbers, and {label!r} is in data.categorical")
+    quantity = None if is_literal else plan_quantity(table, numbers_block, label, task, decimal)
+    mark = decimal or (quantity and quantity["decimal"])
+    mark = mark or find_decimal_mark([numbers_block.without({label})], table.separator)
     if isinstance(table, RowTable):
         (block,) = without_totals([block], mark)
     all_rows = np.union1d(block.row_numbers, np.fromiter(table.empty_rows, int))
-    is_literal = label in as_categories
-    block = labelled(table, block, label, is_literal=is_literal)
-    report_unlabelled(table)
+    if quantity:
+        block = with_quantities(table, block, label, quantity, mark)
+    else:
+        block = labelled(table, block, label, is_literal=is_literal)
+    report_unlabelled(table, bool(quantity))
 
     def planner(block: Block, is_training: np.ndarray, leaks: Collection[str] = ()) -> Planner:
         choices = as_categories, included, date_order, mark_gaps, text, leaks
@@ -104,29 +111,36 @@ def read_table(
     table.skipped.is_allowed = False  # the labels and the split now count on these rows
     if not len(block):
         raise InputError(f"{file} has no row with a label in column {label!r}")
-    labels = training_labels(block, label, is_literal)
-    is_header_given = layout.get("header") is not None
-    class_names = classes_of(table, labels, label, block.row_numbers[0], is_header_given)
-    indices = class_indices(labels, class_names, file)
+    if quantity:
+        class_names, targets = [], torch.tensor(parse_quantities(block, label, quantity, mark)[0])
+    else:
+        labels = training_labels(block, label, is_literal)
+        is_header_given = layout.get("header") is not None
+        class_names = classes_of(table, labels, label, block.row_numbers[0], is_header_given)
+        targets = class_indices(labels, class_names, file)
     if not (test_path or test_fraction):
         test_path = labelled_test_table(path, table, label, class_names, layout)
     is_test = (
         torch.zeros(len(block), dtype=torch.bool)
         if test_path
-        else choose_test_rows(indices, test_fraction or TEST_FRACTION)
+        else choose_test_rows(targets, test_fraction or TEST_FRACTION)
     )
 
     is_training, features = ~is_test.numpy(), block.without({label, *texts})
-    leaks = set(label_copies(features, indices.numpy(), np.flatnonzero(is_training)))
+    if quantity:
+        leaks = set(quantity_copies(features, targets.numpy(), label, mark, log.warning))
+    else:
+        leaks = set(label_copies(features, targets.numpy(), np.flatnonzero(is_training)))
     plan = planner(block, is_training, leaks if text or len(leaks) < len(features.columns) else ())
     preprocessing = plan.preprocessing(label)
+    preprocessing.update({"quantity": quantity} if quantity else {})
     for note in plan.notes:
         log.warning(note)
     if reasons := plan.reasons():
         log.warning("these columns are left out: %s. data.include brings one back", reasons)
     encoder, blocks = own_encoder(plan, preprocessing)
     chunks = (features for _, features in encoder.encoded(blocks))
-    rows = Rows(as_stored(spooled(chunks, len(block))), indices)
+    rows = Rows(as_stored(spooled(chunks, len(block))), targets)
     for note in encoder.gap_notes():
         log.warning(note)
 
@@ -198,23 +212,26 @@ def labelled_test_table(
 def labelled_rows(
     table: MatchedTable, label: str, class_names: Sequence[str]
 ) -> tuple[Rows, "Texts"]:
-    if (name := table.label) is None:
+    if table.label is None:
         raise InputError(
             f"{table.path} has no column {label!r}: a test set needs its labels. Without "
             "data.test_path, the training table is split, and sgai.predict can read this one"
         )
-    labels, texts = [], Texts(table.path, [], [])
+    parts: list[Any] = []
+    texts = Texts(table.path, [], [])
 
     def chunks() -> Iterator[np.ndarray]:
         for block, features in table.encoded(class_names):
-            labels.extend(block.text(name))
+            parts.append(table.labels(block))
             if table.text:
                 texts.row_numbers.extend(block.row_numbers.tolist())
                 texts.texts.extend(block.text(table.text))
             yield features
 
     features = as_stored(spooled(chunks()))
-    return Rows(features, class_indices(labels, class_names, table.path)), texts
+    if table.quantity:
+        return Rows(features, torch.from_numpy(np.concatenate(parts))), texts
+    return Rows(features, class_indices([*chain(*parts)], class_names, table.path)), texts
 
 
 class Texts(NamedTuple):

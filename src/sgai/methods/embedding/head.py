@@ -12,7 +12,7 @@ from sgai.core.networks import Layer
 from sgai.core.products import full_precision
 from sgai.core.target import Target
 from sgai.linear.descent import Dense
-from sgai.linear.losses import fit_softmax
+from sgai.linear.losses import fit_by_sketch
 from sgai.methods.embedding.held_out import (
     Distances,
     Fold,
@@ -194,7 +194,7 @@ def fit_contrasts(subspaces: Subspaces, seed: int) -> Layer:
     loss = Target.numbered(labels, n_classes).loss(0.5 / ranks[labels])
     penalty = 1 / (LOSS_PER_ROW * counts.median().clamp_max(MAX_ROWS))
     start, generator = torch.zeros(n_classes, len(design.values)), torch.Generator()
-    (weights,) = fit_softmax(
+    (weights,) = fit_by_sketch(
         design,
         loss,
         torch.ones(len(design.values)),

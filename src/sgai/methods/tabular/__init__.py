@@ -1,19 +1,32 @@
 """The method for tables: grows several kinds of gates, and blends their readouts on held-out rows.
 
-`fit` runs the `search`, whose folds each make their own `gates`. This file imports no torch.
+`fit` runs the `search`, whose folds each make their own `gates`: `steps`, `rivals`, and `polytopes`
+from `trees`. `joining` makes them one `network`. This file imports no torch.
 """
 
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sgai._utils.errors import InputError
 from sgai._utils.user_code import name_of
 from sgai.core.options import checked_options
-from sgai.methods.base import Fitted, SigmoidMethod, TrainingSet
+from sgai.methods.base import Fitted, Keys, SigmoidMethod, TrainingSet
 from sgai.methods.options import AUTO_INIT, AUTO_READOUT, NETWORK_OPTIONS, SLAB_KEYS, NameOrFunction
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from sgai.methods.trainable import Trainable
 
 
 @dataclass(kw_only=True)
 class Tabular(SigmoidMethod):
+    can_regress = True
+
     init: NameOrFunction = AUTO_INIT
     readout: NameOrFunction = AUTO_READOUT
 
@@ -34,3 +47,16 @@ class Tabular(SigmoidMethod):
         from sgai.methods.tabular.fit import fit
 
         return fit(data, self)
+
+    @staticmethod
+    def restore(tensors: Mapping[str, Tensor], description: Keys) -> nn.Sequential:
+        from sgai.methods.tabular.network import restore_polytope_network
+
+        n_features = math.prod(description["input_shape"])
+        return restore_polytope_network(tensors, n_features, len(description["class_names"]) or 1)
+
+    @staticmethod
+    def shaped_like(state: Mapping[str, Tensor]) -> Trainable:
+        from sgai.methods.tabular.network import PolytopeNetwork
+
+        return PolytopeNetwork.shaped_like(state)

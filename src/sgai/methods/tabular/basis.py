@@ -14,9 +14,10 @@ from sgai.core.source import RowSource
 from sgai.core.splitter import N_FOLDS, Splitter
 from sgai.core.target import Target
 from sgai.linear.descent import Design, Streamed
-from sgai.linear.losses import SquaredHinge, fit_hinge, fit_softmax
+from sgai.linear.losses import fit_by_gram, fit_by_sketch, squared_hinge
 
 ENOUGH_HELD_ROWS, MAX_REPEATS = 1500, 2  # further folds are not built
+ENOUGH_HELD_QUANTITIES = 800  # a number tells more than a class
 
 ALL = slice(None)
 CONSTANT_SCALE, LINEAR_SCALE = 3.0, 3.0  # the weights' prior scales, where a gate's is 1
@@ -47,13 +48,14 @@ class Fold:
 def draw_folds(target: Target, weights: Tensor, generator: torch.Generator) -> list[Fold]:
     """Up to 750 rows, cross-validation is repeated twice."""
     folds, n_rows = [], len(target)
-    for _ in range(min(max(ENOUGH_HELD_ROWS // n_rows, 1), MAX_REPEATS)):
+    enough = ENOUGH_HELD_QUANTITIES if target.task == "regression" else ENOUGH_HELD_ROWS
+    for _ in range(min(max(enough // n_rows, 1), MAX_REPEATS)):
         order = torch.randperm(n_rows, generator=generator)
         parts = Splitter(target.strata).stratified_kfold(order)
         if not parts:  # every class has one row, so the fitted rows are scored
             folds.append(Fold(order, target[order], weights[order], slice(n_rows), slice(n_rows)))
             continue
-        for held in parts[: math.ceil(ENOUGH_HELD_ROWS * N_FOLDS / sum(map(len, parts)))]:
+        for held in parts[: math.ceil(enough * N_FOLDS / sum(map(len, parts)))]:
             rows, end = torch.cat([order[~torch.isin(order, held)], held]), n_rows - len(held)
             folds.append(Fold(rows, target[rows], weights[rows], slice(end), slice(end, None)))
     return folds
@@ -124,12 +126,12 @@ class Basis(ABC):
         penalties = torch.tensor([plan.penalty])
         return solve(plan, penalties, design, target, weights, gram, generator)[0]
 
-    def combine(self, terms: list[tuple[float, Candidate]]) -> Layer:
-        """The sum of gains times candidates, as a float64 layer on uncentred activations."""
-        weight = torch.zeros(self.fold.target.n_outputs, len(self.means), dtype=torch.float64)
-        bias = torch.zeros(self.fold.target.n_outputs, dtype=torch.float64)
+    def combine(self, terms: list[tuple[Tensor, Candidate]]) -> Layer:
+        """The sum of (K,) gains times candidates, as a float64 layer on uncentred activations."""
+        bias = torch.zeros(len(terms[0][0]), dtype=torch.float64)
+        weight = bias.new_zeros(len(bias), len(self.means))
         for gain, candidate in terms:
-            weight[:, candidate.units] += gain * candidate.weight
+            weight[:, candidate.units] += gain[:, None] * candidate.weight
             bias += gain * candidate.offset[:, 0]
         return Layer(weight, bias - weight @ self.means.double())
 
@@ -151,11 +153,11 @@ def solve(
     groups = penalties.split(max(MAX_SCORES // (target.n_outputs * len(target)), 1))
     if gram is None:
         loss = target.loss(weights)
-        solved = [fit_softmax(design, loss, scales, g, plan.weight, generator) for g in groups]
+        solved = [fit_by_sketch(design, loss, scales, g, plan.weight, generator) for g in groups]
         offset = loss.offset
     else:
-        hinge = SquaredHinge(target, weights)
-        solved, offset = [fit_hinge(design, hinge, scales, g, gram) for g in groups], hinge.offset
+        hinge = squared_hinge(target, weights)
+        solved, offset = [fit_by_gram(design, hinge, scales, g, gram) for g in groups], hinge.offset
     pairs = zip(penalties.tolist(), torch.cat(solved), strict=True)
     return [replace(plan, penalty=penalty, weight=w, offset=offset) for penalty, w in pairs]
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from sgai.core.scaling import Matrix
 from sgai.linear.descent import Dense, Design, Sparse
@@ -70,12 +70,12 @@ class AllColumns(Basis):
             variances, self.means = torch.var_mean(self.matrix, 0, correction=0)
             self.means[-1] = 0
             self.matrix -= self.means
-        members = fold.target[fold.fitted].matrix().T
+        members = one_hot(fold.target.strata[fold.fitted]).T.float()
         sizes = members.sum(1)
         sums = self.design(slice(None), fold.fitted).sums(members - members.mean(1, keepdim=True))
         self.statistics = chi_squares_from(sums.T, variances, sizes)[:-1]
         columns = torch.arange(len(self.statistics))
-        self.relevance = relevance(self.statistics, columns, fold.target.n_outputs)
+        self.relevance = relevance(self.statistics, columns, len(members))
 
     def best_columns(self, count: int) -> Tensor:
         """Those that best separate the fitted rows' classes, each by itself."""

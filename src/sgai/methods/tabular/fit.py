@@ -1,33 +1,34 @@
 """From rows to a hidden layer and its readout: search, refit on all rows, and join."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sgai._utils.devices import CPU
 from sgai._utils.memory import require
 from sgai._utils.progress import progress_bar
 from sgai.core.duplicates import merge_duplicates
 from sgai.core.networks import Layer
-from sgai.core.outliers import usable_rows
+from sgai.core.outliers import usable_rows, without_gross_targets
 from sgai.core.products import full_precision
-from sgai.core.scaling import Matrix, Standardizer, is_sparse, robust_standardize
+from sgai.core.scaling import is_sparse, robust_standardize
 from sgai.core.source import RowSource
-from sgai.core.splitter import stratified_sample
+from sgai.core.splitter import sample, stratified_sample
 from sgai.core.target import Target
-from sgai.linear.calibration import Calibration
 from sgai.methods.base import Fitted, TrainingSet
 from sgai.methods.embedding.unknown import table_detector
-from sgai.methods.slab.gates import LINEAR_RANGE
 from sgai.methods.tabular import Tabular
 from sgai.methods.tabular.basis import ALL, Basis, Candidate, draw_folds, weights_of
-from sgai.methods.tabular.columns import without_far_values
-from sgai.methods.tabular.gates import Gates
+from sgai.methods.tabular.blending import Blend
+from sgai.methods.tabular.boosted import boost_rows
+from sgai.methods.tabular.intervals import Intervals
+from sgai.methods.tabular.joining import MAX_LINEAR_UNITS, Joiner
+from sgai.methods.tabular.network import Layers, PolytopeNetwork
+from sgai.methods.tabular.scales import Scales
 from sgai.methods.tabular.search import N_STAGES, Search
-from sgai.methods.trainable import trainable_network
 
 MAX_WIDTH, MAX_FOLD_WIDTH = 12_000, 3000
 MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
@@ -39,9 +40,8 @@ STREAMED_CANDIDATES = 3  # each takes many passes over rows that the search did 
 SCORE_BYTES = 100  # for each row and class of the search, over all candidates and solvers
 MIN_REFIT_GAIN = 0.1  # candidates with a smaller blend weight are not refitted
 MIN_DUPLICATE_SHARE = 0.5  # of a class's rows. Fewer duplicates are taken to recur in new rows
+BOOSTED_ROWS = 100_000  # which the last run of boosting holds in memory
 N_STEP_SIZE_ROWS = 256  # few, as the network is wide
-
-MAX_LINEAR_UNITS = 512
 
 
 def fit(data: TrainingSet, method: Tabular) -> Fitted:
@@ -49,44 +49,71 @@ def fit(data: TrainingSet, method: Tabular) -> Fitted:
     weights = data.target.weights(method.class_weight, data.sample_weight)
     source = replace(data.rows, device=CPU).alone()
     source, target = usable_rows(source, data.target, weights, keeps_outliers=True)
+    if target.task == "regression":
+        source, target = without_gross_targets(source, target)
+        target = Scales.of_quantity(target.values[:, 0].double())
 
     def fitted() -> Fitted:
         with full_precision(CPU):
-            layers = searched_layers(source, target, method.seed)
-            network = trainable_network(
-                *layers, TrainingSet(source, target), method, N_STEP_SIZE_ROWS
-            )
+            layers, error = searched_layers(source, target, method.seed)
+            network = PolytopeNetwork(layers)
+            if method.is_scaled:
+                some = sample(
+                    torch.arange(len(source)), min(N_STEP_SIZE_ROWS, source.chunk_rows), method.seed
+                )
+                rows = layers.standardize(source.take(some)).float()
+                network = PolytopeNetwork.scaled(layers, rows, error)
         return Fitted(network, extras=table_detector(source, target.strata, method.seed))
 
     return data.rows.ranks.from_first(fitted)
 
 
-def searched_layers(
-    source: RowSource, target: Target, seed: int
-) -> tuple[Layer, Layer, Standardizer]:
-    """The float32 hidden layer on standardised rows, and the float64 output layer."""
+def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layers, float]:
+    """With them comes the outputs' usual error, where that of a logit counts as 1."""
     source, target = merge_duplicates(source, target, MIN_DUPLICATE_SHARE)
-    n_classes, generator = target.n_outputs, torch.Generator().manual_seed(seed)
-    size = search_size(source, n_classes)
+    n_outputs, generator = target.n_outputs, torch.Generator().manual_seed(seed)
+    size = search_size(source, n_outputs)
     searched, searched_target = at_most(size, source, target, seed)
-    source, target = at_most(max(size, REFIT_SCORES // n_classes), source, target, seed)
+    source, target = at_most(max(size, REFIT_SCORES // n_outputs), source, target, seed)
 
     folds = draw_folds(searched_target, weights_of(searched), generator)
     width = min(MAX_WIDTH - MAX_LINEAR_UNITS, max(MAX_WEIGHTS // source.n_features, MIN_WIDTH))
     budget = min(width // len(folds), MAX_FOLD_WIDTH)
-    n_bytes = len(searched) * (SCORE_BYTES * n_classes + 4 * budget * len(folds))
+    n_bytes = len(searched) * (SCORE_BYTES * n_outputs + 4 * budget * len(folds))
     require(
-        n_bytes, CPU, f"init=auto for {n_classes:,} classes", "use readout=gaussian with a rank"
+        n_bytes, CPU, f"init=auto for {n_outputs:,} classes", "use readout=gaussian with a rank"
     )
     matrix, standardizer = robust_standardize(searched)
     with progress_bar("searching", N_STAGES * len(folds), "fit") as progress:
         search = Search(folds, generator, progress)
         blend = search.run(matrix, budget)
-    if len(source) > len(searched):
-        blend = search.keep_only(STREAMED_CANDIDATES, blend)
+    blend = search.keep_only(worth_keeping(search, blend, is_streamed=len(source) > len(searched)))
+
     source = source.through(standardizer).through(Tensor.float)
-    hidden, output = joined(refitted(search, blend, source, target), matrix)
-    return hidden, Layer(output.weight, output.bias + blend.offsets), standardizer
+    held = search.target
+    intervals = Intervals.fit(search, held, blend) if isinstance(held, Scales) else None
+    readouts = refitted(search, blend, source, target)
+    joiner = Joiner(matrix.shape[1], pad(blend.offsets, (0, 1)) if intervals else blend.offsets)
+    joiner.add_readouts(intervals.beside(readouts, n_outputs) if intervals else readouts, matrix)
+    if search.entries[-1].is_boosted:
+        first, rows = search.gates[0], at_most(BOOSTED_ROWS, source, target, seed)
+        boosted = boost_rows(first.tree_faces.on(first.columns), *rows, search.n_trees, generator)
+        joiner.add_boosted(boosted, blend.gains[-1])
+    gates, polytopes, output = joiner.layers()
+    if intervals is None:
+        return Layers(standardizer, gates, polytopes, output), 1.0
+    output = intervals.three_scores(output)
+    return Layers(standardizer, gates, polytopes, output, intervals.head), intervals.error
+
+
+def worth_keeping(search: Search, blend: Blend, is_streamed: bool) -> Tensor:
+    """(candidates,) flags. Boosting has many polytopes, and a streamed fit takes many passes."""
+    is_boosted = torch.tensor([entry.is_boosted for entry in search.entries])
+    is_kept = ~is_boosted
+    if is_streamed:
+        order = blend.shares.masked_fill(is_boosted, -1).argsort(descending=True, stable=True)
+        is_kept[order[STREAMED_CANDIDATES:]] = False
+    return is_kept | (is_boosted & (blend.shares > MIN_REFIT_GAIN))
 
 
 def search_size(source: RowSource, n_classes: int) -> int:
@@ -103,59 +130,21 @@ def at_most(size: int, source: RowSource, target: Target, seed: int) -> tuple[Ro
     return source.subset(rows), target[rows]
 
 
-def refitted(
-    search: Search, blend: Calibration, source: RowSource, target: Target
-) -> dict[Basis, Layer]:
+def refitted(search: Search, blend: Blend, source: RowSource, target: Target) -> dict[Basis, Layer]:
     """Each basis's share of the blend, with its main candidates fitted again on all these rows."""
-    terms: dict[Basis, list[tuple[float, Candidate]]] = defaultdict(list)
-    total = int((blend.gains > MIN_REFIT_GAIN).sum()) * len(search.folds)
-    with progress_bar("fitting all rows", total, "fit") as progress:
-        for entry, gain in zip(search.entries, blend.gains.tolist(), strict=True):
+    terms: dict[Basis, list[tuple[Tensor, Candidate]]] = defaultdict(list)
+    is_main = blend.shares > MIN_REFIT_GAIN
+    with progress_bar(
+        "fitting all rows", int(is_main.sum()) * len(search.folds), "fit"
+    ) as progress:
+        for entry, gains, is_refitted in zip(search.entries, blend.gains, is_main, strict=True):
             for basis, candidate in zip(entry.bases, entry.candidates, strict=True):
-                if gain > MIN_REFIT_GAIN:
+                if is_refitted:
                     if len(source) > len(basis.fold.order):
                         candidate = basis.fit_streamed(candidate, source, target, search.generator)
                     else:
                         penalties = torch.tensor([candidate.penalty])
                         (candidate,) = basis.fit(candidate, penalties, search.generator, ALL)
                     progress.update()
-                terms[basis].append((gain / len(search.folds), candidate))
+                terms[basis].append((gains / len(search.folds), candidate))
     return {basis: basis.combine(own) for basis, own in terms.items()}
-
-
-def joined(readouts: Mapping[Basis, Layer], matrix: Matrix) -> tuple[Layer, Layer]:
-    """A sum of networks with one hidden layer as one wider network, for rows like `matrix`'s."""
-    d = matrix.shape[1]
-    networks = [used_gates(b, r, d) for b, r in readouts.items() if isinstance(b, Gates)]
-    if linear := [r for basis, r in readouts.items() if not isinstance(basis, Gates)]:
-        weight, bias = (torch.stack(parts).sum(0) for parts in zip(*linear, strict=True))
-        networks.append(as_sigmoid_units(Layer(weight[:, :-1], weight[:, -1] + bias), matrix))
-    units = torch.cat([torch.cat([h.weight, h.bias[:, None]], 1).float() for h, _ in networks])
-    units, places = units.unique(dim=0, return_inverse=True)  # the folds have the same steps
-    bias = torch.stack([output.bias for _, output in networks]).sum(0)
-    weight = bias.new_zeros(len(bias), len(units))
-    weight.index_add_(1, places, torch.cat([output.weight for _, output in networks], 1))
-    return Layer(units[:, :d].contiguous(), units[:, d].contiguous()), Layer(weight, bias)
-
-
-def used_gates(gates: Gates, readout: Layer, n_features: int) -> tuple[Layer, Layer]:
-    is_used = readout.weight.any(0)
-    # The constant goes into the bias. One linear unit stays, so that the layer is never empty.
-    is_used[gates.constant], is_used[gates.constant + 1] = False, True
-    weight = torch.zeros(int(is_used.sum()), n_features)
-    weight[:, gates.columns] = gates.layer.weight[is_used]
-    bias = readout.bias + readout.weight[:, gates.constant]
-    return Layer(weight, gates.layer.bias[is_used]), Layer(readout.weight[:, is_used], bias)
-
-
-def as_sigmoid_units(linear: Layer, matrix: Matrix) -> tuple[Layer, Layer]:
-    """Units in the sigmoid's linear range that give `linear`, or else its leading directions."""
-    left, values, right = torch.linalg.svd(linear.weight, full_matrices=False)
-    kept = slice(MAX_LINEAR_UNITS)
-    left, right = (left * values)[:, kept], right[kept]
-    projections = torch.from_numpy(without_far_values(matrix) @ right.T.float().numpy())
-    spreads, centres = torch.std_mean(projections.double(), 0)
-    slopes = LINEAR_RANGE / spreads.clamp_min(1e-3)
-    weight = 4 * left / slopes  # sigmoid(t) ≈ ½ + t/4
-    bias = linear.bias + left @ centres - weight.sum(1) / 2
-    return Layer(right * slopes[:, None], -centres * slopes), Layer(weight, bias)

@@ -3,10 +3,13 @@
 In this order, each kind of candidate reads one unbroken run of units, and so needs no copy of them.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from sgai.core.networks import Layer
+from sgai.core.products import row_products
 from sgai.core.scaling import Matrix
 from sgai.linear.descent import Dense
 from sgai.methods.tabular.basis import (
@@ -20,17 +23,20 @@ from sgai.methods.tabular.basis import (
     unfitted,
 )
 from sgai.methods.tabular.columns import chi_squares, dense_part, relevance
-from sgai.methods.tabular.rules import extremes
-from sgai.methods.tabular.steps import Steps, axis_steps, splits
+from sgai.methods.tabular.polytopes import Polytopes
+from sgai.methods.tabular.steps import SATURATED, Steps, axis_faces, axis_steps, sigmoid, splits
+from sgai.methods.tabular.trees import TreeGrower
 
 LINEAR_SLOPE = 0.5  # nearly linear for two standard deviations, and then blind to outliers
-SATURATED = 30.0  # its sigmoid is 1 in float32
+POLYTOPE_SCALE = 0.15
+TREE_CELLS = 64
 MAX_FOLD_STEPS, MAX_FOLD_SPLITS = 1024, 200
-EFFECT_ROWS, UNITS_AT_ONCE = 500, 256
+EFFECT_ROWS, GRAM_ROWS, UNITS_AT_ONCE = 500, 1000, 256
 
 
 class Gates(Basis):
-    layer: Layer  # all units so far, on the chosen columns
+    layer: Layer  # all units so far, on the chosen columns; 0 for a polytope
+    blocks: list[tuple[slice, Layer | Polytopes]]  # the same, as they were added
 
     def __init__(self, fold: Fold, matrix: Matrix, columns: Tensor, budget: int) -> None:
         """At most `budget` units, on these `columns` of the search's standardised rows."""
@@ -38,12 +44,12 @@ class Gates(Basis):
         self.rows = dense_part(matrix, fold.order, columns)
         self.layer, self.means = Layer(torch.empty(0, d), torch.empty(0)), torch.empty(0)
         self.values = torch.empty(budget, len(self.rows))  # a page takes memory once it is written
-        self.is_smooth = torch.empty(0, dtype=torch.bool)
+        self.is_smooth, self.blocks = torch.empty(0, dtype=torch.bool), []
         self.fitted_gram, self.held_gram = torch.empty(0, 0), torch.empty(0, 0)
 
         rows, labels = self.rows[fold.fitted], fold.target.strata[fold.fitted]
         ordered = self.rows.T.contiguous().sort(1).values
-        steps, self.extremes = axis_steps(ordered), extremes(ordered)
+        steps, self.faces = axis_steps(ordered), axis_faces(ordered)
         linear = Steps(torch.arange(d), torch.zeros(d), torch.full((d,), LINEAR_SLOPE))
         self.relevance = column_relevance(linear.joined(steps), rows, labels)
         self.column_scales = self.relevance + MIN_RELEVANCE
@@ -55,6 +61,8 @@ class Gates(Basis):
 
         self.constant = self.add(self.steps.layer(d))
         self.add(Layer(torch.zeros(1, d), torch.tensor([SATURATED])))
+        self.is_regression = fold.target.task == "regression"
+        self.first_in_gram = 0 if self.is_regression else self.constant
         self.values[self.constant], self.means[self.constant] = 1, 0
         self.end_of_linear = self.add(linear.layer(d))
         self.end_of_additive = self.add(self.splits.layer(d), is_smooth=False)
@@ -63,13 +71,28 @@ class Gates(Basis):
     def width(self) -> int:
         return len(self.means)
 
-    def add(self, layer: Layer, *, is_smooth: bool = True) -> int:
-        """Returns the new width. Only the slopes of smooth units count in the state metric."""
-        values = self.values[self.width : self.width + len(layer.bias)]
-        sigmoid(torch.addmm(layer.bias[:, None], layer.weight, self.rows.T, out=values))
-        means = values.mean(1)
-        values -= means[:, None]
-        self.layer, self.means = Layer.stack([self.layer, layer]), torch.cat([self.means, means])
+    @cached_property
+    def tree_faces(self) -> Steps:
+        """Those of the most relevant columns, up to `TREE_CELLS` cells a row that are not 0."""
+        order = self.relevance.argsort(descending=True, stable=True)
+        cells = (self.rows != 0).float().mean(0)[order].cumsum(0)
+        return self.faces.only(torch.isin(self.faces.columns, order[cells <= TREE_CELLS]))
+
+    @cached_property
+    def grower(self) -> TreeGrower | None:
+        """None if all columns are constant."""
+        faces = self.tree_faces
+        return TreeGrower(faces, self.rows, self.fold.fitted.stop) if len(faces.cuts) else None
+
+    def add(self, units: Layer | Polytopes, *, is_smooth: bool = True) -> int:
+        """Returns the new width. Only the slopes of smooth units count in the learnt metric."""
+        new = activations_of(units, self.rows)
+        places, means = slice(self.width, self.width + len(new)), new.mean(1)
+        torch.sub(new, means[:, None], out=self.values[places])
+        self.blocks.append((places, units))
+        if isinstance(units, Polytopes):
+            units, is_smooth = Layer(torch.zeros(len(new), len(self.columns)), 0 * means), False
+        self.layer, self.means = Layer.stack([self.layer, units]), torch.cat([self.means, means])
         self.is_smooth = torch.cat([self.is_smooth, torch.full((len(means),), is_smooth)])
         return self.width
 
@@ -77,26 +100,29 @@ class Gates(Basis):
         return Dense(self.values[units, rows])
 
     def activations(self, units: slice, rows: Tensor) -> Tensor:
-        weight, bias = (tensor[units] for tensor in self.layer)
-        return sigmoid(torch.addmm(bias, rows[:, self.columns], weight.T)).sub_(self.means[units])
+        rows = rows[:, self.columns]
+        blocks = (b for at, b in self.blocks if units.start <= at.start and at.stop <= units.stop)
+        return torch.cat([activations_of(b, rows) for b in blocks]).sub_(self.means[units, None]).T
 
     def gram(self, units: slice, rows: slice) -> Tensor:
-        """`units` begin at the constant, and `rows` are the fitted ones or all."""
-        values, size = self.values[units], units.stop - units.start
-        self.fitted_gram = extend_gram(
-            self.fitted_gram, values, self.fold.weights, self.fold.fitted
+        """`rows` are the fitted ones or all."""
+        first, weights = self.first_in_gram, self.fold.weights
+        values, own = (
+            self.values[first : units.stop],
+            slice(units.start - first, units.stop - first),
         )
+        self.fitted_gram = extend_gram(self.fitted_gram, values, weights, self.fold.fitted)
         if rows == self.fold.fitted:
-            return self.fitted_gram[:size, :size]
-        self.held_gram = extend_gram(self.held_gram, values, self.fold.weights, self.fold.held)
-        return self.fitted_gram[:size, :size] + self.held_gram[:size, :size]
+            return self.fitted_gram[own, own]
+        self.held_gram = extend_gram(self.held_gram, values, weights, self.fold.held)
+        return self.fitted_gram[own, own] + self.held_gram[own, own]
 
     def plan(self, kind: Kind, start: Candidate | None) -> Candidate:
         units = {
             Kind.LINEAR_EQUAL: slice(self.constant, self.end_of_linear),
             Kind.LINEAR: slice(self.constant, self.end_of_linear),
             Kind.ADDITIVE: slice(0, self.end_of_additive),
-            Kind.HINGE: slice(self.constant, self.width),
+            Kind.HINGE: slice(self.first_in_gram, self.width),
             Kind.FULL: slice(0, self.width),
         }[kind]
         by_column = (
@@ -107,9 +133,9 @@ class Gates(Basis):
             torch.tensor([CONSTANT_SCALE]),
             by_column * LINEAR_SCALE,
             by_column[self.splits.columns],
-            torch.ones(self.width - self.end_of_additive),
+            torch.where(self.is_smooth[self.end_of_additive :], 1, POLYTOPE_SCALE),
         ]
-        is_hinge, n_classes = kind is Kind.HINGE, self.fold.target.n_outputs
+        is_hinge, n_classes = self.is_regression or kind is Kind.HINGE, self.fold.target.n_outputs
         return unfitted(units, torch.cat(scales)[units], n_classes, start, is_hinge=is_hinge)
 
     def reweigh_columns(self, additive: Candidate, generator: torch.Generator) -> None:
@@ -127,9 +153,11 @@ class Gates(Basis):
         self.column_scales, self.relevance = self.column_scales * factors, self.relevance * factors
 
 
-def sigmoid(inputs: Tensor) -> Tensor:
-    """In place. Far below 0 it would give denormal numbers, which are slow."""
-    return inputs.clamp_min_(-SATURATED).sigmoid_()
+def activations_of(units: Layer | Polytopes, rows: Tensor) -> Tensor:
+    """(n, d) rows to (units, n)."""
+    if isinstance(units, Polytopes):
+        return units.activations(rows)
+    return sigmoid(torch.addmm(units.bias[:, None], units.weight, rows.T))
 
 
 def column_relevance(units: Steps, rows: Tensor, labels: Tensor) -> Tensor:
@@ -144,10 +172,14 @@ def extend_gram(gram: Tensor, values: Tensor, weights: Tensor, rows: slice) -> T
     """The weighted A Aᵀ of (H, n) `values` on some rows, given the `gram` of its first units."""
     if len(gram) >= len(values):
         return gram
-    result, values = torch.empty(len(values), len(values)), values[:, rows]
-    result[: len(gram), : len(gram)] = gram
-    for start in range(len(gram), len(values), UNITS_AT_ONCE):
-        end = start + UNITS_AT_ONCE
-        band = (values[start:end] * weights[rows]) @ values[:end].T
-        result[start:end, :end], result[:end, start:end] = band, band.T
+    result, done = torch.empty(len(values), len(values)), len(gram)
+    result[:done, :done], result[done:] = gram, 0
+    # A few rows at a time, as the quick product needs a contiguous copy.
+    parts = values[:, rows].split(GRAM_ROWS, 1), weights[rows].sqrt().split(GRAM_ROWS)
+    for part in map(torch.mul, *parts):
+        for start in range(done, len(values), UNITS_AT_ONCE):
+            end = start + UNITS_AT_ONCE
+            result[start:end, :end] += row_products(part[start:end], part[:end])
+    result[:done, done:] = result[done:, :done].T
+    result[done:, done:] = (lower := result[done:, done:].tril()) + lower.tril(-1).T
     return result

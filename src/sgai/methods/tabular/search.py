@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sgai.core.scaling import Matrix
-from sgai.linear.calibration import Calibration, blend, fit_gains
+from sgai.linear.calibration import fit_gains
 from sgai.methods.tabular.basis import Basis, Candidate, Fold, Kind
+from sgai.methods.tabular.blending import Blend
+from sgai.methods.tabular.boosted import boost_folds
 from sgai.methods.tabular.columns import all_columns
 from sgai.methods.tabular.gates import Gates
 from sgai.methods.tabular.growth import MIN_ROUND, Growth
@@ -21,15 +24,19 @@ AROUND = torch.tensor([0.2, 1, 5])  # times the best penalty of the stage before
 REWEIGHINGS, MAX_ROUNDS = 2, 4
 MIN_GAIN, MIN_NATS = 0.01, 0.001  # of the log loss: what a round must save for another to follow
 HINGE_GAINS = (-0.35, 1.05)  # as logarithms
-N_STAGES = 4 + REWEIGHINGS + MAX_ROUNDS
+N_STAGES = 5 + REWEIGHINGS + MAX_ROUNDS
 
 
 class Entry(NamedTuple):
-    """One candidate, as each fold has fitted it."""
+    """One candidate, as each fold has fitted it. The boosted one keeps only its scores."""
 
     bases: Sequence[Basis]
     candidates: Sequence[Candidate]
     scores: Tensor  # (K, held-out rows of all folds)
+
+    @property
+    def is_boosted(self) -> bool:
+        return not self.bases
 
     @property
     def penalty(self) -> float:
@@ -37,14 +44,19 @@ class Entry(NamedTuple):
 
 
 class Search:
+    gates: list[Gates]  # of each fold
+    lead: Entry  # the best of the last round
+    n_trees = 0  # of the boosted candidate
+
     def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
         self.folds, self.generator, self.progress = folds, generator, progress
         held = torch.cat([fold.target.values[fold.held] for fold in folds])
         self.target = replace(folds[0].target, values=held)
         self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
+        self.is_regression = self.target.task == "regression"
         self.entries: list[Entry] = []
 
-    def run(self, matrix: Matrix, budget: int) -> Calibration:
+    def run(self, matrix: Matrix, budget: int) -> Blend:
         """Each fold may make `budget` units."""
         start: Entry | None
         n_columns = min(MAX_COLUMNS, budget // 3)
@@ -61,27 +73,31 @@ class Search:
             for basis, candidate in zip(bases, additive.candidates, strict=True):
                 basis.reweigh_columns(candidate, self.generator)
             additive = self.stage(bases, Kind.ADDITIVE, AROUND * additive.penalty, additive)
-        self.gate_rounds(bases, additive)
-        self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
+        self.gates, self.lead = bases, additive
+        self.gate_rounds()
+        if not self.is_regression:  # whose rounds have fitted all units already
+            self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
+        if all(basis.grower for basis in bases):
+            self.n_trees, scores = boost_folds(bases, self.generator)
+            self.entries.append(Entry((), (), scores))
+            self.progress.update(len(bases))
         return self.blend()
 
     def linear_stages(self, bases: Sequence[Basis]) -> Entry:
         plain = self.stage(bases, Kind.LINEAR_EQUAL, FIRST_PENALTIES)
         return self.stage(bases, Kind.LINEAR, AROUND * plain.penalty, plain)
 
-    def gate_rounds(self, bases: Sequence[Gates], lead: Entry) -> None:
-        growths = [
-            Growth(*pair, self.generator) for pair in zip(bases, lead.candidates, strict=True)
-        ]
-        penalty, loss = 1.0, self.blend().loss
+    def gate_rounds(self) -> None:
+        growths = [Growth(basis, self.generator) for basis in self.gates]
+        penalty, loss = self.lead.penalty if self.is_regression else 1.0, self.blend().loss
         for _ in range(MAX_ROUNDS):
             if min(growth.room for growth in growths) < MIN_ROUND:
                 return
-            for growth, candidate in zip(growths, lead.candidates, strict=True):
+            for growth, candidate in zip(growths, self.lead.candidates, strict=True):
                 growth.add_round(candidate)
-            lead = self.stage(bases, Kind.HINGE, AROUND * penalty)
-            before, loss, penalty = loss, self.blend().loss, lead.penalty
-            if before - loss < max(MIN_GAIN * before, MIN_NATS):
+            self.lead = self.stage(self.gates, Kind.HINGE, AROUND * penalty)
+            before, loss, penalty = loss, self.blend().loss, self.lead.penalty
+            if before - loss <= max(MIN_GAIN * before, 0 if self.is_regression else MIN_NATS):
                 return
 
     def stage(
@@ -98,7 +114,9 @@ class Search:
         scores = torch.cat(parts, 2)
         entries = [Entry(bases, [fit[i] for fit in fits], own) for i, own in enumerate(scores)]
         self.entries += entries
-        if kind is Kind.HINGE:  # its scores are no logits, so each gets its best gain
+        if (
+            kind is Kind.HINGE and not self.is_regression
+        ):  # its scores are no logits, so each gets its best gain
             _, losses = fit_gains(
                 scores.mT, self.target, self.weights, log_bounds=HINGE_GAINS, steps=5
             )
@@ -106,10 +124,13 @@ class Search:
             losses = self.target.row_losses(scores.mT) @ self.weights
         return entries[int(losses.argmin())]
 
-    def blend(self) -> Calibration:
-        return blend(torch.stack([e.scores for e in self.entries]), self.target, self.weights)
+    def scores(self) -> Tensor:
+        return torch.stack([entry.scores for entry in self.entries])
 
-    def keep_only(self, count: int, blended: Calibration) -> Calibration:
-        """Drops all but the candidates with the greatest gains, and blends those again."""
-        self.entries = [self.entries[i] for i in blended.gains.topk(count).indices.sort().values]
+    def blend(self) -> Blend:
+        return Blend.fit(self.scores(), self.target, self.weights)
+
+    def keep_only(self, is_kept: Tensor) -> Blend:
+        """Drops the other candidates, and blends these again."""
+        self.entries = [*compress(self.entries, is_kept.tolist())]
         return self.blend()

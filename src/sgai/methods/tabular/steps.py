@@ -20,6 +20,13 @@ MIN_GAP = 1e-3  # float32 could not place a sharper step
 SLOPE_GRID, CUT_GRID = 8, 4  # a slope keeps 3 bits, and a cut moves its pre-activation by ≤ 1/8
 
 MAX_BINS, MAX_SPLITS = 256, 32  # for one column
+MAX_FACES, FACE_SHARPNESS, VALUE_FACE_SHARPNESS = 200, 1.5, 4.0
+SATURATED = 30.0  # its sigmoid is 1 in float32
+
+
+def sigmoid(inputs: Tensor) -> Tensor:
+    """In place. Far below 0 it would give denormal numbers, which are slow."""
+    return inputs.clamp_(-SATURATED, SATURATED).sigmoid_()
 
 
 class Steps(NamedTuple):
@@ -31,6 +38,10 @@ class Steps(NamedTuple):
 
     def only(self, kept: Tensor | slice) -> "Steps":
         return Steps(*(values[kept] for values in self))
+
+    def on(self, columns: Tensor) -> "Steps":
+        """The same steps for wider rows, of which they read these `columns`."""
+        return self._replace(columns=columns[self.columns])
 
     def joined(self, other: "Steps") -> "Steps":
         return Steps(*map(torch.cat, zip(self, other, strict=True)))
@@ -48,7 +59,12 @@ class Steps(NamedTuple):
 
     def inputs(self, rows: Tensor) -> Tensor:
         """(n, d) rows to (steps, n) pre-activations."""
-        return rows.T[self.columns].sub_(self.cuts[:, None]).mul_(self.slopes[:, None])
+        return (
+            rows.T.contiguous()
+            .index_select(0, self.columns)
+            .sub_(self.cuts[:, None])
+            .mul_(self.slopes[:, None])
+        )
 
     def layer(self, n_features: int) -> Layer:
         weight = torch.zeros(len(self.cuts), n_features)
@@ -59,15 +75,31 @@ class Steps(NamedTuple):
 def axis_steps(ordered: Tensor) -> Steps:
     """From (d, n) columns, each sorted. A column of two values gets no step."""
     count = min(max(int(ordered.shape[1] ** 0.5 / 1.5), MIN_STEPS), MAX_STEPS)
-    found = []
+    return steps_between_knots(ordered, count, SHARPNESS, VALUE_SHARPNESS, min_values=3)
+
+
+def axis_faces(ordered: Tensor) -> Steps:
+    """Finer steps, for polytopes, in the order and the direction that `Histograms` needs."""
+    columns, cuts, slopes = steps_between_knots(
+        ordered, MAX_FACES, FACE_SHARPNESS, VALUE_FACE_SHARPNESS, min_values=2
+    )
+    order = np.lexsort([-cuts.abs(), cuts >= 0, columns])
+    return Steps(columns, cuts, slopes.where(cuts >= 0, -slopes)).only(torch.from_numpy(order))
+
+
+def steps_between_knots(
+    ordered: Tensor, count: int, sharpness: float, value_sharpness: float, min_values: int
+) -> Steps:
+    """The knots are a column's values if it has few, and else `count` + 1 of its quantiles."""
+    found = [np.empty((3, 0))]
     for column, values in enumerate(ordered.numpy()):
-        distinct = values[np.r_[True, values[1:] != values[:-1]]]
-        if len(distinct) > count + 1:
-            knots, sharpness = quantile_knots(values, distinct, count), SHARPNESS
-        else:
-            knots, sharpness = distinct if len(distinct) > 2 else distinct[:1], VALUE_SHARPNESS
-        slopes = 2 * sharpness / np.diff(knots).clip(MIN_GAP)
-        found.append([np.full(len(slopes), column), (knots[1:] + knots[:-1]) / 2, slopes])
+        knots = distinct = values[np.r_[True, values[1:] != values[:-1]]]
+        if len(distinct) < min_values:
+            continue
+        if has_many := len(distinct) > count + 1:
+            knots = quantile_knots(values, distinct, count)
+        slopes = 2 * (sharpness if has_many else value_sharpness) / np.diff(knots).clip(MIN_GAP)
+        found.append(np.stack([np.full(len(slopes), column), (knots[1:] + knots[:-1]) / 2, slopes]))
     columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
     return Steps(columns.long(), cuts, slopes).rounded()
 

@@ -21,6 +21,7 @@ ADDED_KEYS = ADDED_OPTIONS | {
     **dict.fromkeys(("backbone", "max_rows", "shots", "early_stopping", "val_every")),
     **dict.fromkeys(("init_args", "readout_args")),
     "label_noise": 0.0,
+    "task": "auto",
     "scheduler": "auto",
     "augment": "none",
     "diagnostics": False,
@@ -78,6 +79,7 @@ def migrate_result(result: Mapping[str, Any]) -> dict[str, Any]:
     """What a release did not record is null."""
     history = [{"step": None} | epoch for epoch in result["history"]]
     added = {
+        "task": "classification",
         "checks": [],
         "warnings": [],
         "kept_epoch": len(history) - 1,

@@ -1,0 +1,201 @@
+"""The network that the search ends in: gates, the polytopes that they bound, and an output layer.
+
+Activations are (n, units) as usual, but are stored unit by unit, which the sparse products need.
+"""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sgai.core.networks import Layer
+from sgai.core.quantity import QuantityHead
+from sgai.core.scaling import Standardizer
+from sgai.core.source import RowSource
+from sgai.methods.tabular.polytopes import SHARPNESS, polytope_inputs
+from sgai.methods.tabular.scales import NO_BOUND
+from sgai.methods.tabular.steps import SATURATED
+from sgai.methods.trainable import SigmoidNetwork, StepSizes, part_of
+
+
+class GateLayer(nn.Module):
+    """The pre-activations of S gates on one column each, and then of D gates on all d columns."""
+
+    columns: Tensor  # (S,)
+    slopes: Tensor  # (S,)
+
+    def __init__(self, columns: Tensor, slopes: Tensor, weight: Tensor, bias: Tensor) -> None:
+        """`weight` is (D, d), and `bias` is (S + D,)."""
+        super().__init__()
+        self.register_buffer("columns", columns)
+        self.register_buffer("slopes", slopes)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        sparse = rows.T.contiguous().index_select(0, self.columns) * self.slopes[:, None]
+        return torch.cat([sparse, self.weight @ rows.T]).add_(self.bias[:, None]).T
+
+    def scaled(self, factors: Tensor) -> "GateLayer":
+        """A float32 copy on the CPU, with each pre-activation multiplied by its factor."""
+        state = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
+        sparse, dense = factors.cpu().split([len(self.columns), len(self.weight)])
+        parts = (
+            state["slopes"] * sparse,
+            state["weight"] * dense[:, None],
+            state["bias"] * factors.cpu(),
+        )
+        return GateLayer(state["columns"].clone(), *(part.float() for part in parts))
+
+    def extra_repr(self) -> str:
+        return f"sparse={len(self.columns)}, dense={len(self.weight)}"
+
+
+class PolytopeLayer(nn.Module):
+    """Passes the gates on, followed by a gate for each polytope. See `Polytopes`."""
+
+    members: Tensor
+    starts: Tensor
+    sharpness: Tensor
+
+    def __init__(self, members: Tensor, starts: Tensor, sharpness: Tensor | None = None) -> None:
+        super().__init__()
+        self.register_buffer("members", members)
+        self.register_buffer("starts", starts)
+        self.register_buffer(
+            "sharpness", torch.tensor(SHARPNESS) if sharpness is None else sharpness
+        )
+
+    def forward(self, gates: Tensor) -> Tensor:
+        inputs = polytope_inputs(gates.T, self.members, self.starts).mul_(self.sharpness)
+        return torch.cat([gates.T, inputs.clamp_min_(-SATURATED).sigmoid_()]).T
+
+    def extra_repr(self) -> str:
+        return f"polytopes={len(self.starts) - 1}"
+
+
+class OutputLayer(nn.Linear):
+    """The same product as nn.Linear's, which is slow on activations that are stored by unit."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer.weight.shape[1], len(layer.bias), device="meta")
+        self.weight, self.bias = layer.to_linear().parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.addmm(self.bias[:, None], self.weight, input.T).T
+
+
+class Layers(NamedTuple):
+    standardize: Standardizer
+    gates: GateLayer
+    polytopes: PolytopeLayer
+    output: Layer
+    quantity: QuantityHead | None = None  # for regression
+
+    @classmethod
+    def stored_in(cls, tensors: Mapping[str, Tensor]) -> "Layers":
+        """From the `state_dict` of `network`."""
+        standardize, gates, polytopes, output, quantity = (part_of(tensors, n) for n in cls._fields)
+        return cls(
+            Standardizer(**standardize),
+            GateLayer(**gates),
+            PolytopeLayer(**polytopes),
+            Layer(**output),
+            QuantityHead(*quantity.values()) if quantity else None,
+        )
+
+    def network(self) -> nn.Sequential:
+        steps: dict[str, nn.Module] = {
+            "standardize": self.standardize,
+            "gates": self.gates,
+            "sigmoid": nn.Sigmoid(),
+            "polytopes": self.polytopes,
+            "output": OutputLayer(self.output),
+        }
+        return nn.Sequential(
+            OrderedDict(steps | ({"quantity": self.quantity} if self.quantity else {}))
+        )
+
+
+def restore_polytope_network(
+    tensors: Mapping[str, Tensor], n_features: int, n_outputs: int
+) -> nn.Sequential:
+    network = Layers.stored_in(tensors).network()
+    try:
+        with torch.no_grad():
+            fits = network(torch.zeros(1, n_features)).shape == (1, n_outputs)
+    except IndexError:
+        fits = False
+    if not fits:
+        raise ValueError("its layers do not fit its inputs and outputs")
+    return network
+
+
+class PolytopeNetwork(SigmoidNetwork):
+    """For training. Dense gates turn and move, sparse gates only move, and polytopes follow."""
+
+    def __init__(self, layers: Layers, steps: StepSizes | None = None) -> None:
+        nn.Module.__init__(self)
+        self.standardizer, self.steps = layers.standardize, steps
+        self.hidden: GateLayer  # type: ignore[assignment]
+        self.hidden = layers.gates if steps is None else layers.gates.scaled(1 / steps.hidden)
+        self.polytopes, self.quantity = layers.polytopes, layers.quantity
+        self.output = (
+            layers.output if steps is None else steps.stored_output(layers.output)
+        ).to_linear()
+
+    @classmethod
+    def scaled(cls, layers: Layers, rows: Tensor, error: float) -> "PolytopeNetwork":
+        """With step sizes from some standardised `rows`. `error` is the outputs' usual one."""
+        gates = layers.gates(rows).sigmoid()
+        activations, n_gates = layers.polytopes(gates).double(), gates.shape[1]
+        # A gate moves the outputs itself, and through each polytope that it bounds.
+        effects, inside = layers.output.weight.abs().amax(0), activations[:, n_gates:]
+        through = effects[n_gates:] * SHARPNESS * (inside * (1 - inside)).mean(0)
+        members, starts = layers.polytopes.members, layers.polytopes.starts
+        effects = effects[:n_gates].index_add(0, members, through.repeat_interleave(starts.diff()))
+        return cls(layers, StepSizes.to_refine(rows, activations, effects, error))
+
+    @property
+    def width(self) -> int:
+        return self.output.in_features
+
+    @classmethod
+    def shaped_like(cls, state: Mapping[str, Tensor]) -> SigmoidNetwork:
+        if "polytopes.members" not in state:  # an earlier release's checkpoint goes on as it began
+            return SigmoidNetwork.shaped_like(state)
+        named = {
+            k.replace("hidden.", "gates.").replace("izer.", "ize."): v for k, v in state.items()
+        }
+        steps = StepSizes(**part_of(state, "steps")) if "steps.hidden" in state else None
+        return cls(Layers.stored_in(named), steps).to(state["hidden.weight"].dtype)
+
+    def activations(self, features: Tensor) -> Tensor:
+        return self.polytopes(super().activations(features))
+
+    def logits(self, activations: Tensor) -> Tensor:
+        scores = super().logits(activations)
+        if (head := self.quantity) is None:
+            return scores
+        # Beyond a bound the prediction is that bound, but an error there still has a gradient.
+        standard, bounds = (
+            head.standard(scores),
+            head.to_standard(torch.tensor(head.bounds).double()),
+        )
+        bounded = standard.clamp(*bounds.clamp(-NO_BOUND, NO_BOUND).tolist())
+        return (standard + (bounded - standard).detach())[:, None]
+
+    def frozen_activations(self, source: RowSource) -> None:
+        """It has too many units to keep them for all rows."""
+
+    def export(self) -> nn.Sequential:
+        gates, steps = self.hidden, self.steps
+        gates = gates.scaled(torch.ones_like(gates.bias) if steps is None else steps.hidden)
+        standardizer, polytopes, quantity = deepcopy(
+            (self.standardizer, self.polytopes, self.quantity)
+        )
+        assert standardizer is not None
+        layers = Layers(standardizer, gates, polytopes, self.output_layer(), quantity)
+        return layers.network().to("cpu", torch.float32)

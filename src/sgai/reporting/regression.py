@@ -1,0 +1,74 @@
+"""The report's sentences and tables for jobs that predict a quantity."""
+
+from collections.abc import Sequence
+
+from sgai.experiments.diagnostics_file import Diagnostics
+from sgai.experiments.results import Result
+from sgai.reporting.inference import Spread
+from sgai.reporting.study import Setting, Study, by_data, describe, varying
+from sgai.reporting.tables import Table, key_cells, key_columns
+
+MEASURES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+
+
+def number(spread: Spread | float | None) -> str:
+    spread = Spread.of([spread]) if isinstance(spread, int | float) else spread
+    if spread is None:
+        return "–"
+    return f"{spread.mean:,.5g}" + ("" if spread.margin is None else f" ± {spread.margin:,.2g}")
+
+
+def score_table(result: Result) -> Table:
+    rows = [
+        [name, *(number(result[f"{prefix}_{measure}"]) for measure in MEASURES)]
+        for name, prefix in (("the network", "test"), ("the training mean", "baseline"))
+    ]
+    return Table(["on the test rows"], list(MEASURES.values()), rows)
+
+
+def interval_text(result: Result) -> str:
+    return (
+        f"90% intervals hold {result['test_coverage']:.1%} of the test rows, and are "
+        f"{number(result['test_interval_width'])} wide on average"
+    )
+
+
+def settings_table(study: Study) -> Table:
+    fields = {
+        "val_rmse": "validation RMSE",
+        **{f"test_{measure}": f"test {name}" for measure, name in MEASURES.items()},
+        "baseline_rmse": "the mean's RMSE",
+        "test_coverage": "share in 90% intervals",
+    }
+    names = key_columns(study.regressions) or ["data"]
+    rows = [
+        [*key_cells(s, names), str(len(s.runs)), *(number(s.spread(field)) for field in fields)]
+        for s in study.regressions
+    ]
+    return Table(names, ["seeds", *fields.values()], rows)
+
+
+def headlines(study: Study) -> list[str]:
+    return [headline(data, settings) for data, settings in by_data(study.regressions).items()]
+
+
+def headline(data: str, settings: Sequence[Setting]) -> str:
+    best, choice = settings[0], "the network has"
+    if len(settings) > 1:
+        if not all(setting.spread("val_rmse") for setting in settings):
+            return f"On {data}, nothing is chosen: the jobs have no validation rows."
+        best = min(settings, key=lambda setting: (-len(setting.runs), setting.mean("val_rmse")))
+        keys = describe(best.keys, varying([setting.keys for setting in settings]))
+        choice = f"validation RMSE chooses {keys}, with"
+    return (
+        f"On {data}, {choice} a test RMSE of {number(best.mean('test_rmse'))}. Always predicting "
+        f"the mean gives {number(best.mean('baseline_rmse'))}."
+    )
+
+
+def column_table(diagnostics: Diagnostics) -> Table:
+    rows = []
+    for column in (diagnostics["importance"] or {}).get("columns", []):
+        rmse, mae = (Spread.of(column[field]) for field in ("rmse_rises", "mae_rises"))
+        rows.append([column["name"], *(f"{s.mean:,.4g} ± {s.deviation:,.2g}" for s in (rmse, mae))])
+    return Table(["column"], ["rise in RMSE", "rise in MAE"], rows)
