@@ -1,4 +1,4 @@
-"""AutoClassifier's time and memory on large made-up data. Each size has a process of its own."""
+"""The estimators' time and memory on large made-up tables. Each size has a process of its own."""
 
 import resource
 import subprocess
@@ -22,6 +22,13 @@ def table(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return X, (3 * scores + random.gumbel(size=scores.shape)).argmax(1)
 
 
+def quantity(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same columns and terms, added up. The noise leaves an R² of 0.93 at best."""
+    X = table(n_rows)[0]
+    mean = X[:, 0] * X[:, 1] + 2 * (X[:, 2] > 0.5) * (X[:, 3] < 0) + np.sin(2 * X[:, 4]) + X[:, 5]
+    return X, mean + np.random.default_rng(1).normal(0, 0.48, len(X))
+
+
 def embeddings(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """200 round classes in 768 dimensions, on the unit sphere."""
     random = np.random.default_rng(0)
@@ -42,19 +49,29 @@ def words(n_rows: int) -> tuple[sparse.csr_array, np.ndarray]:
 
 
 def measure(kind: str, n_rows: int) -> None:
-    X, y = {"table": table, "embeddings": embeddings, "words": words}[kind](n_rows)
-    model, started = sgai.AutoClassifier(), time.perf_counter()
+    X, y = {"table": table, "quantity": quantity, "embeddings": embeddings, "words": words}[kind](
+        n_rows
+    )
+    model = sgai.AutoRegressor() if kind == "quantity" else sgai.AutoClassifier()
+    started = time.perf_counter()
     model.fit(X[:n_rows], y[:n_rows])
-    seconds, accuracy = time.perf_counter() - started, model.score(X[n_rows:], y[n_rows:])
+    seconds, score = time.perf_counter() - started, model.score(X[n_rows:], y[n_rows:])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
-    width = model.network_[0].out_features
-    print(f"| {kind} | {n_rows:,} | {width:,} | {accuracy:.1%} | {seconds:.0f} | {peak:.2f} |")
+    width = model.network_.output.in_features
+    print(f"| {kind} | {n_rows:,} | {width:,} | {score:.3f} | {seconds:.0f} | {peak:.2f} |")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         measure(sys.argv[1], int(sys.argv[2]))
     else:
-        print("| Data | Rows | Width | Accuracy | Fit, s | Peak memory, GB |", flush=True)
-        for case in ("table 50000", "table 500000", "embeddings 20000", "words 20000"):
+        print("| Data | Rows | Width | Accuracy or R² | Fit, s | Peak memory, GB |", flush=True)
+        for case in (
+            "table 50000",
+            "table 500000",
+            "quantity 50000",
+            "quantity 500000",
+            "embeddings 20000",
+            "words 20000",
+        ):
             subprocess.run([sys.executable, __file__, *case.split()], check=True)

@@ -91,6 +91,12 @@ def test_two_of_40_columns_that_matter_only_together_are_found(warp):
     assert AutoClassifier().fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.95
 
 
+def test_a_narrow_band_is_found():
+    X = np.random.default_rng(0).integers(200, size=(5000, 4))
+    y = (X[:, 2] > 141) & (X[:, 2] < 146)
+    assert AutoClassifier().fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) == 1
+
+
 def test_columns_that_act_together_as_a_box_are_found():
     random = np.random.default_rng(0)
     X = random.integers([7, 24, 5, 5, 5], size=(3000, 5))

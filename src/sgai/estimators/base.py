@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from sgai._utils.devices import chosen_device, geometry_device, parsed_device, w
 from sgai._utils.errors import InputError, warn
 from sgai._utils.global_state import standard_settings
 from sgai._utils.matrices import finite_array
-from sgai.core.networks import FixedModule, Layer, fixed_form
+from sgai.core.networks import FixedModule, FixedNetwork, Layer, is_sigmoid_network
 from sgai.core.quantity import quantity_head
 from sgai.core.scaling import Standardizer, large_offsets, sampled_rows
 from sgai.core.source import RowSource, as_source
@@ -195,12 +194,9 @@ class NetworkEstimator(Estimator):
         return (X.toarray() if issparse(X) else X) - self._offsets
 
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        network = deepcopy(self.network_).to(device, torch.float64)
-        return (
-            FixedModule(network, without_last=True)
-            if quantity_head(network)
-            else fixed_form(network)
-        )
+        if not is_sigmoid_network(network := self.network_):
+            return FixedModule(network, without_last=quantity_head(network) is not None)
+        return FixedNetwork(Layer.of(network[0]).double(), Layer.of(network[2]).double(), device)
 
     def _contents(self) -> Contents:
         first, classes = self.network_[0], getattr(self, "classes_", np.empty(0)).tolist()

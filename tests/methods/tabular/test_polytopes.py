@@ -59,6 +59,7 @@ def test_a_tree_splits_as_scikit_learns_does(monkeypatch):
         "LEAF_PENALTY": 1e-6,
         "MIN_LEAF": 0.5,
         "COLUMN_SHARE": 1,
+        "DRAWN_ROOTS": 0,
     }.items():
         monkeypatch.setattr(trees, name, value)
     rows = table()[:, :3]

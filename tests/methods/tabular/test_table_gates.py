@@ -7,7 +7,7 @@ from sgai.core.target import Target
 from sgai.methods.tabular.columns import chi_squares, relevance
 from sgai.methods.tabular.growth import Metric
 from sgai.methods.tabular.rivals import SHARPNESS, rival_gates, steep_rivals
-from sgai.methods.tabular.steps import MAX_STEPS, axis_steps, splits
+from sgai.methods.tabular.steps import MAX_STEPS, axis_steps
 
 
 def seeded():
@@ -28,12 +28,6 @@ def test_steps_part_the_rows_evenly_or_lie_between_a_few_values():
     np.testing.assert_allclose(shares, (np.arange(MAX_STEPS) + 0.5) / MAX_STEPS, atol=0.02)
     weight, bias = steps.layer(4)
     torch.testing.assert_close((rows @ weight.T + bias).T, steps.inputs(rows), atol=1e-3, rtol=1e-5)
-
-
-def test_splits_find_a_narrow_band_and_nothing_in_noise():
-    rows = torch.randint(200, (5000, 6), generator=seeded()).float()
-    found = splits(rows, ((rows[:, 2] > 141) & (rows[:, 2] < 146)).long())
-    assert (found.columns.tolist(), sorted(found.cuts.tolist())) == ([2, 2], [141.5, 145.5])
 
 
 def test_a_rival_gate_lies_midway_between_rows_of_two_classes():

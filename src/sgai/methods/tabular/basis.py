@@ -62,12 +62,12 @@ def draw_folds(target: Target, weights: Tensor, generator: torch.Generator) -> l
 
 
 class Kind(Enum):
-    """Which units a candidate reads. All but HINGE are softmax regressions."""
+    """Which units a candidate reads. For classes, all but HINGE are softmax regressions."""
 
     LINEAR_EQUAL = auto()  # the linear units, all with the same prior
     LINEAR = auto()  # the linear units, by their columns' relevance
-    ADDITIVE = auto()  # also the steps and the splits
-    HINGE = auto()  # the linear units, the splits and the gates so far
+    ADDITIVE = auto()  # also the steps
+    HINGE = auto()  # the linear units and the rounds so far; for a quantity, the steps too
     FULL = auto()  # all units
 
 
@@ -76,7 +76,7 @@ class Candidate:
     units: slice
     scales: Tensor  # (units,)
     penalty: float
-    is_hinge: bool  # or else softmax regression
+    by_gram: bool  # squares, solved through the Gram matrix; or else the target's own loss
     weight: Tensor  # (K, units) on centred activations
     offset: Tensor  # (K, 1)
 
@@ -111,7 +111,7 @@ class Basis(ABC):
     ) -> list[Candidate]:
         """`plan` with each penalty, fitted on some of the fold's rows."""
         target, weights = self.fold.target[rows], self.fold.weights[rows]
-        gram = self.gram(plan.units, rows) if plan.is_hinge else None
+        gram = self.gram(plan.units, rows) if plan.by_gram else None
         design = self.design(plan.units, rows)
         return solve(plan, penalties, design, target, weights, gram, generator)
 
@@ -121,7 +121,7 @@ class Basis(ABC):
         """`plan` fitted on more rows than the fold has, without keeping their activations."""
         weights = weights_of(source)
         factor = weights.sum() / self.fold.weights.sum()
-        gram = self.gram(plan.units, ALL) * factor if plan.is_hinge else None
+        gram = self.gram(plan.units, ALL) * factor if plan.by_gram else None
         design = Streamed(source, partial(self.activations, plan.units))
         penalties = torch.tensor([plan.penalty])
         return solve(plan, penalties, design, target, weights, gram, generator)[0]
@@ -163,10 +163,10 @@ def solve(
 
 
 def unfitted(
-    units: slice, scales: Tensor, n_classes: int, start: Candidate | None, *, is_hinge: bool = False
+    units: slice, scales: Tensor, n_classes: int, start: Candidate | None, *, by_gram: bool = False
 ) -> Candidate:
     """A candidate that is yet to be fitted, starting from one on some of the same units."""
     weight = torch.zeros(n_classes, units.stop)
     if start is not None:
         weight[:, start.units] = start.weight
-    return Candidate(units, scales, 0.0, is_hinge, weight[:, units], torch.zeros(n_classes, 1))
+    return Candidate(units, scales, 0.0, by_gram, weight[:, units], torch.zeros(n_classes, 1))

@@ -53,13 +53,14 @@ def blend_both_scales(scores: Tensor, target: Scales, taming: float, weights: Te
     )
     blended = (gains @ scores[:, 1] + offsets).clamp(*target.tamed_range)
     undone = factor * blended.sinh()
-    weights = weights / blended.cosh().square()  # or the errors of a few large rows would decide
-    plain = blend_scale(0, torch.cat([scores[:, 0], undone[None]]), target, weights)
+    # Rows far out count for less, or their few large errors would decide the gains.
+    candidates = torch.cat([scores[:, 0], undone[None]])
+    plain = blend_scale(0, candidates, target, weights / blended.cosh())
     own, through = plain.gains[:-1], float(plain.gains[-1])
     return Blend(
         torch.stack([own, gains * (through > 0)], 1),
         torch.cat([plain.offsets, offsets]),
-        plain.loss,
+        (plain.loss * tamed.loss) ** 0.5,
         own + through * tamed.gains,
         factor * through,
     )

@@ -40,7 +40,7 @@ STREAMED_CANDIDATES = 3  # each takes many passes over rows that the search did 
 SCORE_BYTES = 100  # for each row and class of the search, over all candidates and solvers
 MIN_REFIT_GAIN = 0.1  # candidates with a smaller blend weight are not refitted
 MIN_DUPLICATE_SHARE = 0.5  # of a class's rows. Fewer duplicates are taken to recur in new rows
-BOOSTED_ROWS = 100_000  # which the last run of boosting holds in memory
+BOOSTED_VALUES, BOOSTED_SPARE = 2**23, 32  # for its last run: rows × (columns + its other work)
 N_STEP_SIZE_ROWS = 256  # few, as the network is wide
 
 
@@ -96,8 +96,9 @@ def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layer
     joiner = Joiner(matrix.shape[1], pad(blend.offsets, (0, 1)) if intervals else blend.offsets)
     joiner.add_readouts(intervals.beside(readouts, n_outputs) if intervals else readouts, matrix)
     if search.entries[-1].is_boosted:
-        first, rows = search.gates[0], at_most(BOOSTED_ROWS, source, target, seed)
-        boosted = boost_rows(first.tree_faces.on(first.columns), *rows, search.n_trees, generator)
+        faces = search.gates[0].tree_faces.on(search.gates[0].columns)
+        size = max(len(searched), BOOSTED_VALUES // (len(faces.columns.unique()) + BOOSTED_SPARE))
+        boosted = boost_rows(faces, *at_most(size, source, target, seed), search.n_trees, generator)
         joiner.add_boosted(boosted, blend.gains[-1])
     gates, polytopes, output = joiner.layers()
     if intervals is None:

@@ -1,4 +1,4 @@
-"""One fold's sigmoid units: axis steps, a constant, linear units, splits, and rounds of gates.
+"""One fold's sigmoid units: steps, a constant, linear units, and rounds of rivals and polytopes.
 
 In this order, each kind of candidate reads one unbroken run of units, and so needs no copy of them.
 """
@@ -24,27 +24,27 @@ from sgai.methods.tabular.basis import (
 )
 from sgai.methods.tabular.columns import chi_squares, dense_part, relevance
 from sgai.methods.tabular.polytopes import Polytopes
-from sgai.methods.tabular.steps import SATURATED, Steps, axis_faces, axis_steps, sigmoid, splits
+from sgai.methods.tabular.steps import SATURATED, Steps, axis_faces, axis_steps, sigmoid
 from sgai.methods.tabular.trees import TreeGrower
 
 LINEAR_SLOPE = 0.5  # nearly linear for two standard deviations, and then blind to outliers
-POLYTOPE_SCALE = 0.15
-TREE_CELLS = 64
-MAX_FOLD_STEPS, MAX_FOLD_SPLITS = 1024, 200
+# A polytope's prior scale, where a rival gate's is 1: it was chosen to fit these very rows.
+POLYTOPE_SCALE, SOFTMAX_POLYTOPE_SCALE = 0.22, 0.7
+MAX_FOLD_STEPS = 1024
+TREE_CELLS = 64  # a tree's cost grows with the cells of a row that are not 0
 EFFECT_ROWS, GRAM_ROWS, UNITS_AT_ONCE = 500, 1000, 256
 
 
 class Gates(Basis):
-    layer: Layer  # all units so far, on the chosen columns; 0 for a polytope
-    blocks: list[tuple[slice, Layer | Polytopes]]  # the same, as they were added
+    blocks: list[tuple[slice, Layer | Polytopes]]  # all units so far, on the chosen columns
+    is_gate: Tensor  # (H,) false for a polytope
 
     def __init__(self, fold: Fold, matrix: Matrix, columns: Tensor, budget: int) -> None:
         """At most `budget` units, on these `columns` of the search's standardised rows."""
         self.fold, self.columns, self.budget, d = fold, columns, budget, len(columns)
         self.rows = dense_part(matrix, fold.order, columns)
-        self.layer, self.means = Layer(torch.empty(0, d), torch.empty(0)), torch.empty(0)
+        self.blocks, self.means, self.is_gate = [], torch.empty(0), torch.empty(0, dtype=torch.bool)
         self.values = torch.empty(budget, len(self.rows))  # a page takes memory once it is written
-        self.is_smooth, self.blocks = torch.empty(0, dtype=torch.bool), []
         self.fitted_gram, self.held_gram = torch.empty(0, 0), torch.empty(0, 0)
 
         rows, labels = self.rows[fold.fitted], fold.target.strata[fold.fitted]
@@ -55,17 +55,13 @@ class Gates(Basis):
         self.column_scales = self.relevance + MIN_RELEVANCE
         spare = budget - d - 1
         self.steps = steps.likeliest(self.relevance, min(MAX_FOLD_STEPS, spare // 3))
-        self.splits = splits(rows, labels).likeliest(
-            self.relevance, min(MAX_FOLD_SPLITS, spare // 8)
-        )
 
         self.constant = self.add(self.steps.layer(d))
         self.add(Layer(torch.zeros(1, d), torch.tensor([SATURATED])))
-        self.is_regression = fold.target.task == "regression"
-        self.first_in_gram = 0 if self.is_regression else self.constant
         self.values[self.constant], self.means[self.constant] = 1, 0
         self.end_of_linear = self.add(linear.layer(d))
-        self.end_of_additive = self.add(self.splits.layer(d), is_smooth=False)
+        self.is_regression = fold.target.task == "regression"
+        self.first_in_gram = 0 if self.is_regression else self.constant
 
     @property
     def width(self) -> int:
@@ -73,7 +69,7 @@ class Gates(Basis):
 
     @cached_property
     def tree_faces(self) -> Steps:
-        """Those of the most relevant columns, up to `TREE_CELLS` cells a row that are not 0."""
+        """Those of the most relevant columns, within `TREE_CELLS`."""
         order = self.relevance.argsort(descending=True, stable=True)
         cells = (self.rows != 0).float().mean(0)[order].cumsum(0)
         return self.faces.only(torch.isin(self.faces.columns, order[cells <= TREE_CELLS]))
@@ -84,33 +80,37 @@ class Gates(Basis):
         faces = self.tree_faces
         return TreeGrower(faces, self.rows, self.fold.fitted.stop) if len(faces.cuts) else None
 
-    def add(self, units: Layer | Polytopes, *, is_smooth: bool = True) -> int:
-        """Returns the new width. Only the slopes of smooth units count in the learnt metric."""
+    def add(self, units: Layer | Polytopes) -> int:
+        """Returns the new width."""
         new = activations_of(units, self.rows)
         places, means = slice(self.width, self.width + len(new)), new.mean(1)
         torch.sub(new, means[:, None], out=self.values[places])
         self.blocks.append((places, units))
-        if isinstance(units, Polytopes):
-            units, is_smooth = Layer(torch.zeros(len(new), len(self.columns)), 0 * means), False
-        self.layer, self.means = Layer.stack([self.layer, units]), torch.cat([self.means, means])
-        self.is_smooth = torch.cat([self.is_smooth, torch.full((len(means),), is_smooth)])
+        is_gate = isinstance(units, Layer)
+        self.is_gate = torch.cat([self.is_gate, torch.full((len(new),), is_gate)])
+        self.means = torch.cat([self.means, means])
         return self.width
+
+    def gate_weights(self, units: slice) -> Tensor:
+        """(gates, d) for those of these units that are no polytopes."""
+        return torch.cat([b.weight for b in self.blocks_in(units) if isinstance(b, Layer)])
+
+    def blocks_in(self, units: slice) -> list[Layer | Polytopes]:
+        return [b for at, b in self.blocks if units.start <= at.start and at.stop <= units.stop]
 
     def design(self, units: slice, rows: slice) -> Dense:
         return Dense(self.values[units, rows])
 
     def activations(self, units: slice, rows: Tensor) -> Tensor:
         rows = rows[:, self.columns]
-        blocks = (b for at, b in self.blocks if units.start <= at.start and at.stop <= units.stop)
-        return torch.cat([activations_of(b, rows) for b in blocks]).sub_(self.means[units, None]).T
+        values = torch.cat([activations_of(block, rows) for block in self.blocks_in(units)])
+        return values.sub_(self.means[units, None]).T
 
     def gram(self, units: slice, rows: slice) -> Tensor:
         """`rows` are the fitted ones or all."""
         first, weights = self.first_in_gram, self.fold.weights
-        values, own = (
-            self.values[first : units.stop],
-            slice(units.start - first, units.stop - first),
-        )
+        values = self.values[first : units.stop]
+        own = slice(units.start - first, units.stop - first)
         self.fitted_gram = extend_gram(self.fitted_gram, values, weights, self.fold.fitted)
         if rows == self.fold.fitted:
             return self.fitted_gram[own, own]
@@ -121,28 +121,28 @@ class Gates(Basis):
         units = {
             Kind.LINEAR_EQUAL: slice(self.constant, self.end_of_linear),
             Kind.LINEAR: slice(self.constant, self.end_of_linear),
-            Kind.ADDITIVE: slice(0, self.end_of_additive),
+            Kind.ADDITIVE: slice(0, self.end_of_linear),
             Kind.HINGE: slice(self.first_in_gram, self.width),
             Kind.FULL: slice(0, self.width),
         }[kind]
         by_column = (
             torch.ones_like(self.relevance) if kind is Kind.LINEAR_EQUAL else self.column_scales
         )
+        polytope_scale = SOFTMAX_POLYTOPE_SCALE if kind is Kind.FULL else POLYTOPE_SCALE
         scales = [
             by_column[self.steps.columns],
             torch.tensor([CONSTANT_SCALE]),
             by_column * LINEAR_SCALE,
-            by_column[self.splits.columns],
-            torch.where(self.is_smooth[self.end_of_additive :], 1, POLYTOPE_SCALE),
+            torch.where(self.is_gate[self.end_of_linear :], 1, polytope_scale),
         ]
-        is_hinge, n_classes = self.is_regression or kind is Kind.HINGE, self.fold.target.n_outputs
-        return unfitted(units, torch.cat(scales)[units], n_classes, start, is_hinge=is_hinge)
+        by_gram, n_outputs = self.is_regression or kind is Kind.HINGE, self.fold.target.n_outputs
+        return unfitted(units, torch.cat(scales)[units], n_outputs, start, by_gram=by_gram)
 
     def reweigh_columns(self, additive: Candidate, generator: torch.Generator) -> None:
         """Scales each column by the root of its effect in that model: a step of the group lasso."""
         values = self.values[additive.units, self.fold.some_fitted(EFFECT_ROWS, generator)]
         d = len(self.columns)  # the constant counts as one more column
-        owners = [self.steps.columns, torch.tensor([d]), torch.arange(d), self.splits.columns]
+        owners = [self.steps.columns, torch.tensor([d]), torch.arange(d)]
         squares = torch.zeros(d + 1)
         for weights in additive.weight:
             terms = torch.zeros(d + 1, values.shape[1])

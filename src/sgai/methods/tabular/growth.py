@@ -10,9 +10,9 @@ from sgai.methods.tabular.polytopes import Path, Polytopes
 from sgai.methods.tabular.rivals import rival_gates
 from sgai.methods.tabular.trees import Boosting
 
-DENSE_RIVALS, SPARSE_RIVALS, POLYTOPES = 250, 50, 300  # in a full round
+DENSE_RIVALS, SPARSE_RIVALS, POLYTOPES = 250, 50, 400  # in a full round
 FULL_ROUND_ROWS, MIN_ROUND = 400, 0.1  # fewer rows get a share of a round
-FULL_POLYTOPE_ROWS = 4000
+FULL_POLYTOPE_ROWS = 4000  # the same for polytopes, by the root of the rows
 METRIC_ROWS = 1000
 RATE, MAX_TREES = 0.5, 30  # of the boosting that proposes a round's polytopes
 
@@ -58,10 +58,13 @@ class Growth:
             self.gates.add(Polytopes.of(grower.faces, paths))
 
     def gradients(self, lead: Candidate, scores: Tensor) -> Tensor:
-        """(rows, d), on a sample: of a quantity, or of the true class's lead over the next."""
+        """(rows, d), on a sample: of a quantity, or of the true class's lead over the next.
+
+        Polytopes do not count, as they are flat on either side of a face.
+        """
         gates, units = self.gates, lead.units
         some = self.fold.some_fitted(METRIC_ROWS, self.generator)
-        smooth = gates.is_smooth[units].nonzero()[:, 0]
+        smooth = gates.is_gate[units].nonzero()[:, 0]
         weight, smooth = lead.weight.T[smooth], smooth + units.start
         values = gates.values[:, some][smooth] + gates.means[smooth, None]
         slopes = values.mul_(1 - values).clamp_min_(1e-9)
@@ -71,7 +74,7 @@ class Growth:
             labels = self.target.values[some]
             rivals = scores[:, some].scatter(0, labels[None], -torch.inf).argmax(0)
             slopes *= weight[:, labels].sub_(weight[:, rivals])
-        return slopes.T @ gates.layer.weight[smooth]
+        return slopes.T @ gates.gate_weights(units)
 
 
 class Metric:

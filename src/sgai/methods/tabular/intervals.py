@@ -16,13 +16,13 @@ from sgai.core.networks import Layer
 from sgai.core.quantity import QuantityHead
 from sgai.core.vector_targets import Quantities
 from sgai.linear.calibration import blend_quantity
-from sgai.methods.tabular.basis import Basis, Candidate, solve, unfitted
+from sgai.methods.tabular.basis import MIN_RELEVANCE, Basis, Candidate, solve, unfitted
 from sgai.methods.tabular.blending import Blend
 from sgai.methods.tabular.gates import Gates
 from sgai.methods.tabular.scales import NO_BOUND, Scales
 from sgai.methods.tabular.search import Search
 
-PENALTIES, MAX_UNITS = torch.tensor([10.0, 100, 1000]), 1000
+PENALTIES, MAX_UNITS = torch.tensor([3.0, 30, 300]), 1000
 ERROR_FLOOR = 0.1  # of the mean error, under the logarithm
 MAX_ERRORS = 1999  # that a model keeps
 UNBOUNDED = torch.tensor([-NO_BOUND, NO_BOUND])
@@ -87,9 +87,13 @@ def fit_sizes(basis: Gates, lead: Candidate, generator: torch.Generator) -> list
     rows, units = basis.fold.fitted, slice(0, min(basis.width, MAX_UNITS))
     target, weights = basis.fold.target[rows], basis.fold.weights[rows]
     errors = target.values - target.predictions(lead.scores(basis.design(lead.units, rows)).T)
-    plan = unfitted(units, torch.ones(units.stop), 1, None, is_hinge=True)
     sizes, gram = Quantities.single(log_sizes(errors[:, 0])), basis.gram(units, rows)
-    return solve(plan, PENALTIES, basis.design(units, rows), sizes, weights, gram, generator)
+    design, centred = basis.design(units, rows), sizes.values.T - sizes.values.mean()
+    # Other columns may set the errors than set the mean, so each unit's prior is by its own fit.
+    squares = design.sums(centred * weights)[0].square() / (gram.diagonal() + 1)
+    scales = squares / squares.max().clamp_min(1e-12) + MIN_RELEVANCE
+    plan = unfitted(units, scales, 1, None, by_gram=True)
+    return solve(plan, PENALTIES, design, sizes, weights, gram, generator)
 
 
 def log_sizes(errors: Tensor) -> Tensor:

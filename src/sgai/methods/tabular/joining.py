@@ -51,7 +51,7 @@ class Joiner:
                 continue
             if isinstance(units, Polytopes):
                 self.add_polytopes(units._replace(faces=units.faces.on(gates.columns)), own)
-            elif places.stop <= gates.end_of_additive:
+            elif places.stop <= gates.end_of_linear:
                 columns = gates.columns[units.weight.abs().argmax(1)]
                 self.add_sparse(columns, units.weight.sum(1), units.bias, own)
             else:

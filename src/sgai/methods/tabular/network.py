@@ -1,6 +1,7 @@
 """The network that the search ends in: gates, the polytopes that they bound, and an output layer.
 
 Activations are (n, units) as usual, but are stored unit by unit, which the sparse products need.
+Each layer computes in the precision of its input.
 """
 
 from collections import OrderedDict
@@ -35,8 +36,14 @@ class GateLayer(nn.Module):
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
     def forward(self, rows: Tensor) -> Tensor:
-        sparse = rows.T.contiguous().index_select(0, self.columns) * self.slopes[:, None]
-        return torch.cat([sparse, self.weight @ rows.T]).add_(self.bias[:, None]).T
+        sparse = (
+            rows.T.contiguous()
+            .index_select(0, self.columns)
+            .mul_(self.slopes.to(rows.dtype)[:, None])
+        )
+        inputs = torch.cat([sparse, self.weight.to(rows.dtype) @ rows.T])
+        inputs += self.bias.to(rows.dtype)[:, None]
+        return inputs.clamp_(-SATURATED, SATURATED).T  # beyond, a sigmoid is slow and no different
 
     def scaled(self, factors: Tensor) -> "GateLayer":
         """A float32 copy on the CPU, with each pre-activation multiplied by its factor."""
@@ -70,7 +77,7 @@ class PolytopeLayer(nn.Module):
 
     def forward(self, gates: Tensor) -> Tensor:
         inputs = polytope_inputs(gates.T, self.members, self.starts).mul_(self.sharpness)
-        return torch.cat([gates.T, inputs.clamp_min_(-SATURATED).sigmoid_()]).T
+        return torch.cat([gates.T, inputs.clamp_min_(-SATURATED).to(gates.dtype).sigmoid_()]).T
 
     def extra_repr(self) -> str:
         return f"polytopes={len(self.starts) - 1}"
@@ -84,7 +91,9 @@ class OutputLayer(nn.Linear):
         self.weight, self.bias = layer.to_linear().parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return torch.addmm(self.bias[:, None], self.weight, input.T).T
+        return torch.addmm(
+            self.bias.to(input.dtype)[:, None], self.weight.to(input.dtype), input.T
+        ).T
 
 
 class Layers(NamedTuple):

@@ -41,5 +41,6 @@ def polytope_inputs(gates: Tensor, members: Tensor, starts: Tensor) -> Tensor:
 
     As a sparse product, it costs m additions for each polytope, however many gates there are.
     """
-    sums = embedding_bag(members, gates.contiguous(), starts, mode="sum", include_last_offset=True)
-    return sums.sub_(starts.diff()[:, None].to(sums) - 0.5)
+    table = gates.float().contiguous()  # torch's quick kernel takes no float64
+    sums = embedding_bag(members, table, starts, mode="sum", include_last_offset=True)
+    return sums.sub_(starts.diff()[:, None] - 0.5)

@@ -10,7 +10,7 @@ from sgai.core.target import Target
 from sgai.methods.tabular.columns import FAR
 
 NEIGHBOURS = 10
-SHARPNESS = (1.5, 6.0)  # the range of the pre-activation at the two rows
+SHARPNESS = (1.0, 6.0)  # the range of the pre-activation at the two rows
 UNIFORM_SHARE = 0.2  # of the mean error, added to each row's chance of being drawn
 MIN_SQUARED_DISTANCE = 1e-6
 POOL_ROWS = (4, 256)  # among which a quantity's rival is drawn, so that gates have several scales

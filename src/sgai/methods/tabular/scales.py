@@ -18,7 +18,7 @@ MIN_BOUND_SHARE, MIN_BOUND_ROWS = 0.01, 5  # an extreme that so many rows share 
 NO_BOUND = 1e35
 SHAPE_ROWS, ANCHORS, LOG2_WIDTHS = 5000, (0.01, 0.5, 0.99), range(-4, 2)
 # Of the variance that a normal quantile plot leaves: the least worth taming, and the most to keep.
-MIN_MISFIT, MAX_MISFIT_SHARE = 0.02, 0.7
+MIN_MISFIT, MAX_MISFIT_SHARE = 0.02, 0.4
 
 
 @dataclass(frozen=True, eq=False)

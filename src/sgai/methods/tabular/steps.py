@@ -1,14 +1,9 @@
-"""Gates on one column: axis steps, whose sums make an additive model, and sharp splits.
+"""Gates on one column: steps, whose sums make an additive model, and the faces of polytopes."""
 
-A column is cut recursively, while Fayyad and Irani's (1993) description length falls.
-"""
-
-import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import xlogy
 from torch import Tensor
 
 from sgai.core.networks import Layer
@@ -19,8 +14,8 @@ SHARPNESS, VALUE_SHARPNESS = 1.5, 3.0
 MIN_GAP = 1e-3  # float32 could not place a sharper step
 SLOPE_GRID, CUT_GRID = 8, 4  # a slope keeps 3 bits, and a cut moves its pre-activation by ≤ 1/8
 
-MAX_BINS, MAX_SPLITS = 256, 32  # for one column
-MAX_FACES, FACE_SHARPNESS, VALUE_FACE_SHARPNESS = 200, 1.5, 4.0
+MAX_FACES, FACE_SHARPNESS, VALUE_FACE_SHARPNESS = 200, 2.0, 4.0  # the same, for faces
+ROWS_PER_FACE = 5  # a face between each two rows would give away their cells
 SATURATED = 30.0  # its sigmoid is 1 in float32
 
 
@@ -79,9 +74,10 @@ def axis_steps(ordered: Tensor) -> Steps:
 
 
 def axis_faces(ordered: Tensor) -> Steps:
-    """Finer steps, for polytopes, in the order and the direction that `Histograms` needs."""
+    """Finer steps, for polytopes, in the order and the direction that `Histogram` needs."""
+    count = min(max(ordered.shape[1] // ROWS_PER_FACE, MIN_STEPS), MAX_FACES)
     columns, cuts, slopes = steps_between_knots(
-        ordered, MAX_FACES, FACE_SHARPNESS, VALUE_FACE_SHARPNESS, min_values=2
+        ordered, count, FACE_SHARPNESS, VALUE_FACE_SHARPNESS, min_values=2
     )
     order = np.lexsort([-cuts.abs(), cuts >= 0, columns])
     return Steps(columns, cuts, slopes.where(cuts >= 0, -slopes)).only(torch.from_numpy(order))
@@ -116,53 +112,3 @@ def quantile_knots(values: np.ndarray, distinct: np.ndarray, count: int) -> np.n
 
 def evenly_spaced(values: np.ndarray, count: int) -> np.ndarray:
     return values[np.linspace(0, len(values) - 1, count).astype(int)]
-
-
-def splits(rows: Tensor, labels: Tensor) -> Steps:
-    """From (n, d) rows. A column of few values is skipped: it has a step between each two."""
-    n_classes, found = int(labels.max()) + 1, [np.empty((3, 0))]
-    for column, values in enumerate(rows.T.numpy()):
-        ordered = np.sort(values)
-        edges = distinct = np.unique(ordered)
-        if len(distinct) <= MAX_STEPS + 1:
-            continue
-        if len(distinct) > MAX_BINS:
-            edges = np.union1d(*(evenly_spaced(v, MAX_BINS // 2) for v in (ordered, distinct)))
-        cells = (edges.searchsorted(values, "right") - 1) * n_classes + labels.numpy()
-        counts = np.bincount(cells, minlength=len(edges) * n_classes).reshape(-1, n_classes)
-        above = edges[split_bins(counts)]
-        below = distinct[distinct.searchsorted(above) - 1]
-        slopes = 2 * VALUE_SHARPNESS / (above - below).clip(MIN_GAP)
-        found.append(np.stack([np.full(len(above), column), (above + below) / 2, slopes]))
-    columns, cuts, slopes = torch.from_numpy(np.concatenate(found, axis=1)).float()
-    return Steps(columns.long(), cuts, slopes).rounded()
-
-
-def split_bins(counts: np.ndarray) -> list[int]:
-    """The first bin above each split, from (bins, K) counts of rows. Coarse splits come first."""
-    found: list[int] = []
-    ranges = [(0, len(counts))]
-    while ranges and len(found) < MAX_SPLITS:
-        start, end = ranges.pop(0)
-        if end - start > 1 and (size := best_split(counts[start:end])):
-            found.append(start + size)
-            ranges += [(start, start + size), (start + size, end)]
-    return found
-
-
-def best_split(counts: np.ndarray) -> int:
-    """The number of bins below it, or 0 if it costs more to describe than it saves."""
-    total, below = counts.sum(0), counts.cumsum(0)[:-1]
-    lengths = code_length(below) + code_length(total - below)
-    best = int(lengths.argmin())
-    parts = np.stack([total, below[best], total - below[best]])
-    n_present = np.count_nonzero(parts, axis=1)
-    models = n_present * code_length(parts) / parts.sum(1)
-    cost = math.log(len(below)) + math.log(3 ** int(n_present[0]) - 2) - models @ [1, -1, -1]
-    return best + 1 if code_length(total) - lengths[best] > cost else 0
-
-
-def code_length(counts: np.ndarray) -> np.ndarray:
-    """The rows times the entropy of their classes, in nats."""
-    sizes = counts.sum(-1)
-    return xlogy(sizes, sizes) - xlogy(counts, counts).sum(-1)

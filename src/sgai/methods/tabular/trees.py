@@ -17,6 +17,7 @@ LEAF_PENALTY = 5.0  # in rows of mean curvature
 MIN_LEAF = 3.0  # likewise
 ROW_SHARE, COLUMN_SHARE = 0.8, 0.7  # that each tree may split by
 RUN_FACES = 24  # likewise, on each side of a column
+DRAWN_ROOTS = 0.6  # the share of trees whose first column is drawn by its gains so far
 MAX_STEP = 5.0  # of a leaf: Newton overshoots where a rare class has no curvature
 
 
@@ -87,6 +88,7 @@ class TreeGrower:
             np.concatenate([values, -values]),
             self.columns + len(columns) * (signs < 0),
         )
+        self.column_gains = np.full(len(columns), 1e-9)  # of all splits so far
         self.thresholds = signs * self.faces.cuts.numpy()
         own, opposite = slice(self.n_faces), slice(self.n_faces, None)
         self.thresholds[opposite] = np.nextafter(
@@ -100,13 +102,22 @@ class TreeGrower:
         """`terms` is (n_fitted,): each row's gradient + i · its curvature, whose mean is 1."""
         histogram, size = self.histogram.thinned(random), 1 + N_PASSES * SPLITS_PER_PASS
         draws = random.random(len(self.values) // 2)
-        is_offered = (draws <= max(COLUMN_SHARE, draws.min()))[self.columns[histogram.faces]]
+        columns = self.columns[histogram.faces]
+        is_offered = (draws <= max(COLUMN_SHARE, draws.min()))[columns]
         inside = np.empty((size, len(is_offered)), np.complex64)  # each leaf's sums, face by face
         totals, gains, best = np.empty(size, np.complex64), np.zeros(size), np.zeros(size, int)
         inside[:1], totals[0] = histogram.sums(terms[:, None]), terms.sum()
         tree, changed = Tree([], [], np.zeros(self.n_rows, int)), np.zeros(1, int)
+        # A column that acts only with another gains nothing at the root, so some roots are drawn.
+        is_open = is_offered
+        if random.random() < DRAWN_ROOTS:
+            chances = self.column_gains**2
+            is_open = columns == random.choice(len(chances), p=chances / chances.sum())
         for passes_left in reversed(range(N_PASSES)):
-            found = split_gains(inside[changed], totals[changed, None]) * is_offered
+            found, is_open = (
+                split_gains(inside[changed], totals[changed, None]) * is_open,
+                is_offered,
+            )
             gains[changed], best[changed] = found.max(1), found.argmax(1)
             parents = np.argsort(-gains, kind="stable")[: min((gains > 0).sum(), SPLITS_PER_PASS)]
             if not len(parents):
@@ -115,6 +126,7 @@ class TreeGrower:
                 len(tree.parents) + 1 + np.arange(len(parents)),
                 inside[parents, best[parents]],
             )
+            np.add.at(self.column_gains, columns[best[parents]], gains[parents])
             is_larger = 2 * sums.imag > totals[parents].imag
             moved = self.split(
                 tree, parents, histogram.faces[best[parents]] + self.n_faces * is_larger
