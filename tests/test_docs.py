@@ -40,6 +40,7 @@ def test_the_tables_page_runs(tmp_path, monkeypatch):
     saved = sgai.load("wine.safetensors")
     assert "colour=light" in saved.feature_names
     assert_same_probabilities(saved, model.encode(X), model.predict_proba(X))
+    assert page["progress"][350:].between(page["lower"], page["upper"]).mean() > 0.8
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -14,7 +14,7 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import sgai
 
@@ -99,6 +99,19 @@ class XRFM(BaseEstimator):
         return self.model_.predict_proba(np.float32(X))
 
 
+def hist_gradient_boosting(task: Task) -> Any:
+    """It takes at most 255 values of a category, so the rare ones become one."""
+    encoder = OrdinalEncoder(
+        handle_unknown="use_encoded_value", unknown_value=-1, max_categories=250
+    )
+    model = task.of(ensemble, "HistGradientBoosting")(
+        categorical_features=[*range(len(task.categories))] or None, random_state=task.seed
+    )
+    return make_pipeline(
+        make_column_transformer((encoder, task.categories), remainder="passthrough"), model
+    )
+
+
 def real_mlp(task: Task) -> Any:
     import pytabkit  # it imports Lightning, which takes seconds
 
@@ -116,9 +129,7 @@ MODELS: dict[str, Callable[[Task], Any]] = {
     "CatBoost, one-hot": lambda task: one_hot(cat_boost(task)),
     "CatBoost, own categories": lambda task: cat_boost(task, task.categories),
     "CatBoost, bagged": lambda task: one_hot(BaggedCatBoost(task)),
-    "HistGradientBoosting": lambda task: task.of(ensemble, "HistGradientBoosting")(
-        random_state=task.seed
-    ),
+    "HistGradientBoosting": hist_gradient_boosting,
     "LightGBM": lambda task: task.of(lightgbm, "LGBM")(
         random_state=task.seed, n_jobs=torch.get_num_threads(), verbose=-1
     ),

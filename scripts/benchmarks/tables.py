@@ -9,6 +9,7 @@ import argparse
 import json
 import logging
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,7 @@ def main() -> None:
     parser.add_argument("--max-rows", type=int, default=10**9, help="skips larger tables")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")  # of rare categories and gaps
     torch.set_num_threads(1)
     threadpool_limits(1)
     RUNS.mkdir(parents=True, exist_ok=True)

@@ -137,6 +137,16 @@ def photographs(device, folder):
     return Embedder("folder", backbone, device=device).embed_all(files).mean(1)
 
 
+def regression(device, folder):
+    X = np.random.default_rng(0).normal(size=(150, 3))
+    np.savez(folder / "rows.npz", X=X, y=X[:, 0] * X[:, 1])
+    keys = "experiment=auto", "data=arrays", f"data.path={folder}/rows.npz", "val_fraction=0.2"
+    training = ("protocol=full", "epochs=1") if device != "mps" else ()
+    result = job(folder / "job", *keys, *training, f"trainer.accelerator={device}")
+    assert result["test_rmse"] < 1.05 * result["initial_test_rmse"]
+    return np.array([result["initial_test_rmse"], result["history"][0]["val_rmse"]])
+
+
 def texts(device, folder):
     backbone = str(save_text_backbone(folder / "backbone"))
     return Embedder("table", backbone, device=device).embed_all(["my card", "no"])[:, 0]
@@ -189,6 +199,7 @@ PATHS = {
             "model=mlp model.widths=[32]",
         )
     },
+    "a regression": regression,
     "resuming": resumed_job,
     "SlabMLP": partial(own_trainer, readout="ridge"),
     "GeometricInit": callback,

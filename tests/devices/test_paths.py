@@ -15,7 +15,10 @@ GPUS = [*(f"real {kind}" for kind in REAL if REAL[kind]), "stand-in cuda", "stan
 if any(REAL.values()):  # a stand-in would mistake the real device's tensors
     GPUS = GPUS[:-2]
 # On a stand-in these take long, and they add little to the other paths.
-MARKS = {"slow": "embedding|balanced", "long": "auto protocol|main memory|resuming|rank=79|resnet"}
+MARKS = {
+    "slow": "embedding|balanced",
+    "long": "auto protocol|regression|main memory|resuming|rank=79|resnet",
+}
 
 
 def marks_of(name):
@@ -35,7 +38,9 @@ def test_a_path_gives_the_numbers_of_the_cpu(tmp_path_factory, monkeypatch, name
         assert list(found) == pytest.approx(list(expected), abs=0.04 if how == "real" else 1e-4)
         if gpu and kind == "cuda":
             work = {"_linalg_eigh", "_linalg_svd", "linalg_cholesky_ex"}
-            if re.search("experiment=auto|embedding|backbone", name):  # they decompose on the CPU
+            if re.search(
+                "experiment=auto|regression|embedding|backbone", name
+            ):  # they decompose on the CPU
                 work = {"addmm", "linear", "convolution"}
             assert gpu.operations.on_device & work
 

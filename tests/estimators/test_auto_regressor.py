@@ -91,6 +91,13 @@ def test_the_network_the_pickle_and_the_file_agree(fitted, tmp_path):
         np.testing.assert_allclose(network(features).detach()[:, 0], expected, atol=1e-4)
 
 
+def test_a_rows_prediction_does_not_depend_on_the_rows_beside_it(fitted):
+    together = fitted.predict(T[:1500])
+    assert (fitted.predict(T[:1500][::-1])[::-1] == together).all()
+    assert [fitted.predict(T[[i]])[0] for i in (0, 77, 1499)] == together[[0, 77, 1499]].tolist()
+    assert np.isfinite(fitted.predict_interval([[1e30, -1e30] * 3])).all()
+
+
 def test_the_seed_alone_sets_the_network():
     state = torch.get_rng_state()
     first, again, other = (AutoRegressor(random_state=s).fit(X[:150], Y[:150]) for s in (1, 1, 2))

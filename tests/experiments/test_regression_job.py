@@ -109,6 +109,7 @@ def test_onnxruntime_agrees(tmp_path, task):
             np.testing.assert_allclose(found[:, 0], model.predict(rows), 0, 1e-4 * y.std())
 
 
+@pytest.mark.figures
 def test_the_report_and_tensorboard_show_errors_and_no_classes(done, tmp_path):
     folder, result = done
     shutil.copytree(folder / "job", tmp_path / "job")
@@ -125,7 +126,6 @@ def test_the_report_and_tensorboard_show_errors_and_no_classes(done, tmp_path):
     assert pd.read_csv(tmp_path / "job/results.csv")["test_mae"][0] == pytest.approx(
         result["test_mae"]
     )
-    assert pictures_in(folder / "job") == ["network/predicted", "network/residuals"]
     scalars = EventAccumulator(str(folder / "job")).Reload().Tags()["scalars"]
     assert scalars == ["train/loss", "train/rmse"]
 
@@ -151,11 +151,13 @@ def test_a_sweep_trains_without_undoing_its_start_and_is_reported(done, tmp_path
     assert "On digits, the network has" in printed
 
 
+@pytest.mark.figures
 def test_arrays_take_the_same_way(tmp_path):
     X = np.random.default_rng(0).normal(size=(200, 3))
     np.savez(tmp_path / "a.npz", X=X, y=(1e9 + X[:, :1] * 5).round())
     line = "experiment=auto", "data=arrays", f"data.path={tmp_path}/a.npz", "task=regression"
     assert job(tmp_path / "job", *line)["test_rmse"] < 1
+    assert pictures_in(tmp_path / "job") == ["network/predicted", "network/residuals"]
     tally = predict_file(tmp_path / "job", tmp_path / "a.npz", tmp_path / "out.csv")
     assert tally.scores[0].startswith("RMSE 0.")
 

@@ -75,7 +75,7 @@ def test_the_separator_and_encoding_can_be_given(model, tmp_path):
     path, output = tmp_path / "a.csv", tmp_path / "p.csv"
     expected = predict_file(model, save_csv(path, [HEADER, *ROWS[:60]]), output)
     path.write_bytes(as_csv([HEADER, *ROWS[:60]], ":").encode("cp850"))
-    assert predict_file(model, path, output, sep=":", encoding="cp850") == expected
+    assert predict_file(model, path, output, sep=":", encoding="cp850").scores == expected.scores
     with pytest.raises(InputError, match="set sep"):
         predict_file(model, path, output, encoding="cp850")
     with pytest.raises(InputError, match="set encoding"):

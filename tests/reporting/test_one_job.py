@@ -24,7 +24,7 @@ from sgai.reporting import job_report
 from sgai.reporting.console import job_summary
 from sgai.reporting.job_report import confusion_plot, importance_plot, reliability_plot
 from sgai.reporting.study import read_study
-from sgai.reporting.write import JOB_PLOTS, job_content, write_report
+from sgai.reporting.write import job_content, write_report
 
 CLASSES = ["$a^{$", "<b>bold</b>", "=1+1"]
 COLUMNS = ["<img src=x onerror=alert(1)>", "$\\size$", "noise"]
@@ -151,7 +151,7 @@ def test_of_hundreds_of_classes_the_most_confused_and_the_weakest_are_shown():
 @pytest.mark.program("chromium")
 def test_the_page_needs_neither_data_nor_model_and_names_stay_text(stored):
     write_report(stored)
-    for name in JOB_PLOTS:
+    for name in ("confusion", "reliability", "importance"):
         assert (stored / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

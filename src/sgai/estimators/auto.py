@@ -1,6 +1,8 @@
 """The estimators for tables, with no settings to choose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from sklearn.utils.validation import (
     check_is_fitted,
     validate_data,
 )
+from torch import Tensor
 
 from sgai._utils.checks import FRACTION, checked
 from sgai._utils.devices import CPU
@@ -40,7 +43,7 @@ from sgai.estimators.base import (
 )
 from sgai.methods.options import NETWORK_OPTIONS
 from sgai.methods.tabular import Tabular
-from sgai.methods.tabular.network import Layers
+from sgai.methods.tabular.network import Layers, steady_scores
 from sgai.storage.model_file import stored_tensors
 
 
@@ -62,6 +65,11 @@ class TableEstimator(NetworkEstimator):
         if tensors := self.__dict__.pop("_tensors", None):
             # Copies, as those unpickled under inference mode could not become parameters.
             self.network_ = Layers.stored_in({k: v.clone() for k, v in tensors.items()}).network()
+
+    def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        if is_sigmoid_network(self.network_):  # from an earlier release's pickle
+            return super()._scorer(device)
+        return partial(steady_scores, self.network_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -21,8 +21,7 @@ from sgai._utils.devices import chosen_device, geometry_device, parsed_device, w
 from sgai._utils.errors import InputError, warn
 from sgai._utils.global_state import standard_settings
 from sgai._utils.matrices import finite_array
-from sgai.core.networks import FixedModule, FixedNetwork, Layer, is_sigmoid_network
-from sgai.core.quantity import quantity_head
+from sgai.core.networks import FixedNetwork, Layer
 from sgai.core.scaling import Standardizer, large_offsets, sampled_rows
 from sgai.core.source import RowSource, as_source
 from sgai.core.target import Target
@@ -194,9 +193,8 @@ class NetworkEstimator(Estimator):
         return (X.toarray() if issparse(X) else X) - self._offsets
 
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        if not is_sigmoid_network(network := self.network_):
-            return FixedModule(network, without_last=quantity_head(network) is not None)
-        return FixedNetwork(Layer.of(network[0]).double(), Layer.of(network[2]).double(), device)
+        hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
+        return FixedNetwork(hidden, output, device)
 
     def _contents(self) -> Contents:
         first, classes = self.network_[0], getattr(self, "classes_", np.empty(0)).tolist()

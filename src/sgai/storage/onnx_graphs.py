@@ -8,6 +8,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from sgai.core.networks import is_sigmoid_network
 from sgai.core.quantity import QuantityHead, quantity_head
+from sgai.core.scaling import MAX_VALUE
 from sgai.storage.model_file import SavedNetwork
 
 # Old versions, which every runtime in use reads.
@@ -69,7 +70,10 @@ def matrix(name: str, width: int) -> Any:
 def polytope_units(graph: Graph, weights: Weights) -> str:
     """(units, rows) the gates, and then the polytopes."""
     shift, scale = (np.float32(weights[f"standardize.{name}"]) for name in ("shift", "scale"))
-    rows = graph.add("Transpose", graph.add("Div", graph.add("Sub", "features", shift), scale))
+    rows = graph.add("Div", graph.add("Sub", "features", shift), scale)
+    rows = graph.add(
+        "Transpose", graph.add("Clip", rows, np.float32(-MAX_VALUE), np.float32(MAX_VALUE))
+    )
     inputs = graph.add("Gather", rows, weights["gates.columns"])
     inputs = graph.add("Mul", inputs, weights["gates.slopes"][:, None])
     if len(weights["gates.weight"]):
@@ -77,18 +81,21 @@ def polytope_units(graph: Graph, weights: Weights) -> str:
             "Concat", inputs, graph.add("MatMul", weights["gates.weight"], rows), axis=0
         )
     gates = graph.add("Sigmoid", graph.add("Add", inputs, weights["gates.bias"][:, None]))
-    members, starts = weights["polytopes.members"], weights["polytopes.starts"]
-    if not len(sizes := np.diff(starts)):
+    if not len(sizes := np.diff(weights["polytopes.starts"])):
         return gates
-    # ONNX has no sum over lists, so short ones are filled with a gate that is always 0.
-    filled = np.full((len(sizes), sizes.max()), len(weights["gates.bias"]))
-    filled[np.arange(sizes.max()) < sizes[:, None]] = members
-    padded = graph.add("Pad", gates, np.array([0, 0, 1, 0]))
-    sums = graph.constant((0.5 - sizes[:, None]).astype(np.float32))
-    for faces in filled.T:
-        sums = graph.add("Add", graph.add("Gather", padded, faces.copy()), sums)
-    inside = graph.add("Sigmoid", graph.add("Mul", sums, weights["polytopes.sharpness"]))
-    return graph.add("Concat", gates, inside, axis=0)
+    # ONNX has no sum over lists, so short ones are filled up with a weight of 0.
+    is_member = np.arange(sizes.max()) < sizes[:, None]
+    members, factors = np.zeros(is_member.shape, np.int64), np.zeros(is_member.shape, np.float32)
+    members[is_member], factors[is_member] = (
+        weights["polytopes.members"],
+        weights["polytopes.weights"],
+    )
+    sums = graph.constant(weights["polytopes.bias"][:, None])
+    for faces, own in zip(members.T, factors.T, strict=True):
+        sums = graph.add(
+            "Add", graph.add("Mul", graph.add("Gather", gates, faces), own[:, None]), sums
+        )
+    return graph.add("Concat", gates, graph.add("Sigmoid", sums), axis=0)
 
 
 def add_prediction(graph: Graph, head: QuantityHead) -> None:

@@ -18,8 +18,8 @@ from sgai.methods.tabular.polytopes import Polytopes
 from sgai.methods.tabular.steps import Steps
 from sgai.methods.tabular.trees import Boosting, TreeGrower
 
-RATE, MAX_TREES, PATIENCE = 0.4, 50, 4
-FINAL_STEPS = 3  # the final run takes this many shorter steps for each one of the folds' runs
+FOLD_RATE, FINAL_RATE = 0.4, 0.133  # the folds take long steps, as they only judge the candidate
+MAX_LENGTH, PATIENCE = 20, 1.6  # of a run, as its trees times their rate
 BLOCK_ROWS = 256
 
 
@@ -54,42 +54,42 @@ class Run:
         return Boosted(Polytopes.of(self.faces, paths), Layer(weight, bias + self.start[:, 0]))
 
 
-def boost_folds(bases: Sequence[Gates], generator: torch.Generator) -> tuple[int, Tensor]:
-    """The number of trees that suits all folds best, and their (K, held-out rows) scores."""
-    runs, held = [], []
+def boost_folds(bases: Sequence[Gates], generator: torch.Generator) -> tuple[float, Tensor]:
+    """The length of run that suits all folds best, and their (K, held-out rows) scores."""
+    target, runs, held = bases[0].fold.target, [], []
+    # With two classes both logits take the step, which doubles it.
+    rate = FOLD_RATE / 2 if (target.task, target.n_outputs) == ("classification", 2) else FOLD_RATE
     for basis in bases:
-        fold = basis.fold
+        fold, fitted = basis.fold, basis.fold.fitted
         assert basis.grower is not None
-        runs.append(
-            Run(basis.grower, fold.target[fold.fitted], fold.weights[fold.fitted], RATE, generator)
-        )
+        runs.append(Run(basis.grower, fold.target[fitted], fold.weights[fitted], rate, generator))
         scores = runs[-1].boosting.scores[:, fold.held].T  # a view, which each tree changes
         held.append((fold.target[fold.held], scores, fold.weights[fold.held]))
     losses: list[float] = []
     best = 0
-    while len(losses) < min(MAX_TREES, best + PATIENCE):
+    while len(losses) < min(round(MAX_LENGTH / rate), best + round(PATIENCE / rate)):
         for run in runs:
             run.boosting.add_tree()
         losses.append(sum(float(t.row_losses(scores) @ weights) for t, scores, weights in held))
         best = losses.index(min(losses)) + 1
-    pairs = zip(runs, bases, strict=True)
-    return best, torch.cat([run.first(best).scores(b.rows[b.fold.held]) for run, b in pairs], 1)
+    parts = [
+        run.first(best).scores(b.rows[b.fold.held]) for run, b in zip(runs, bases, strict=True)
+    ]
+    return best * rate, torch.cat(parts, 1)
 
 
 def boost_rows(
-    faces: Steps, source: RowSource, target: Target, n_trees: int, generator: torch.Generator
+    faces: Steps, source: RowSource, target: Target, length: float, generator: torch.Generator
 ) -> Boosted:
     """One run on all these standardised rows, in place of the folds' runs."""
     columns, places = faces.columns.unique(return_inverse=True)
     rows = torch.cat([chunk[:, columns] for chunk in source.chunks(torch.arange(len(source)))])
-    run = Run(
+    grower, n_trees = (
         TreeGrower(faces._replace(columns=places), rows, len(rows)),
-        target,
-        weights_of(source),
-        RATE / FINAL_STEPS,
-        generator,
+        round(length / FINAL_RATE),
     )
-    for _ in range(n_trees := n_trees * FINAL_STEPS):
+    run = Run(grower, target, weights_of(source), FINAL_RATE, generator)
+    for _ in range(n_trees):
         run.boosting.add_tree()
     polytopes, readout = run.first(n_trees)
     return Boosted(polytopes._replace(faces=polytopes.faces.on(columns)), readout)

@@ -98,7 +98,9 @@ def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layer
     if search.entries[-1].is_boosted:
         faces = search.gates[0].tree_faces.on(search.gates[0].columns)
         size = max(len(searched), BOOSTED_VALUES // (len(faces.columns.unique()) + BOOSTED_SPARE))
-        boosted = boost_rows(faces, *at_most(size, source, target, seed), search.n_trees, generator)
+        boosted = boost_rows(
+            faces, *at_most(size, source, target, seed), search.boosted_length, generator
+        )
         joiner.add_boosted(boosted, blend.gains[-1])
     gates, polytopes, output = joiner.layers()
     if intervals is None:

@@ -80,7 +80,10 @@ class Joiner:
 
     def layers(self) -> tuple[GateLayer, PolytopeLayer, Layer]:
         """The output layer is in float64."""
-        sparse, places = torch.cat([g for g, _ in self.sparse]).unique(dim=0, return_inverse=True)
+        sparse, members = torch.cat([gates for gates, _ in self.sparse]), torch.cat(self.members)
+        is_falling = sparse[:, 1] < 0  # only faces are, and the output layer reads none of those
+        sparse[is_falling, 1:] *= -1
+        sparse, places = sparse.unique(dim=0, return_inverse=True)
         weight = self.bias.new_zeros(len(self.bias), len(sparse))
         weight.index_add_(1, places, torch.cat([own for _, own in self.sparse], 1))
         weight = torch.cat([weight, *(own for _, own in self.dense), *self.polytope_weights], 1)
@@ -88,7 +91,7 @@ class Joiner:
         bias = torch.cat([sparse[:, 2], dense.bias]).float()
         return (
             GateLayer(sparse[:, 0].long(), sparse[:, 1].float(), dense.weight.float(), bias),
-            PolytopeLayer(places[torch.cat(self.members)], torch.cat(self.sizes).cumsum(0)),
+            PolytopeLayer.of(places[members], torch.cat(self.sizes).cumsum(0), is_falling[members]),
             Layer(weight, self.bias),
         )
 

@@ -1,9 +1,9 @@
 """The network that the search ends in: gates, the polytopes that they bound, and an output layer.
 
 Activations are (n, units) as usual, but are stored unit by unit, which the sparse products need.
-Each layer computes in the precision of its input.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Mapping
 from copy import deepcopy
@@ -11,15 +11,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from sgai.core.networks import Layer
+from sgai.core.products import full_precision
 from sgai.core.quantity import QuantityHead
-from sgai.core.scaling import Standardizer
+from sgai.core.scaling import MAX_VALUE, Standardizer
 from sgai.core.source import RowSource
-from sgai.methods.tabular.polytopes import SHARPNESS, polytope_inputs
+from sgai.methods.tabular.polytopes import SHARPNESS, face_sums
 from sgai.methods.tabular.scales import NO_BOUND
 from sgai.methods.tabular.steps import SATURATED
 from sgai.methods.trainable import SigmoidNetwork, StepSizes, part_of
+
+BATCH_ROWS = 64  # few enough that their activations stay in the cache
 
 
 class GateLayer(nn.Module):
@@ -36,13 +40,9 @@ class GateLayer(nn.Module):
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
     def forward(self, rows: Tensor) -> Tensor:
-        sparse = (
-            rows.T.contiguous()
-            .index_select(0, self.columns)
-            .mul_(self.slopes.to(rows.dtype)[:, None])
-        )
-        inputs = torch.cat([sparse, self.weight.to(rows.dtype) @ rows.T])
-        inputs += self.bias.to(rows.dtype)[:, None]
+        rows = rows.clamp(-MAX_VALUE, MAX_VALUE)  # infinities of both signs would add up to NaN
+        sparse = rows.T.contiguous().index_select(0, self.columns).mul_(self.slopes[:, None])
+        inputs = torch.cat([sparse, self.weight @ rows.T]).add_(self.bias[:, None])
         return inputs.clamp_(-SATURATED, SATURATED).T  # beyond, a sigmoid is slow and no different
 
     def scaled(self, factors: Tensor) -> "GateLayer":
@@ -61,23 +61,35 @@ class GateLayer(nn.Module):
 
 
 class PolytopeLayer(nn.Module):
-    """Passes the gates on, followed by a gate for each polytope. See `Polytopes`."""
+    """Passes the gates on, followed by a gate for each polytope: a sparse linear layer's sigmoid.
+
+    `members` and `starts` are as in `Polytopes`. A member's weight is λ, or −λ where the face is
+    its gate's opposite, so that both sides of a cut share one gate.
+    """
 
     members: Tensor
     starts: Tensor
-    sharpness: Tensor
+    weights: Tensor
+    bias: Tensor
 
-    def __init__(self, members: Tensor, starts: Tensor, sharpness: Tensor | None = None) -> None:
+    def __init__(self, members: Tensor, starts: Tensor, weights: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.register_buffer("members", members)
-        self.register_buffer("starts", starts)
-        self.register_buffer(
-            "sharpness", torch.tensor(SHARPNESS) if sharpness is None else sharpness
+        given = {"members": members, "starts": starts, "weights": weights, "bias": bias}
+        for name, tensor in given.items():
+            self.register_buffer(name, tensor)
+
+    @classmethod
+    def of(cls, members: Tensor, starts: Tensor, is_opposite: Tensor) -> "PolytopeLayer":
+        """Equation 4, with 1 − g for the opposite of a gate g."""
+        n_plain = pad((~is_opposite).cumsum(0), (1, 0))[starts].diff()
+        return cls(
+            members, starts, SHARPNESS * (1.0 - 2 * is_opposite), SHARPNESS * (0.5 - n_plain)
         )
 
     def forward(self, gates: Tensor) -> Tensor:
-        inputs = polytope_inputs(gates.T, self.members, self.starts).mul_(self.sharpness)
-        return torch.cat([gates.T, inputs.clamp_min_(-SATURATED).to(gates.dtype).sigmoid_()]).T
+        inputs = face_sums(gates.T, self.members, self.starts, self.weights.float())
+        inputs = inputs.add_(self.bias[:, None]).clamp_min_(-SATURATED).to(gates.dtype)
+        return torch.cat([gates.T, inputs.sigmoid_()]).T
 
     def extra_repr(self) -> str:
         return f"polytopes={len(self.starts) - 1}"
@@ -91,9 +103,7 @@ class OutputLayer(nn.Linear):
         self.weight, self.bias = layer.to_linear().parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return torch.addmm(
-            self.bias.to(input.dtype)[:, None], self.weight.to(input.dtype), input.T
-        ).T
+        return torch.addmm(self.bias[:, None], self.weight, input.T).T
 
 
 class Layers(NamedTuple):
@@ -126,6 +136,25 @@ class Layers(NamedTuple):
         return nn.Sequential(
             OrderedDict(steps | ({"quantity": self.quantity} if self.quantity else {}))
         )
+
+
+def steady_scores(network: nn.Sequential, rows: Tensor) -> Tensor:
+    """What the output layer gives, in batches of one size and in the network's precision.
+
+    Each row then meets the same kernels, so its last digits do not depend on the rows beside it.
+    Float64 would do that too, in twice the time.
+    """
+    steps = [step for step in network if not isinstance(step, QuantityHead)]
+    size = BATCH_ROWS * math.ceil(torch.get_num_threads() / 2)  # whole vectors for each thread
+    parts = []
+    with full_precision(rows.device):
+        for batch in pad(
+            rows.to(next(network.parameters()).dtype), (0, 0, 0, -len(rows) % size)
+        ).split(size):
+            for step in steps:
+                batch = step(batch)
+            parts.append(batch)
+    return torch.cat(parts)[: len(rows)].double()
 
 
 def restore_polytope_network(

@@ -31,16 +31,16 @@ class Polytopes(NamedTuple):
         return cls(faces.only(used), members, torch.tensor([0, *map(len, paths)]).cumsum(0))
 
     def activations(self, rows: Tensor) -> Tensor:
-        """(n, d) rows to (P, n)."""
-        gates = sigmoid(self.faces.inputs(rows))
-        return sigmoid(polytope_inputs(gates, self.members, self.starts).mul_(SHARPNESS))
+        """(n, d) rows to (P, n): sigmoid(λ · (the sum of m face gates − m + ½))."""
+        sums = face_sums(sigmoid(self.faces.inputs(rows)), self.members, self.starts)
+        return sigmoid(sums.sub_(self.starts.diff()[:, None] - 0.5).mul_(SHARPNESS))
 
 
-def polytope_inputs(gates: Tensor, members: Tensor, starts: Tensor) -> Tensor:
-    """Equation 4, from (gates, n) to (P, n): the sum of m face gates, less m − ½.
-
-    As a sparse product, it costs m additions for each polytope, however many gates there are.
-    """
+def face_sums(
+    gates: Tensor, members: Tensor, starts: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    """(gates, n) to (P, n) in float32, at the cost of one addition for each member."""
     table = gates.float().contiguous()  # torch's quick kernel takes no float64
-    sums = embedding_bag(members, table, starts, mode="sum", include_last_offset=True)
-    return sums.sub_(starts.diff()[:, None] - 0.5)
+    return embedding_bag(
+        members, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )

@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 class Search:
     gates: list[Gates]  # of each fold
     lead: Entry  # the best of the last round
-    n_trees = 0  # of the boosted candidate
+    boosted_length = 0.0  # see `boost_folds`
 
     def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
         self.folds, self.generator, self.progress = folds, generator, progress
@@ -78,7 +78,7 @@ class Search:
         if not self.is_regression:  # whose rounds have fitted all units already
             self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
         if all(basis.grower for basis in bases):
-            self.n_trees, scores = boost_folds(bases, self.generator)
+            self.boosted_length, scores = boost_folds(bases, self.generator)
             self.entries.append(Entry((), (), scores))
             self.progress.update(len(bases))
         return self.blend()
