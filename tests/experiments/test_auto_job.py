@@ -31,7 +31,9 @@ def test_a_sweep_beside_slabs_ends_in_a_report(tmp_path, moons):
 @pytest.mark.parametrize("protocol", ["frozen", "full"])
 def test_training_goes_on_from_its_start_without_undoing_it(tmp_path, moons, protocol):
     result = job(tmp_path, "experiment=auto", f"protocol={protocol}", "epochs=3", *moons)
-    assert len(result["history"]) == 4
+    losses = [epoch["loss"] for epoch in result["history"]]
+    assert len(losses) == 4
+    assert max(losses) < 1.1 * losses[0]
     assert min(result["initial_test_accuracy"], result["test_accuracy"]) > 0.93
     assert (result["format_version"], result["ranks"]) == (3, None)
     assert result["width"] == sgai.load(tmp_path).output.in_features

@@ -136,13 +136,14 @@ def test_a_sweep_trains_without_undoing_its_start_and_is_reported(done, tmp_path
     watching = "val_every=2", "diagnostics=true", "trainer.accelerator=cpu", "hydra.sweep.dir=runs"
     ran = command(tmp_path, "-m", *line, *watching)
     assert ran.returncode == 0, ran.stderr
-    assert "'price' is a quantity, with 500 values" in ran.stdout + ran.stderr
+    assert "which are read as a quantity" in ran.stdout + ran.stderr
     assert "RMSE" in ran.stdout
     assert "test %" not in ran.stdout
     (trained,) = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*full*/result.json"))
     assert (
         trained["initial_test_rmse"] != trained["test_rmse"] < 1.05 * trained["initial_test_rmse"]
     )
+    assert max(epoch["loss"] for epoch in trained["history"]) < 1.1 * trained["history"][0]["loss"]
     assert trained["history"][-1]["val_rmse"] == pytest.approx(trained["val_rmse"], rel=1e-3)
     assert trained["checks"][0]["val_rmse"] == pytest.approx(trained["val_rmse"], rel=0.1)
     job(tmp_path / "runs/digits", "protocol=zero_epoch")
@@ -180,6 +181,15 @@ def test_a_quantity_is_read_however_it_is_spelt(tmp_path, separator, spell):
     assert dataset.train.labels.tolist() == dataset.test.labels.tolist() == frame["price"].tolist()
 
 
+def test_a_loss_in_brackets_is_negative(tmp_path):
+    (path := tmp_path / "t.csv").write_text('x,y\n1,"($1,200.50)"\n2,$3.25\n3,-$7\n')
+    assert read_table(path, test_path=path, task="auto").train.labels.tolist() == [
+        -1200.5,
+        3.25,
+        -7,
+    ]
+
+
 def test_gaps_in_the_target_are_left_out_and_other_text_is_a_fault(tmp_path, caplog):
     values = [*range(-1, 40), -99, "NA", "", "?"]
     path = tmp_path / "t.csv"
@@ -204,12 +214,15 @@ def test_gaps_in_the_target_are_left_out_and_other_text_is_a_fault(tmp_path, cap
         (np.arange(120) % 30, "", False),
     ],
 )
-def test_the_task_is_told_from_the_target_or_given(tmp_path, values, others, is_regression):
+def test_the_task_is_told_from_the_target_or_given(tmp_path, caplog, values, others, is_regression):
     pd.DataFrame({"x": np.arange(len(values)) % 7, "y": values}).to_csv(
         tmp_path / "t.csv", index=False
     )
     labels = load_data(config_of(*keys(tmp_path / "t.csv", *others.split()))).dataset.train.labels
     assert labels.dtype == (torch.float64 if is_regression else torch.int64)
+    assert (
+        "if they count or measure something, set task=regression" in caplog.text
+    ) != is_regression
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,26 @@ def test_a_job_of_todays_formats_is_found_finished(tmp_path, caplog):
     test = read_digits().test
     is_right = sgai.load(tmp_path)(test.features).argmax(1) == test.labels
     assert is_right.double().mean() == pytest.approx(stored["test_accuracy"], abs=0.003)
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_stored_network_of_polytopes_predicts_as_it_did(tmp_path, name):
+    folder = JOB.parent / "format-4/polytopes"
+    expected, rows = np.load(folder / "expected.npz")[name], pd.read_csv(folder / "rows.csv")
+    model, interval = pickle.loads((folder / f"{name}.pickle").read_bytes()), None
+    if name == "classifier":
+        found = model.predict_proba(rows)
+    else:
+        found, interval = np.c_[model.predict(rows), model.predict_interval(rows)], 0.9
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    file, output = folder / f"{name}.safetensors", tmp_path / "out.csv"
+    predict_file(file, folder / "rows.csv", output, interval=interval)
+    np.testing.assert_allclose(
+        pd.read_csv(output).iloc[:, -expected.shape[1] :], expected, atol=1e-4
+    )
+
+
+def test_a_stored_regression_job_is_reported(tmp_path):
+    shutil.copytree(JOB.parent / "format-4/polytopes/job", tmp_path / "job")
+    assert "the training mean" in write_report(tmp_path / "job")
+    assert (tmp_path / "job/figures/residuals.png").exists()

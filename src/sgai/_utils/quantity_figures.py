@@ -13,6 +13,7 @@ def scatter(axes: Axes, x: Values, y: Values, label: str = "") -> None:
     alpha = float(np.clip(200 / max(len(x), 1), 0.25, 0.8))
     axes.scatter(x, y, s=9, alpha=alpha, linewidths=0, rasterized=True, label=label)
     axes.grid(True, alpha=0.25)
+    axes.ticklabel_format(scilimits=(-3, 5))
 
 
 def predicted_plot(true: Values, predicted: Values) -> Figure:

@@ -17,6 +17,7 @@ from sgai.core.target import Target, normalised
 GAP = 10  # times the range of the ordinary values
 MAX_SHARE = 0.05  # of the rows, at either end of a feature. More are a part of the data
 MIN_ROWS, SAMPLED_ROWS = 20, 512
+MIN_MARKED_ROWS = 3  # fewer lie close together in some feature by chance
 FEW_TARGETS, FEW_TARGET_SHARE = 10, 0.001  # more gross targets than both are a part of the data
 
 
@@ -56,11 +57,21 @@ def without_gross_targets(source: RowSource, target: Target) -> tuple[RowSource,
     is_far[far_rows(RowSource(target.values, target.values.device))] = True
     if not 0 < (count := int(is_far.sum())) <= max(FEW_TARGETS, FEW_TARGET_SHARE * len(source)):
         return source, target
+    if count >= MIN_MARKED_ROWS and are_marked(source, is_far):
+        return source, target
     warn(
         f"the network is built without {count} of {len(source)} training rows, whose target lies "
         f"far beyond all others, such as {float(target.values[is_far][0, 0]):g}"
     )
     return without(is_far, source, target)
+
+
+def are_marked(source: RowSource, flags: Tensor) -> bool:
+    """Whether they are at least half of all rows within their own range of some feature."""
+    low, high = source.take(flags.nonzero()[:, 0]).aminmax(dim=0)
+    chunks = source.chunks(torch.arange(len(source)))
+    counts = torch.stack([((low <= rows) & (rows <= high)).sum(0) for rows in chunks]).sum(0)
+    return bool(counts.min() <= 2 * flags.sum())
 
 
 def without(flags: Tensor, source: RowSource, target: Target) -> tuple[RowSource, Target]:

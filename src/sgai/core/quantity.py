@@ -58,7 +58,7 @@ class QuantityHead(nn.Module):
         if (k := math.floor((1 - coverage) / 2 * (n + 1) + 1e-9)) < 1 and warns:
             warn(
                 f"this model's held-out rows set a coverage of at most {(n - 1) / (n + 1):.4g}, "
-                f"so its intervals for {coverage:g} may be too narrow"
+                f"so its intervals for {coverage} may be too narrow"
             )
         return min(self.errors[max(k, 1) - 1], 0), max(self.errors[-max(k, 1)], 0)
 

@@ -25,11 +25,10 @@ from sgai._utils.memory import as_stored, rows_per_chunk, spooled
 from sgai.core.scaling import large_offsets
 from sgai.data.dataset import PIXELS, Dataset, Rows, decode_pixels
 from sgai.data.labels import (
-    announce_quantity,
+    chooses_regression,
     class_indices,
     class_names_of,
     is_placeholder,
-    is_quantity,
 )
 from sgai.data.limits import LARGEST_VALUE, TOO_LARGE, require_size
 from sgai.data.splits import TEST_FRACTION, choose_test_rows
@@ -258,10 +257,7 @@ def holds_quantity(pair: Pair, task: str) -> bool:
     assert pair.labels is not None
     if task != "auto":
         return task == "regression"
-    if not has_one_number(pair.labels) or not is_quantity(values := stored_quantities(pair)):
-        return False
-    announce_quantity(values, pair.labels)
-    return True
+    return has_one_number(pair.labels) and chooses_regression(stored_quantities(pair), pair.labels)
 
 
 def has_one_number(labels: StoredArray) -> bool:

@@ -74,11 +74,15 @@ def described_values(values: np.ndarray) -> str:
     return f"{len(np.unique(values)):,} values from {values.min():.10g} to {values.max():.10g}"
 
 
-def announce_quantity(values: np.ndarray, source: object) -> None:
-    log.warning(
-        "%s is a quantity, with %s, so this is a regression; set task to choose",
-        *(source, described_values(values)),
-    )
+def chooses_regression(values: np.ndarray, source: object) -> bool:
+    """`task=auto` for finite numbers. It says what it does, unless there are only two."""
+    if is_plain := is_quantity(values):
+        choice = "a quantity, so this is a regression; set task to choose"
+    else:
+        choice = "classes; if they count or measure something, set task=regression"
+    if is_plain or len(np.unique(values)) > 2:
+        log.warning("%s has %s, which are read as %s", source, described_values(values), choice)
+    return is_plain
 
 
 def require_classes(counts: Counter[str], source: str, advice: str) -> None:

@@ -124,7 +124,7 @@ class QuantityColumns:
         if not (n := self.totals[0]):
             return []
         mae, squares, mean_y, mean_square, covered = self.totals[1:] / n
-        text = f"RMSE {squares**0.5 * self.head.scale:.5g}, MAE {mae * self.head.scale:.5g}"
+        text = f"RMSE {squares**0.5 * self.head.scale:,.7g}, MAE {mae * self.head.scale:,.7g}"
         if (variance := mean_square - mean_y**2) > 1e-12:
             text += f", R² {1 - squares / variance:.4f}"
         lines = [f"{text} ({int(n):,} labelled rows)"]

@@ -15,7 +15,13 @@ def number(spread: Spread | float | None) -> str:
     spread = Spread.of([spread]) if isinstance(spread, int | float) else spread
     if spread is None:
         return "–"
-    return f"{spread.mean:,.5g}" + ("" if spread.margin is None else f" ± {spread.margin:,.2g}")
+    margin = "" if spread.margin is None else f" ± {digits(spread.margin, 2)}"
+    return digits(spread.mean, 5) + margin
+
+
+def digits(value: float, count: int) -> str:
+    """With this many significant digits, or more in place of an exponent."""
+    return f"{value:,.0f}" if 10 ** (count - 1) <= abs(value) < 1e15 else f"{value:,.{count}g}"
 
 
 def score_table(result: Result) -> Table:
@@ -70,5 +76,10 @@ def column_table(diagnostics: Diagnostics) -> Table:
     rows = []
     for column in (diagnostics["importance"] or {}).get("columns", []):
         rmse, mae = (Spread.of(column[field]) for field in ("rmse_rises", "mae_rises"))
-        rows.append([column["name"], *(f"{s.mean:,.4g} ± {s.deviation:,.2g}" for s in (rmse, mae))])
+        rows.append(
+            [
+                column["name"],
+                *(f"{digits(s.mean, 4)} ± {digits(s.deviation or 0, 2)}" for s in (rmse, mae)),
+            ]
+        )
     return Table(["column"], ["rise in RMSE", "rise in MAE"], rows)

@@ -24,8 +24,8 @@ from sgai.methods.tabular import Tabular
 from sgai.methods.tabular.basis import ALL, Basis, Candidate, draw_folds, weights_of
 from sgai.methods.tabular.blending import Blend
 from sgai.methods.tabular.boosted import boost_rows
-from sgai.methods.tabular.intervals import Intervals
 from sgai.methods.tabular.joining import MAX_LINEAR_UNITS, Joiner
+from sgai.methods.tabular.last_step import LastStep
 from sgai.methods.tabular.network import Layers, PolytopeNetwork
 from sgai.methods.tabular.scales import Scales
 from sgai.methods.tabular.search import N_STAGES, Search
@@ -41,6 +41,7 @@ SCORE_BYTES = 100  # for each row and class of the search, over all candidates a
 MIN_REFIT_GAIN = 0.1  # candidates with a smaller blend weight are not refitted
 MIN_DUPLICATE_SHARE = 0.5  # of a class's rows. Fewer duplicates are taken to recur in new rows
 BOOSTED_VALUES, BOOSTED_SPARE = 2**23, 32  # for its last run: rows × (columns + its other work)
+MEAN_ROWS = 100_000  # on which a regression's predictions get the target's mean
 N_STEP_SIZE_ROWS = 256  # few, as the network is wide
 
 
@@ -90,11 +91,10 @@ def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layer
     blend = search.keep_only(worth_keeping(search, blend, is_streamed=len(source) > len(searched)))
 
     source = source.through(standardizer).through(Tensor.float)
-    held = search.target
-    intervals = Intervals.fit(search, held, blend) if isinstance(held, Scales) else None
+    last = LastStep(search, search.target, blend) if isinstance(search.target, Scales) else None
     readouts = refitted(search, blend, source, target)
-    joiner = Joiner(matrix.shape[1], pad(blend.offsets, (0, 1)) if intervals else blend.offsets)
-    joiner.add_readouts(intervals.beside(readouts, n_outputs) if intervals else readouts, matrix)
+    joiner = Joiner(matrix.shape[1], pad(blend.offsets, (0, 1)) if last else blend.offsets)
+    joiner.add_readouts(last.beside(readouts, n_outputs) if last else readouts, matrix)
     if search.entries[-1].is_boosted:
         faces = search.gates[0].tree_faces.on(search.gates[0].columns)
         size = max(len(searched), BOOSTED_VALUES // (len(faces.columns.unique()) + BOOSTED_SPARE))
@@ -102,11 +102,10 @@ def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layer
             faces, *at_most(size, source, target, seed), search.boosted_length, generator
         )
         joiner.add_boosted(boosted, blend.gains[-1])
-    gates, polytopes, output = joiner.layers()
-    if intervals is None:
-        return Layers(standardizer, gates, polytopes, output), 1.0
-    output = intervals.three_scores(output)
-    return Layers(standardizer, gates, polytopes, output, intervals.head), intervals.error
+    layers = Layers(standardizer, *joiner.layers())
+    if last is None:
+        return layers, 1.0
+    return last.finish(layers, *at_most(MEAN_ROWS, source, target, seed)), last.usual_error()
 
 
 def worth_keeping(search: Search, blend: Blend, is_streamed: bool) -> Tensor:

@@ -102,7 +102,7 @@ def as_sigmoid_units(linear: Layer, matrix: Matrix) -> tuple[Layer, Layer]:
     kept = slice(MAX_LINEAR_UNITS)
     left, right = (left * values)[:, kept], right[kept]
     projections = torch.from_numpy(without_far_values(matrix) @ right.T.float().numpy())
-    spreads, centres = torch.std_mean(projections.double(), 0)
+    spreads, centres = torch.std_mean(projections.double(), 0, correction=0)
     slopes = LINEAR_RANGE / spreads.clamp_min(1e-3)
     weight = 4 * left / slopes  # sigmoid(t) ≈ ½ + t/4
     bias = linear.bias + left @ centres - weight.sum(1) / 2

@@ -42,8 +42,7 @@ class GateLayer(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.clamp(-MAX_VALUE, MAX_VALUE)  # infinities of both signs would add up to NaN
         sparse = rows.T.contiguous().index_select(0, self.columns).mul_(self.slopes[:, None])
-        inputs = torch.cat([sparse, self.weight @ rows.T]).add_(self.bias[:, None])
-        return inputs.clamp_(-SATURATED, SATURATED).T  # beyond, a sigmoid is slow and no different
+        return torch.cat([sparse, self.weight @ rows.T]).add_(self.bias[:, None]).T
 
     def scaled(self, factors: Tensor) -> "GateLayer":
         """A float32 copy on the CPU, with each pre-activation multiplied by its factor."""
@@ -58,6 +57,13 @@ class GateLayer(nn.Module):
 
     def extra_repr(self) -> str:
         return f"sparse={len(self.columns)}, dense={len(self.weight)}"
+
+
+class Sigmoid(nn.Sigmoid):
+    """The same values. Far from 0, where a face's inputs lie, nn.Sigmoid is slow."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.clamp(-SATURATED, SATURATED).sigmoid_()
 
 
 class PolytopeLayer(nn.Module):
@@ -129,7 +135,7 @@ class Layers(NamedTuple):
         steps: dict[str, nn.Module] = {
             "standardize": self.standardize,
             "gates": self.gates,
-            "sigmoid": nn.Sigmoid(),
+            "sigmoid": Sigmoid(),
             "polytopes": self.polytopes,
             "output": OutputLayer(self.output),
         }

@@ -64,6 +64,8 @@ class Search:
             columns = torch.arange(matrix.shape[1])
             bases = [Gates(fold, matrix, columns, budget) for fold in self.folds]
             start = linear = self.linear_stages(bases)
+            if self.is_regression:  # the linear units bend, and a straight trend should go on
+                self.stage(all_columns(self.folds, matrix), Kind.LINEAR_EQUAL, FIRST_PENALTIES)
         else:
             wide = all_columns(self.folds, matrix)
             bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
