@@ -10,7 +10,7 @@ from sgai.experiments.job_name import RUN_LABEL
 from sgai.experiments.results import Result, is_regression
 from sgai.experiments.status import Status
 from sgai.methods.table import method_type
-from sgai.reporting.regression import interval_text, number
+from sgai.reporting.regression import cell, interval_text, number
 from sgai.reporting.study import grouped, own_score, shown_columns, spread_of
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
@@ -45,7 +45,7 @@ def job_summary(result: Result, folder: Path) -> str:
         network += ", with no training"
     if is_regression(result):
         others = {
-            "also": f"MAE {number(result['test_mae'])}, R² {number(result['test_r2'])}",
+            "also": f"MAE {number(result['test_mae'])}, R² {cell('r2', result['test_r2'])}",
             "baseline": f"{score_text(result, 'baseline')}, by always predicting the mean",
             "intervals": interval_text(result),
         }
@@ -155,7 +155,11 @@ def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[s
         field: spread_of([own_score(result, field) for result in results]) for field in columns
     }
     scores = [
-        "-" if spread is None else number(spread) if field in REGRESSION_COLUMNS else spread.text()
+        "-"
+        if spread is None
+        else cell(field, spread)
+        if field in REGRESSION_COLUMNS
+        else spread.text()
         for field, spread in spreads.items()
     ]
     seconds = fmean(result["seconds"]["total"] for result in results)

@@ -19,6 +19,14 @@ def number(spread: Spread | float | None) -> str:
     return digits(spread.mean, 5) + margin
 
 
+def cell(field: str, spread: Spread | float | None) -> str:
+    """R² and the coverage have no units, and get four decimals."""
+    spread = Spread.of([spread]) if isinstance(spread, int | float) else spread
+    return (
+        spread.text(1, ".4f") if spread and field.endswith(("r2", "coverage")) else number(spread)
+    )
+
+
 def digits(value: float, count: int) -> str:
     """With this many significant digits, or more in place of an exponent."""
     return f"{value:,.0f}" if 10 ** (count - 1) <= abs(value) < 1e15 else f"{value:,.{count}g}"
@@ -26,7 +34,7 @@ def digits(value: float, count: int) -> str:
 
 def score_table(result: Result) -> Table:
     rows = [
-        [name, *(number(result[f"{prefix}_{measure}"]) for measure in MEASURES)]
+        [name, *(cell(measure, result[f"{prefix}_{measure}"]) for measure in MEASURES)]
         for name, prefix in (("the network", "test"), ("the training mean", "baseline"))
     ]
     return Table(["on the test rows"], list(MEASURES.values()), rows)
@@ -48,7 +56,11 @@ def settings_table(study: Study) -> Table:
     }
     names = key_columns(study.regressions) or ["data"]
     rows = [
-        [*key_cells(s, names), str(len(s.runs)), *(number(s.spread(field)) for field in fields)]
+        [
+            *key_cells(s, names),
+            str(len(s.runs)),
+            *(cell(field, s.spread(field)) for field in fields),
+        ]
         for s in study.regressions
     ]
     return Table(names, ["seeds", *fields.values()], rows)
