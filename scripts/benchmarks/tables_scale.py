@@ -55,17 +55,19 @@ def measure(kind: str, n_rows: int) -> None:
     model = sgai.AutoRegressor() if kind == "quantity" else sgai.AutoClassifier()
     started = time.perf_counter()
     model.fit(X[:n_rows], y[:n_rows])
-    seconds, score = time.perf_counter() - started, model.score(X[n_rows:], y[n_rows:])
+    fitted = time.perf_counter()
+    score = model.score(X[n_rows:], y[n_rows:])
+    seconds = f"{fitted - started:.0f} | {time.perf_counter() - fitted:.2f}"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts KiB
     width = model.network_.output.in_features
-    print(f"| {kind} | {n_rows:,} | {width:,} | {score:.3f} | {seconds:.0f} | {peak:.2f} |")
+    print(f"| {kind} | {n_rows:,} | {width:,} | {score:.3f} | {seconds} | {peak:.2f} |")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         measure(sys.argv[1], int(sys.argv[2]))
     else:
-        print("| Data | Rows | Width | Accuracy or R² | Fit, s | Peak memory, GB |", flush=True)
+        print("| Data | Rows | Width | Accuracy or R² | Fit, s | Predict, s | GB |", flush=True)
         for case in (
             "table 50000",
             "table 500000",

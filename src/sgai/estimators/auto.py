@@ -1,9 +1,9 @@
 """The estimators for tables, with no settings to choose."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,7 @@ from sgai.estimators.base import (
     counted_rows,
     label_counts,
 )
+from sgai.methods.base import Method
 from sgai.methods.options import NETWORK_OPTIONS
 from sgai.methods.tabular import Tabular
 from sgai.methods.tabular.network import Layers, steady_scores
@@ -75,6 +76,10 @@ class TableEstimator(NetworkEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _begin_fit(self, method: type[Method]) -> Method:
+        """`network_` needs no step sizes, which take a while to find."""
+        return replace(cast(Tabular, super()._begin_fit(method)), parametrization="plain")
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, np.ndarray]:
         """X, y, and a mask of the rows whose weight is not 0."""

@@ -107,7 +107,8 @@ def descend(
     """The (L, K, H) weights, from positive (H,) `scales`, (L,) `penalties` and a (K, H) `start`."""
     penalty, n_penalties = penalties[:, None, None], len(penalties)
     weights = (start / scales).expand(n_penalties, -1, -1)
-    scores = (design.scores(start) + loss.offset).expand(n_penalties, -1, -1)
+    scores = design.scores(start) if start.any() else start.new_zeros(len(start), len(loss.weights))
+    scores = (scores + loss.offset).expand(n_penalties, -1, -1)
     point, previous = loss(scores), None
     objective = point.value + penalty * dot(weights, weights) / 2
     for step in range(max_steps):
