@@ -23,7 +23,7 @@ from sgai.methods.tabular.scales import NO_BOUND
 from sgai.methods.tabular.steps import SATURATED
 from sgai.methods.trainable import SigmoidNetwork, StepSizes, part_of
 
-BATCH_ROWS = 64  # few enough that their activations stay in the cache
+BATCH_ROWS, BATCH_VALUES = 64, 2**19  # few enough that their activations stay in the cache
 
 
 class GateLayer(nn.Module):
@@ -41,7 +41,9 @@ class GateLayer(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.clamp(-MAX_VALUE, MAX_VALUE)  # infinities of both signs would add up to NaN
-        sparse = rows.T.contiguous().index_select(0, self.columns).mul_(self.slopes[:, None])
+        # Whole rows of a transposed copy are gathered far more quickly, unless few are needed.
+        by_column = rows.T.contiguous() if rows.shape[1] < len(self.columns) else rows.T
+        sparse = by_column.index_select(0, self.columns).mul_(self.slopes[:, None])
         return torch.cat([sparse, self.weight @ rows.T]).add_(self.bias[:, None]).T
 
     def scaled(self, factors: Tensor) -> "GateLayer":
@@ -152,6 +154,7 @@ def steady_scores(network: nn.Sequential, rows: Tensor) -> Tensor:
     """
     steps = [step for step in network if not isinstance(step, QuantityHead)]
     size = BATCH_ROWS * math.ceil(torch.get_num_threads() / 2)  # whole vectors for each thread
+    size = max(min(size, BATCH_VALUES // rows.shape[1]), 1)
     parts = []
     with full_precision(rows.device):
         for batch in pad(
