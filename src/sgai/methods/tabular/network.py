@@ -154,7 +154,7 @@ def steady_scores(network: nn.Sequential, rows: Tensor) -> Tensor:
     """
     steps = [step for step in network if not isinstance(step, QuantityHead)]
     size = BATCH_ROWS * math.ceil(torch.get_num_threads() / 2)  # whole vectors for each thread
-    size = max(min(size, BATCH_VALUES // rows.shape[1]), 1)
+    size = max(min(size, BATCH_VALUES // rows.shape[1]), 1)  # very wide rows would leave the cache
     parts = []
     with full_precision(rows.device):
         for batch in pad(
