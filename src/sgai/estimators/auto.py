@@ -1,9 +1,9 @@
 """The estimators for tables, with no settings to choose."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,6 @@ from sgai.estimators.base import (
     counted_rows,
     label_counts,
 )
-from sgai.methods.base import Method
 from sgai.methods.options import NETWORK_OPTIONS
 from sgai.methods.tabular import Tabular
 from sgai.methods.tabular.network import Layers, steady_scores
@@ -76,10 +75,6 @@ class TableEstimator(NetworkEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    def _begin_fit(self, method: type[Method]) -> Method:
-        """`network_` needs no step sizes, which take a while to find."""
-        return replace(cast(Tabular, super()._begin_fit(method)), parametrization="plain")
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, np.ndarray]:
         """X, y, and a mask of the rows whose weight is not 0."""
