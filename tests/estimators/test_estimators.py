@@ -25,8 +25,7 @@ from sgai import AutoClassifier, AutoRegressor, SlabClassifier, SubspaceClassifi
     ],
     ids=repr,
 )
-def test_passes_scikit_learns_checks(monkeypatch, estimator):
-    monkeypatch.setattr("sgai.methods.tabular.basis.MAX_REPEATS", 1)  # which halves the time
+def test_passes_scikit_learns_checks(estimator):
     outcomes = check_estimator(estimator, on_fail=None)
     assert len(outcomes) > 40
     failed = {o["check_name"]: o["exception"] for o in outcomes if o["status"] == "failed"}

@@ -51,10 +51,8 @@ def usable_rows(
 
 def without_gross_targets(source: RowSource, target: Target) -> tuple[RowSource, Target]:
     """For a quantity. Under squared errors, one value such as 999999 would decide the whole fit."""
-    if len(source) < MIN_ROWS:
-        return source, target
-    is_far = torch.zeros(len(source), dtype=torch.bool)
-    is_far[far_rows(RowSource(target.values, target.values.device))] = True
+    one_class = torch.zeros(len(source), dtype=torch.long)
+    is_far = gross_outliers(RowSource(target.values, target.values.device), one_class)
     if not 0 < (count := int(is_far.sum())) <= max(FEW_TARGETS, FEW_TARGET_SHARE * len(source)):
         return source, target
     if count >= MIN_MARKED_ROWS and are_marked(source, is_far):

@@ -88,7 +88,7 @@ class Estimator(BaseEstimator):
         # A model that was fitted on a GPU also predicts on a machine without one.
         device = geometry_device(working_or_cpu(parsed_device(self.device)))
         score, source = self._scorer(device), as_source(X, device)
-        # In float64, so that a row's scores do not depend on the rows beside it.
+        # A row's scores must not depend on the rows beside it, which float64 lets a scorer ensure.
         scores = torch.empty(len(source), self._n_scores(), dtype=torch.float64)
         for rows in source.own_chunks():
             scores[rows] = score(source.take(rows).double()).cpu()

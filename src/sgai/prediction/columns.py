@@ -88,16 +88,13 @@ class ClassColumns:
 
 class QuantityColumns:
     def __init__(self, model: SavedNetwork, head: QuantityHead, coverage: float | None) -> None:
-        self.network, self.head, self.coverage = (
-            FixedModule(model, without_last=True),
-            head,
-            coverage,
-        )
+        self.network = FixedModule(model, without_last=True)
+        self.head = head
+        self.coverage = coverage
         self.names = ["prediction", *(["lower", "upper"] if coverage else [])]
         self.decimals = DIGITS - math.floor(math.log10(head.scale))
-        self.totals = np.zeros(
-            6
-        )  # of 1, |error|, error², y, y² and being covered; in `head`'s units
+        # The sums of 1, |error|, error², y, y² and being covered, in `head`'s standard units.
+        self.totals = np.zeros(6)
         if coverage:
             head.error_range(coverage)  # so that it warns only once
 
@@ -113,10 +110,8 @@ class QuantityColumns:
     def count(self, cells: list[list[Any]], labels: np.ndarray) -> None:
         is_known = np.isfinite(labels) & np.array([row[0] != "" for row in cells])
         true, values = labels[is_known], np.array(cells, object)[is_known].astype(float)
-        errors, y = (
-            (values[:, 0] - true) / self.head.scale,
-            (true - self.head.shift) / self.head.scale,
-        )
+        errors = (values[:, 0] - true) / self.head.scale
+        y = (true - self.head.shift) / self.head.scale
         is_covered = (values.min(1) <= true) & (true <= values.max(1))
         self.totals += np.sum([y**0, abs(errors), errors**2, y, y**2, is_covered], 1)
 

@@ -151,16 +151,12 @@ def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[s
     results = [status.result for status, _ in group if status.result and not status.error]
     if not results:
         return [group[0][0].state, *"-" * (len(columns) + 1)]
-    spreads = {
-        field: spread_of([own_score(result, field) for result in results]) for field in columns
-    }
-    scores = [
-        "-"
-        if spread is None
-        else cell(field, spread)
-        if field in REGRESSION_COLUMNS
-        else spread.text()
-        for field, spread in spreads.items()
-    ]
+    scores = [score_cell(field, results) for field in columns]
     seconds = fmean(result["seconds"]["total"] for result in results)
     return [f"{fmean(result['width'] for result in results):.0f}", *scores, f"{seconds:.1f}"]
+
+
+def score_cell(field: str, results: Sequence[Result]) -> str:
+    if (spread := spread_of([own_score(result, field) for result in results])) is None:
+        return "-"
+    return cell(field, spread) if field in REGRESSION_COLUMNS else spread.text()

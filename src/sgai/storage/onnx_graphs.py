@@ -86,10 +86,8 @@ def polytope_units(graph: Graph, weights: Weights) -> str:
     # ONNX has no sum over lists, so short ones are filled up with a weight of 0.
     is_member = np.arange(sizes.max()) < sizes[:, None]
     members, factors = np.zeros(is_member.shape, np.int64), np.zeros(is_member.shape, np.float32)
-    members[is_member], factors[is_member] = (
-        weights["polytopes.members"],
-        weights["polytopes.weights"],
-    )
+    members[is_member] = weights["polytopes.members"]
+    factors[is_member] = weights["polytopes.weights"]
     sums = graph.constant(weights["polytopes.bias"][:, None])
     for faces, own in zip(members.T, factors.T, strict=True):
         sums = graph.add(

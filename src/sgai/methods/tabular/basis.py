@@ -46,7 +46,7 @@ class Fold:
 
 
 def draw_folds(target: Target, weights: Tensor, generator: torch.Generator) -> list[Fold]:
-    """Up to 750 rows, cross-validation is repeated twice."""
+    """Up to half of the rows that should be held out, cross-validation is repeated twice."""
     folds, n_rows = [], len(target)
     enough = ENOUGH_HELD_QUANTITIES if target.task == "regression" else ENOUGH_HELD_ROWS
     for _ in range(min(max(enough // n_rows, 1), MAX_REPEATS)):

@@ -46,11 +46,9 @@ def blend_both_scales(scores: Tensor, target: Scales, taming: float, weights: Te
     """
     tamed = blend_scale(1, scores[:, 1], target, weights)
     (_, plain_scale), (shift, scale) = target.units.tolist()
-    gains, offsets, factor = (
-        tamed.gains * scale,
-        tamed.offsets * scale + shift,
-        taming / plain_scale,
-    )
+    gains = tamed.gains * scale
+    offsets = tamed.offsets * scale + shift
+    factor = taming / plain_scale
     blended = (gains @ scores[:, 1] + offsets).clamp(*target.tamed_range)
     undone = factor * blended.sinh()
     # Rows far out count for less, or their few large errors would decide the gains.

@@ -84,10 +84,8 @@ def boost_rows(
     """One run on all these standardised rows, in place of the folds' runs."""
     columns, places = faces.columns.unique(return_inverse=True)
     rows = torch.cat([chunk[:, columns] for chunk in source.chunks(torch.arange(len(source)))])
-    grower, n_trees = (
-        TreeGrower(faces._replace(columns=places), rows, len(rows)),
-        round(length / FINAL_RATE),
-    )
+    grower = TreeGrower(faces._replace(columns=places), rows, len(rows))
+    n_trees = round(length / FINAL_RATE)
     run = Run(grower, target, weights_of(source), FINAL_RATE, generator)
     for _ in range(n_trees):
         run.boosting.add_tree()

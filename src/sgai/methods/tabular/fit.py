@@ -1,4 +1,4 @@
-"""From rows to a hidden layer and its readout: search, refit on all rows, and join."""
+"""From rows to a network: search, refit on all rows, and join."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -57,13 +57,12 @@ def fit(data: TrainingSet, method: Tabular) -> Fitted:
     def fitted() -> Fitted:
         with full_precision(CPU):
             layers, error = searched_layers(source, target, method.seed)
-            network = PolytopeNetwork(layers)
             if method.is_scaled:
-                some = sample(
-                    torch.arange(len(source)), min(N_STEP_SIZE_ROWS, source.chunk_rows), method.seed
-                )
-                rows = layers.standardize(source.take(some)).float()
-                network = PolytopeNetwork.scaled(layers, rows, error)
+                size = min(N_STEP_SIZE_ROWS, source.chunk_rows)
+                rows = source.take(sample(torch.arange(len(source)), size, method.seed))
+                network = PolytopeNetwork.scaled(layers, layers.standardize(rows).float(), error)
+            else:
+                network = PolytopeNetwork(layers)
         return Fitted(network, extras=table_detector(source, target.strata, method.seed))
 
     return data.rows.ranks.from_first(fitted)

@@ -227,10 +227,8 @@ class PolytopeNetwork(SigmoidNetwork):
         if (head := self.quantity) is None:
             return scores
         # Beyond a bound the prediction is that bound, but an error there still has a gradient.
-        standard, bounds = (
-            head.standard(scores),
-            head.to_standard(torch.tensor(head.bounds).double()),
-        )
+        standard = head.standard(scores)
+        bounds = head.to_standard(torch.tensor(head.bounds).double())
         bounded = standard.clamp(*bounds.clamp(-NO_BOUND, NO_BOUND).tolist())
         return (standard + (bounded - standard).detach())[:, None]
 

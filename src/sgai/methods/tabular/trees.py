@@ -79,21 +79,16 @@ class TreeGrower:
     def __init__(self, faces: Steps, rows: Tensor, n_fitted: int) -> None:
         """Only the first `n_fitted` of the (n, d) rows have a say. The others are only routed."""
         self.n_rows, self.n_fitted, self.n_faces = len(rows), n_fitted, len(faces.cuts)
-        self.faces = faces.joined(
-            faces._replace(slopes=-faces.slopes)
-        )  # f + n_faces is f's opposite
+        # Face f + n_faces is the opposite of face f, and gets the rows that lie on the cut.
+        self.faces = faces.joined(faces._replace(slopes=-faces.slopes))
         columns, self.columns = np.unique(self.faces.columns.numpy(), return_inverse=True)
         values, signs = rows.numpy().T[columns], self.faces.slopes.sign().numpy()
-        self.values, self.sides = (
-            np.concatenate([values, -values]),
-            self.columns + len(columns) * (signs < 0),
-        )
+        self.values = np.concatenate([values, -values])
+        self.sides = self.columns + len(columns) * (signs < 0)
         self.column_gains = np.full(len(columns), 1e-9)  # of all splits so far
         self.thresholds = signs * self.faces.cuts.numpy()
         own, opposite = slice(self.n_faces), slice(self.n_faces, None)
-        self.thresholds[opposite] = np.nextafter(
-            self.thresholds[opposite], -np.inf
-        )  # it gets the ties
+        self.thresholds[opposite] = np.nextafter(self.thresholds[opposite], -np.inf)
         self.histogram = Histogram.of(
             self.sides[own], self.thresholds[own], self.values[:, :n_fitted]
         )
@@ -114,18 +109,14 @@ class TreeGrower:
             chances = self.column_gains**2
             is_open = columns == random.choice(len(chances), p=chances / chances.sum())
         for passes_left in reversed(range(N_PASSES)):
-            found, is_open = (
-                split_gains(inside[changed], totals[changed, None]) * is_open,
-                is_offered,
-            )
+            found = split_gains(inside[changed], totals[changed, None]) * is_open
+            is_open = is_offered
             gains[changed], best[changed] = found.max(1), found.argmax(1)
             parents = np.argsort(-gains, kind="stable")[: min((gains > 0).sum(), SPLITS_PER_PASS)]
             if not len(parents):
                 break
-            new, sums = (
-                len(tree.parents) + 1 + np.arange(len(parents)),
-                inside[parents, best[parents]],
-            )
+            new = len(tree.parents) + 1 + np.arange(len(parents))
+            sums = inside[parents, best[parents]]
             np.add.at(self.column_gains, columns[best[parents]], gains[parents])
             is_larger = 2 * sums.imag > totals[parents].imag
             moved = self.split(
@@ -145,15 +136,11 @@ class TreeGrower:
     def split(self, tree: Tree, parents: np.ndarray, faces: np.ndarray) -> np.ndarray:
         """Moves the rows of each parent that pass its face into a new leaf, and returns them."""
         size, leaves = len(tree.parents) + 1, tree.leaves
-        starts, new, thresholds = (
-            np.zeros(size, int),
-            np.zeros(size, int),
-            np.full(size, np.inf, np.float32),
-        )
-        starts[parents], thresholds[parents] = (
-            self.sides[faces] * self.n_rows,
-            self.thresholds[faces],
-        )
+        starts = np.zeros(size, int)
+        new = np.zeros(size, int)
+        thresholds = np.full(size, np.inf, np.float32)
+        starts[parents] = self.sides[faces] * self.n_rows
+        thresholds[parents] = self.thresholds[faces]
         new[parents] = size + np.arange(len(parents))
         cells = self.values.take(starts.take(leaves) + np.arange(self.n_rows))
         moved = np.flatnonzero(cells > thresholds.take(leaves))
@@ -200,9 +187,8 @@ class Boosting:
         self.grower, self.target, self.weights = grower, target, weights
         self.scores, self.rate, self.matrix = scores, rate, target.matrix().T.contiguous()
         self.random = np.random.default_rng(int(torch.randint(2**31, (), generator=generator)))
-        self.trees: list[
-            tuple[list[Path], Tensor]
-        ] = []  # with the root's weights, then each path's
+        # Each tree's paths, and the weights of its root and then of those.
+        self.trees: list[tuple[list[Path], Tensor]] = []
 
     def add_tree(self) -> list[Path]:
         n_fitted, n_outputs = self.grower.n_fitted, len(self.scores)
