@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sgai.core.source import RowSource, in_chunks
-from sgai.core.splitter import sample
+from sgai.core.splitter import first_of_equal, sample
 from sgai.core.target import Target
 
 MIN_COPIED_SHARE = 0.01  # fewer duplicates hardly bias a held-out score
@@ -99,9 +99,3 @@ def first_near_duplicates(rows: Tensor) -> Tensor:
     """(K, m) for K sets of m rows of about unit length: the first in its set that each equals."""
     sketch = rows @ torch.randn(rows.shape[2], 8, generator=torch.Generator().manual_seed(0))
     return (torch.cdist(sketch, sketch, p=1) < NEAR).int().argmax(2)
-
-
-def first_of_equal(keys: Tensor | np.ndarray) -> Tensor:
-    """(n,) for each key, the position of the first one that equals it."""
-    _, first, groups = np.unique(np.asarray(keys), return_index=True, return_inverse=True)
-    return torch.from_numpy(first[groups])

@@ -11,7 +11,9 @@ from scipy.sparse import issparse
 from torch import Tensor
 
 from sgai._utils.cache import NO_CACHE, Cache
+from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError, first_line
+from sgai._utils.memory import as_stored, spooled
 from sgai.core.ranks import ALONE, Ranks
 
 # Few enough to stay in the CPU's cache; and no power of two, whose strides collide in it.
@@ -200,6 +202,14 @@ def as_features(X: Any) -> Tensor:
 def as_source(X: Any, device: torch.device) -> RowSource:
     """From an array or a tensor, or from a sparse matrix of finite floats."""
     return SparseSource.of(X, device) if issparse(X) else RowSource(as_features(X), device)
+
+
+def with_features(source: RowSource, features: Tensor) -> RowSource:
+    """The same rows with only these ascending features, copied to the CPU unless they are all."""
+    if len(features) == source.n_features:
+        return source
+    chunks = (rows.cpu()[:, features].numpy() for rows in source.chunks(torch.arange(len(source))))
+    return RowSource(as_stored(spooled(chunks, len(source))), CPU, weights=source.weights)
 
 
 def are_identical(source: RowSource, members: Tensor) -> bool:

@@ -1,7 +1,7 @@
 """What a network should predict, its loss, and how much each training row counts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from sgai._utils.errors import InputError
 from sgai._utils.matrices import finite_array
 from sgai.core.options import CLASS_WEIGHT
 from sgai.core.products import dot
+from sgai.core.splitter import INDEPENDENT, Grouping, Splitter
 
 MIN_LOG_PROB = -30  # smaller probabilities would be denormal numbers, which are slow
 
@@ -29,6 +30,7 @@ class Target:
     values: Tensor  # (n,) on the CPU, indexing `classes`
     classes: Sequence[Any]
     smoothing: float = 0.0  # the share of each row's label that is spread over all classes
+    grouping: Grouping = field(default=INDEPENDENT, kw_only=True)
 
     @classmethod
     def of(cls, y: Any, n_rows: int) -> "Target":
@@ -58,7 +60,7 @@ class Target:
         return len(self.values)
 
     def __getitem__(self, rows: Tensor | slice) -> "Target":
-        return replace(self, values=self.values[rows])
+        return replace(self, values=self.values[rows], grouping=self.grouping[rows])
 
     @property
     def n_outputs(self) -> int:
@@ -68,6 +70,9 @@ class Target:
     def strata(self) -> Tensor:
         """(n,) what the geometry treats as classes, and what a split keeps in proportion."""
         return self.values
+
+    def splitter(self) -> Splitter:
+        return self.grouping.splitter(self.strata, self.task == "classification")
 
     def smoothed(self) -> "Target":
         """As in Platt scaling. Without it, the best gain is infinite if every row is right."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sgai.core.products import dot
+from sgai.core.splitter import INDEPENDENT, Grouping
 from sgai.core.target import Loss, Point, Target
 
 N_SLICES, MAX_SLICED_AXES = 12, 4
@@ -23,9 +24,9 @@ class Quantities(Target):
     task: ClassVar[str] = "regression"
 
     @classmethod
-    def single(cls, values: Tensor) -> "Quantities":
+    def single(cls, values: Tensor, grouping: Grouping = INDEPENDENT) -> "Quantities":
         """From the (n,) values of one quantity."""
-        return cls(values.cpu()[:, None], range(1))
+        return cls(values.cpu()[:, None], range(1), grouping=grouping)
 
     @cached_property
     def strata(self) -> Tensor:

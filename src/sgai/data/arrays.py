@@ -249,7 +249,7 @@ def read_arrays(
     is_test = choose_test_rows(rows.labels, test_fraction)
     held = rows.take(is_test)
     assert held.places is not None
-    held_out = {"position": (held.places + 1).tolist()}
+    held_out = {"position": (held.places + 1).tolist()} if len(held) else None
     return Dataset(rows.take(~is_test), held, *described, held_out=held_out)
 
 

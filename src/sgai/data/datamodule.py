@@ -56,7 +56,9 @@ class TensorDataModule(LightningDataModule):
         if shots or label_noise:
             train = with_label_noise(with_shots(train, shots, seed), label_noise, seed)
             split_keys = val_fraction, seed, shots, label_noise
-        self.splits = {"train": train, "test": dataset.test} | ({"val": val} if val else {})
+        # With no test set, any validation rows stand in for it.
+        splits = {"train": train, "test": dataset.test or val, "val": val}
+        self.splits = {name: rows for name, rows in splits.items() if rows}
         self.training_cache = replace(cache, memo=self.memo).at(self.fingerprint, *split_keys)
         # Another pass over the loader would bring the validation rows back into training.
         is_whole = len(train) == len(dataset.train) and not label_noise

@@ -12,6 +12,7 @@ from sgai._utils.cache import NO_CACHE, Cache, Pieces, digest
 from sgai._utils.memory import rows_per_chunk
 from sgai.core.ranks import ALONE, Ranks
 from sgai.core.source import Decode, RowSource, in_chunks
+from sgai.core.splitter import INDEPENDENT, Grouping, Splitter
 from sgai.core.vector_targets import Quantities
 
 PIXELS = {"kind": "pixels", "white": 255}  # the default `preprocessing`
@@ -25,6 +26,7 @@ class Rows:
     labels: Tensor  # (n,) int64, indexing the class names; or a quantity, in float64
     places: Tensor | None = None  # (n,) in `stored`; None for all its rows
     decode: Decode | None = None  # None if `stored` holds the features as they are
+    grouping: Grouping = INDEPENDENT
 
     @classmethod
     def from_images(cls, pixels: Tensor, labels: Tensor, white: int = 255) -> "Rows":
@@ -68,7 +70,8 @@ class Rows:
 
     def take(self, indices: Tensor | slice) -> "Rows":
         places = torch.arange(len(self)) if self.places is None else self.places
-        return replace(self, labels=self.labels[indices], places=places[indices])
+        grouping = self.grouping[indices]
+        return replace(self, labels=self.labels[indices], places=places[indices], grouping=grouping)
 
     def to(self, device: torch.device) -> "Rows":
         """A copy on `device`, which never needs a second one in main memory."""
@@ -77,12 +80,16 @@ class Rows:
         for chunk in self.chunks():
             moved[start : start + len(chunk)].copy_(chunk)
             start += len(chunk)
-        return Rows(moved, self.labels.to(device))
+        return Rows(moved, self.labels.to(device), grouping=self.grouping)
 
 
 def strata_of(labels: Tensor) -> Tensor:
     """(n,) what a split keeps in proportion: the classes, or slices of a quantity."""
     return Quantities.single(labels).strata if labels.is_floating_point() else labels.cpu()
+
+
+def splitter_of(labels: Tensor, grouping: Grouping) -> Splitter:
+    return grouping.splitter(strata_of(labels), not labels.is_floating_point())
 
 
 def decode_pixels(images: Tensor, places: Tensor) -> Tensor:
@@ -105,7 +112,7 @@ class Embedded(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Dataset:
     train: Rows
-    test: Rows
+    test: Rows  # none, under data.test_fraction=0
     class_names: list[str]  # none for a quantity
     input_shape: tuple[int, ...]  # of one sample; (channels, height, width) for pixels
     # How prediction makes the same features from a file. docs/outputs.md gives the fields.
@@ -118,6 +125,8 @@ class Dataset:
     reread: Callable[[int], Rows] | None = None
     has_integers: bool = False  # whether the user's loader gave int64, as for token numbers
     embedded: Embedded | None = None
+    # If no group is named: a column whose values recur, and their numbers in the training rows.
+    key: tuple[str, Tensor] | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -126,7 +135,7 @@ class Dataset:
             return self.fingerprint_of_sources(self.embedded)
         content = self.class_names, self.input_shape, self.train.digest, self.test.digest
         table = [self.preprocessing] if self.feature_names else []
-        return digest(*content, *table, *([self.val.digest] if self.val else []))
+        return digest(*content, *table, *self.split_by, *([self.val.digest] if self.val else []))
 
     def fingerprint_of_sources(self, embedded: Embedded) -> str:
         """An embedding's last digits differ between devices, so what it came from stands for it."""
@@ -135,4 +144,8 @@ class Dataset:
         for rows in (self.train, self.test):
             others = (chunk[:, backbone["length"] :].flatten() for chunk in rows.chunks())
             parts += [Pieces((len(rows),), torch.float32, others), rows.labels]
-        return digest(*parts)
+        return digest(*parts, *self.split_by)
+
+    @property
+    def split_by(self) -> list[Tensor]:
+        return [own for own in vars(self.train.grouping).values() if own is not None]

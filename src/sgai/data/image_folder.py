@@ -76,7 +76,11 @@ def read_folder(
         else:
             stored = read_images(files, cache, size and (size[0], size[1]), levels or FULL)
     rows = Rows(as_stored(stored), labels, decode=None if embedder else decode_pixels)
-    held_out = None if test else {"file": [str(file.relative_to(root)) for file in test_files]}
+    held_out = (
+        None
+        if test or not test_files
+        else {"file": [str(file.relative_to(root)) for file in test_files]}
+    )
     splits = rows.take(~is_test), rows.take(is_test)
     dataset = Dataset(*splits, class_names, tuple(stored.shape[1:]), held_out=held_out)
     if not embedder:

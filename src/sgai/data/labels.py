@@ -20,7 +20,7 @@ NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 # Up to this many distinct numbers can be classes even if fractional, such as grades 1, 1.5 and 2.
 MAX_LEVELS = 20
 REGRESSION_ADVICE = (
-    "Use experiment=auto with no backbone and no class_weight, shots or label_noise; or bin the "
+    "Use experiment=auto on a table, with no class_weight, shots or label_noise; or bin the "
     "values, or set data.label"
 )
 NO_LABEL = ("?", "#n/a", "<na>", "n/a", "na", "nan", "null", "unlabeled", "unlabelled")

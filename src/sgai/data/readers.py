@@ -49,10 +49,12 @@ def read_dataset(
     cache: Cache = NO_CACHE,
     embedder: Embedder | None = None,
     task: str = "classification",
+    makes_tokens: bool = False,
 ) -> Dataset:
     """`keys` are the checked ones under `data`. Only tables and arrays take another `task`."""
     options = {key: Path(value) if key.endswith("path") else value for key, value in keys.items()}
     options |= {"embedder": embedder} if embedder else {}
     options |= {"task": task} if task != "classification" else {}
+    options |= {"makes_tokens": makes_tokens} if keys["name"] == "table" else {}
     read = READERS[str(options.pop("name"))]
     return read(options.pop("path", Path(data_dir)), cache, **options)

@@ -1,6 +1,7 @@
 """A data set's validation and test rows, and training sets with few rows or wrong labels."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,8 @@ from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai.core.source import group_by_class
-from sgai.core.splitter import Splitter
-from sgai.data.dataset import Rows, strata_of
+from sgai.core.splitter import INDEPENDENT, Grouping
+from sgai.data.dataset import Rows, splitter_of
 
 log = logging.getLogger(__name__)
 
@@ -24,24 +25,55 @@ def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows | None]
     """The kept rows and the held-out ones (None if there are none), in their original order."""
     if fraction == 0:
         return rows, None
-    is_held = Splitter(rows.strata).hold_out(fraction, seed)
-    return rows.take(~is_held), rows.take(is_held) if is_held.any() else None
+    is_held = (splitter := splitter_of(rows.labels, rows.grouping)).hold_out(fraction, seed)
+    kept = rows.take(splitter.apart_from(is_held))
+    return (kept, rows.take(is_held)) if is_held.any() and len(kept) else (rows, None)
 
 
-def choose_test_rows(labels: Tensor, fraction: float) -> Tensor:
+def choose_test_rows(labels: Tensor, fraction: float, grouping: Grouping = INDEPENDENT) -> Tensor:
     """Ignores the key `seed`, so that all jobs share a test set."""
-    is_held = Splitter(strata_of(labels)).hold_out(fraction, seed=0)
+    if fraction == 0:
+        return torch.zeros(len(labels), dtype=torch.bool)
+    is_held = splitter_of(labels, grouping).hold_out(fraction, seed=0)
+    stratum = "slice of the target" if labels.is_floating_point() else "class"
+    how, lack = f"a seeded {100 * fraction:g}% of each {stratum}", f"no {stratum} can spare a row"
+    if grouping.times is not None:
+        how, lack = (
+            "the latest" + ", in whole groups" * (grouping.groups is not None),
+            "no row is later than the others, as needed",
+        )
+    elif grouping.groups is not None:
+        how, lack = "a seeded choice of whole groups", "no group can be spared"
     if not is_held.any():
-        owner = "no slice of the target" if labels.is_floating_point() else "no class"
-        raise InputError(f"{owner} can spare a row for the test set: add rows, or give a test set")
+        raise InputError(f"{lack} for the test set: add rows, or give a test set")
     log.warning(
-        "no test set is given, so %d of %d rows are held out: a seeded %g%% of each %s",
-        is_held.sum(),
-        len(labels),
-        100 * fraction,
-        "slice of the target" if labels.is_floating_point() else "class",
+        "no test set is given, so %d of %d rows are held out: %s", is_held.sum(), len(labels), how
     )
     return is_held
+
+
+def training_rows(
+    labels: Tensor, is_test: Tensor, grouping: Grouping, class_names: Sequence[str]
+) -> Tensor:
+    """(n,) marks those that share no group with the test rows, and come before them."""
+    is_training = splitter_of(labels, grouping).apart_from(is_test)
+    if n_unused := int((~is_training & ~is_test).sum()):
+        log.warning(
+            "warning: %d rows are in neither set, so that the test rows are later and of other "
+            "groups. If the same groups will come again, name only data.time",
+            n_unused,
+        )
+    if not is_training.any():
+        raise InputError("no row is both earlier than the test rows and of another group")
+    if (
+        class_names
+        and not (counts := labels[is_training].bincount(minlength=len(class_names))).all()
+    ):
+        raise InputError(
+            f"class {class_names[int(counts.argmin())]!r} has no row before the test set begins: "
+            "lower data.test_fraction, or set it to 0"
+        )
+    return is_training
 
 
 def with_shots(rows: Rows, shots: int | None, seed: int) -> Rows:

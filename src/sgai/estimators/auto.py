@@ -1,9 +1,10 @@
 """The estimators for tables, with no settings to choose."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,9 +31,20 @@ from sgai.core.quantity import QuantityHead, quantity_head
 from sgai.core.scaling import medians, sampled_rows
 from sgai.core.source import as_source
 from sgai.core.vector_targets import Quantities
+from sgai.data.embedder import Embedder
 from sgai.data.labels import require_classes
 from sgai.data.limits import LARGEST_VALUE, TOO_LARGE, require_within_limit
-from sgai.data.tables.frames import encode_frame, is_frame, plan_frame
+from sgai.data.tables.columns import readings
+from sgai.data.tables.frames import (
+    Choices,
+    as_arrow,
+    encode_frame,
+    frame_grouping,
+    is_frame,
+    plan_frame,
+)
+from sgai.data.tables.matching import has_names
+from sgai.data.tables.table import unnamed
 from sgai.estimators.base import (
     FLOATS,
     NetworkClassifier,
@@ -44,17 +56,46 @@ from sgai.estimators.base import (
 from sgai.methods.options import NETWORK_OPTIONS
 from sgai.methods.tabular import Tabular
 from sgai.methods.tabular.network import Layers, steady_scores
+from sgai.methods.tabular.stack import scored_features
 from sgai.storage.model_file import stored_tensors
 
+TABLE_PARAMETERS = """categorical, include, ignore : column or list of columns; default=None
+        Those to read as categories, those to use although they look like ids, constants or the
+        label, and those to leave out. A column is given by its name, or by its position from 0.
+    text : column; default=None
+        One to read as words whatever it looks like, and to embed if there is a backbone.
+    backbone : str; default=None
+        A sentence-transformers model, by its name on the hub or its folder."""
+TABLE_ATTRIBUTES = """columns_ : dict
+        What became of each column, in words, by its name or else its position.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had any."""
+T = TypeVar("T", bound=type)
 
+
+def with_table_docs(cls: T) -> T:
+    text = (cls.__doc__ or "").replace("{table parameters}", TABLE_PARAMETERS)
+    cls.__doc__ = text.replace("{table attributes}", TABLE_ATTRIBUTES)
+    return cls
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class TableEstimator(NetworkEstimator):
     """Reads X as a table."""
 
+    categorical: Any = None
+    include: Any = None
+    ignore: Any = None
+    text: Any = None
+    backbone: Any = None
     device = "cpu"
 
     def __getstate__(self) -> dict[str, Any]:
         """The network goes as the tensors of its model file."""
         state = super().__getstate__()
+        state.pop("_embedder", None)
         if "network_" in state and not is_sigmoid_network(self.network_):
             state["_tensors"] = stored_tensors(state.pop("network_"), {})
         return state
@@ -73,15 +114,37 @@ class TableEstimator(NetworkEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    @property
+    def _choices(self) -> Choices:
+        return Choices(self.categorical, self.include, self.ignore, self.text, self.backbone)
+
+    @cached_property
+    def _embedder(self) -> Embedder | None:
+        record = (self._plan or {}).get("backbone")
+        return record and Embedder("table", record["name"], expected=record)
+
+    @property
+    def columns_(self) -> dict[Any, str]:
+        check_is_fitted(self)
+        scored = scored_features(self.network_)
+        if self._plan is None:
+            keyed = (" and as categories" * (j in scored) for j in range(self.n_features_in_))
+            return {j: f"numbers{also}" for j, also in enumerate(keyed)}
+        found = readings(self._plan, scored)
+        return found if has_names(list(found)) else dict(enumerate(found.values()))
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, np.ndarray]:
         """X, y, and a mask of the rows whose weight is not 0."""
         self._label_name = getattr(y, "name", None)
         # scikit-learn would turn pandas' nullable integers and booleans into floats.
         y = validate_data(self, y=y.to_numpy() if hasattr(y, "to_numpy") else y)
-        if is_frame(X):
+        if not is_frame(X) and (holds_text(X) or any(own is not None for own in self._choices)):
+            X = array_as_frame(X)
+            validate_data(self, np.empty(X.shape, bool), skip_check_array=True)
+        elif is_frame(X):
             validate_data(self, X, skip_check_array=True)
         else:
             X = self._numbers(X, reset=True)
@@ -90,12 +153,16 @@ class TableEstimator(NetworkEstimator):
 
     def _fit_encoding(self, X: Any, labels: list[str] | np.ndarray, is_counted: np.ndarray) -> Any:
         """The features of the rows that count. `labels` are theirs, as `plan_frame` takes them."""
+        self.__dict__.pop("_embedder", None)
         if is_frame(X):
-            name = str(self._label_name or "")
-            self._plan: dict[str, Any] | None = plan_frame(
-                X, labels, name, is_counted, marks_gaps=True
-            )
-            return encode_frame(X, self._plan, is_counted)
+            plan = plan_frame(X, labels, str(self._label_name or ""), is_counted, self._choices)
+            self._plan: dict[str, Any] | None = plan
+            if self.backbone:
+                folder = Path(self.backbone).expanduser()
+                name = str(folder.resolve() if folder.is_dir() else self.backbone)
+                self._embedder = Embedder("table", name)
+                plan["backbone"] = self._embedder.backbone.record
+            return encode_frame(X, plan, is_counted, self._embedder)
         X, self._plan = X if is_counted.all() else X[is_counted], None
         self._medians = None if issparse(X) else medians(X[sampled_rows(*X.shape)]).astype(X.dtype)
         return self._fit_offsets(self._without_gaps(X))
@@ -105,7 +172,8 @@ class TableEstimator(NetworkEstimator):
         check_is_fitted(self, "network_")
         if self._plan is None:
             return self._without_offsets(self._without_gaps(self._numbers(X, reset=False)))
-        return encode_frame(X if is_frame(X) else self._as_frame(X), self._plan)
+        frame = X if is_frame(X) else array_as_frame(X, self._plan["file_columns"])
+        return encode_frame(frame, self._plan, embedder=self._embedder)
 
     def _numbers(self, X: Any, *, reset: bool) -> Any:
         finite = True if issparse(X) else "allow-nan"
@@ -126,18 +194,34 @@ class TableEstimator(NetworkEstimator):
             return X
         return np.where(np.isnan(X), 0 if self._medians is None else self._medians, X)
 
-    def _as_frame(self, X: Any) -> pa.Table:
-        """An array's columns are taken to be those of the training frame, in their order."""
-        assert self._plan is not None
-        X, names = check_array(X, dtype=None, ensure_all_finite=False), self._plan["file_columns"]
-        if X.shape[1] != len(names):
-            raise InputError(
-                f"X has {X.shape[1]} columns, but the frame in fit had {len(names)}: give a frame"
-            )
-        return pa.table([pa.array(column, from_pandas=True) for column in X.T], names)
+
+def holds_text(X: Any) -> bool:
+    """Whether an array or a list of rows has cells that are no numbers, and spell none."""
+    if issparse(X) or (array := np.asarray(X)).dtype.kind not in "OUS":
+        return False
+    try:
+        array.astype(np.float64)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def array_as_frame(X: Any, names: Sequence[str] = ()) -> pa.Table:
+    """Given `names`, its columns are taken to be those of the training frame, in their order."""
+    if issparse(X):
+        raise InputError("a sparse X has no columns to choose or to read as text: give a frame")
+    X = check_array(
+        X if hasattr(X, "dtype") else np.array(X, object), dtype=None, ensure_all_finite=False
+    )
+    if names and X.shape[1] != len(names):
+        raise InputError(
+            f"X has {X.shape[1]} columns, but the frame in fit had {len(names)}: give a frame"
+        )
+    return pa.table([*map(as_arrow, X.T)], names or [*map(unnamed, range(X.shape[1]))])
 
 
 @documented(NETWORK_OPTIONS)
+@with_table_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoClassifier(TableEstimator, NetworkClassifier):
     """A sigmoid network for a table, with calibrated probabilities.
@@ -147,6 +231,7 @@ class AutoClassifier(TableEstimator, NetworkClassifier):
 
     Parameters
     ----------
+    {table parameters}
     {options}
     random_state : int, RandomState or None; default=0
         Sets the folds, and the rows at which gates are placed.
@@ -158,10 +243,7 @@ class AutoClassifier(TableEstimator, NetworkClassifier):
         features are those that `encode` gives.
     classes_ : ndarray of shape (n_classes,)
         The distinct labels, sorted.
-    n_features_in_ : int
-        The number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X had any.
+    {table attributes}
 
     Examples
     --------
@@ -175,13 +257,19 @@ class AutoClassifier(TableEstimator, NetworkClassifier):
     random_state: Any = 0
 
     @standard_settings()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AutoClassifier":
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> "AutoClassifier":
         """Builds the network from X (n_rows, n_columns) and the labels y (n_rows,).
 
         `sample_weight` (n_rows,) weights each row's loss. A row of weight 0 has no effect.
+
+        Give `groups` (n_rows,) if new rows will be of other groups, such as patients, and `time`
+        (n_rows,), as numbers or dates, if they will come later. The folds then split the rows so.
         """
         method = self._begin_fit(Tabular)
         X, y, is_counted = self._checked(X, y, sample_weight)
+        grouping = frame_grouping(groups, time, is_counted)
         if not is_counted.all():
             if lost := np.setdiff1d(y, y[is_counted]).tolist():
                 raise InputError(f"class {lost[0]!r} needs a training row with a weight above zero")
@@ -193,10 +281,12 @@ class AutoClassifier(TableEstimator, NetworkClassifier):
             require_within_limit("classes", len(counts), "y")
 
         features = self._fit_encoding(X, [*map(class_name, y.tolist())], is_counted)
-        self._fit(method, *self._labelled_rows(features, y), sample_weight)
+        source, target = self._labelled_rows(features, y)
+        self._fit(method, source, replace(target, grouping=grouping), sample_weight)
         return self
 
 
+@with_table_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class AutoRegressor(RegressorMixin, TableEstimator):
     """A sigmoid network that predicts a number from a table, with intervals.
@@ -206,6 +296,7 @@ class AutoRegressor(RegressorMixin, TableEstimator):
 
     Parameters
     ----------
+    {table parameters}
     random_state : int, RandomState or None; default=0
         Sets the folds, and the rows at which gates are placed.
 
@@ -214,10 +305,7 @@ class AutoRegressor(RegressorMixin, TableEstimator):
     network_ : torch.nn.Sequential
         From float32 (n_rows, n_features) to float64 (n_rows, 1) predictions. The features are those
         that `encode` gives.
-    n_features_in_ : int
-        The number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X had any.
+    {table attributes}
 
     Examples
     --------
@@ -231,10 +319,14 @@ class AutoRegressor(RegressorMixin, TableEstimator):
     random_state: Any = 0
 
     @standard_settings()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "AutoRegressor":
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> "AutoRegressor":
         """Builds the network from X (n_rows, n_columns) and the numbers y (n_rows,).
 
         `sample_weight` (n_rows,) weights each row's squared error. A row of weight 0 has no effect.
+
+        `groups` and `time` are as for `AutoClassifier`, and also serve the intervals.
         """
         method = self._begin_fit(Tabular)
         X, y, is_counted = self._checked(X, y, sample_weight)
@@ -245,8 +337,10 @@ class AutoRegressor(RegressorMixin, TableEstimator):
             raise InputError(f"y holds a value that is {TOO_LARGE}")
         if not is_counted.all():
             sample_weight = np.asarray(sample_weight)[is_counted]
-        source = as_source(self._fit_encoding(X, y, is_counted), CPU)
-        self._fit(method, source, Quantities.single(torch.from_numpy(y)), sample_weight)
+        target = Quantities.single(torch.from_numpy(y), frame_grouping(groups, time, is_counted))
+        self._fit(
+            method, as_source(self._fit_encoding(X, y, is_counted), CPU), target, sample_weight
+        )
         return self
 
     def _n_scores(self) -> int:

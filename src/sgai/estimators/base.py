@@ -22,11 +22,11 @@ from sgai._utils.errors import InputError, warn
 from sgai._utils.global_state import standard_settings
 from sgai._utils.matrices import finite_array
 from sgai.core.networks import FixedNetwork, Layer
-from sgai.core.scaling import Standardizer, large_offsets, sampled_rows
+from sgai.core.scaling import large_offsets, sampled_rows
 from sgai.core.source import RowSource, as_source
 from sgai.core.target import Target
 from sgai.data.labels import doubts_about
-from sgai.data.tables.columns import feature_names, plain_columns
+from sgai.data.tables.columns import all_feature_names, bags_of, plain_columns
 from sgai.methods.base import Architecture, Fitted, Method, TrainingSet
 from sgai.methods.table import DEFAULT_MODEL
 from sgai.storage import model_file
@@ -176,7 +176,8 @@ class NetworkEstimator(Estimator):
         return self._without_offsets(X)
 
     def _fit(self, method: Method, source: RowSource, target: Target, weights: Any) -> Fitted:
-        fitted = method.fit(TrainingSet(source, target, weights))
+        plan = getattr(self, "_plan", None) or {"kind": "numbers"}
+        fitted = method.fit(TrainingSet(source, target, weights, plan, bags=bags_of(plan)))
         self.network_, self._extras = fitted.network.export(), fitted.extras
         return fitted
 
@@ -197,10 +198,11 @@ class NetworkEstimator(Estimator):
         return FixedNetwork(hidden, output, device)
 
     def _contents(self) -> Contents:
-        first, classes = self.network_[0], getattr(self, "classes_", np.empty(0)).tolist()
-        width = (
-            len(first.shift) if isinstance(first, Standardizer) else Layer.of(first).weight.shape[1]
+        plan, classes = (
+            getattr(self, "_plan", None),
+            getattr(self, "classes_", np.empty(0)).tolist(),
         )
+        width = len(all_feature_names(plan)) if plan else self.n_features_in_
         return Contents(self.network_, self._extras, DEFAULT_MODEL, classes, width)
 
 
@@ -244,7 +246,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
     preprocessing = preprocessing_of(estimator)
     if not classes and preprocessing["kind"] == "table":
         preprocessing["quantity"] = {"unit": None}
-    features = feature_names(preprocessing["columns"]) if "columns" in preprocessing else None
+    features = all_feature_names(preprocessing) if "columns" in preprocessing else None
     file.parent.mkdir(parents=True, exist_ok=True)
     model_file.save(network, file, names, [width], preprocessing, features, architecture, extras)
     return file

@@ -70,6 +70,12 @@ def checked_keys(composed: DictConfig) -> Config:
         is_needed = config[key] and config["protocol"] != "zero_epoch"
         if is_needed and not config["val_fraction"] and config["data"]["name"] != "custom":
             raise InputError(f"{key} needs validation rows: set val_fraction above 0")
+    is_unscored = config["data"].get("test_fraction") == 0 and not config["val_fraction"]
+    if is_unscored and config["protocol"] != "zero_epoch":
+        raise InputError(
+            "data.test_fraction=0 leaves no rows to score the training on: set val_fraction above "
+            "0, or protocol=zero_epoch"
+        )
     if not config["logger"] and any(map(needs_logger, config["callbacks"].values())):
         raise InputError("a callback that monitors has nowhere to write: add logger=csv")
     check_backbone(config)
@@ -87,7 +93,7 @@ def checked_keys(composed: DictConfig) -> Config:
 
 def why_no_regression(config: Mapping[str, Any]) -> str | None:
     if not method_type(config).can_regress:
-        return "needs experiment=auto with no backbone: the other models only predict classes"
+        return "needs experiment=auto, and no photographs: the other models only predict classes"
     if config["data"]["name"] not in ("table", "arrays"):
         return "needs data=table or data=arrays"
     key = next((key for key in CLASS_KEYS if config[key]), None)
@@ -162,9 +168,10 @@ def rank_count(trainer: Mapping[str, Any]) -> int:
 def check_backbone(config: dict[str, Any]) -> None:
     data = config["data"]
     if not config["backbone"]:
-        if "text" in data:
+        if "text" in data and not method_type(config).reads_tokens(config):
             raise InputError(
-                "data.text needs a backbone, as in backbone=sentence-transformers/all-MiniLM-L6-v2"
+                "data.text needs experiment=auto, or a backbone, as in "
+                "backbone=sentence-transformers/all-MiniLM-L6-v2"
             )
     elif data["name"] != "folder" and "text" not in data:
         raise InputError("backbone needs data=folder, or data=table with data.text=COLUMN")

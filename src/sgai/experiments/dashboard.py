@@ -47,6 +47,8 @@ RESULT_COLUMNS = (
     "test_accuracy",
     "initial_test_accuracy",
     "val_accuracy",
+    "cv_accuracy",
+    "cv_rmse",
     "subspace_accuracy",
     "subspace_val_accuracy",
     "test_nll",

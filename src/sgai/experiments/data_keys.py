@@ -39,7 +39,9 @@ ROW = any_of("the header's row number, or 0 for none", checks.COUNT, checks.BOOL
 TEST_SET = {
     "test_path": Option(None, PATH, "Your test set"),
     "test_fraction": Option(
-        None, checks.FRACTION, "Without a test set, the share that is held out: 0.2 by default"
+        None,
+        checks.BELOW_ONE,
+        "Without a test set, the share that is held out: 0.2 by default. 0 fits all rows",
     ),
 }
 SKIPPING = {
@@ -83,7 +85,17 @@ DATA_KEYS: dict[str, dict[str, Option]] = {
             NAME,
             "The column of labels. By default label, labels, class or target, else the last column",
         ),
-        "text": Option(None, NAME, "The column of texts that the backbone embeds"),
+        "text": Option(None, NAME, "A column to read as words, and for the backbone to embed"),
+        "group": Option(
+            None,
+            NAME,
+            "A column, such as the patient, whose rows no split may part. It is no feature",
+        ),
+        "time": Option(
+            None,
+            NAME,
+            "A column of dates or numbers. Held-out rows then come after the fitted ones",
+        ),
         "ignore": Option(None, NAMES, "Columns to leave out"),
         "include": Option(
             None, NAMES, "Columns to use although they look like ids, constants or the label"

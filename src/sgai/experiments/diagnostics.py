@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sgai._utils.devices import CPU
 from sgai.core.networks import fixed_form
 from sgai.data.dataset import Dataset, Rows
-from sgai.data.tables.columns import feature_names
+from sgai.data.tables.columns import spans_of
 from sgai.experiments.diagnostics_file import Diagnostics
 from sgai.experiments.job_data import training_set
 from sgai.methods.embedding.fit import Predictions, has_embeddings, out_of_fold_predictions
@@ -26,7 +26,7 @@ def diagnose(
     network: nn.Sequential,
     extras: Mapping[str, Tensor],
     dataset: Dataset,
-    test: Rows,
+    test: Rows | None,
     scores: Scores | Errors,
     seed: int,
 ) -> Diagnostics:
@@ -37,7 +37,7 @@ def diagnose(
         "why_no_importance": None if is_measured else importance,
     }
     if isinstance(scores, Errors):
-        return {"rows": len(test), "sample": scores.sample(), **columns}
+        return {"rows": len(scores.true), "sample": scores.sample(), **columns}
     return {
         "class_names": dataset.class_names,
         "confusion": sorted([*cell, count] for cell, count in scores.confusion.items()),
@@ -56,7 +56,7 @@ def diagnose(
 
 
 def column_importance(
-    network: nn.Sequential, dataset: Dataset, test: Rows, seed: int
+    network: nn.Sequential, dataset: Dataset, test: Rows | None, seed: int
 ) -> dict[str, Any] | str:
     """The columns, the most important first; or else the reason why there are none."""
     if dataset.preprocessing["kind"] in ("pixels", "folder"):
@@ -65,6 +65,8 @@ def column_importance(
         return "the text is the only column"
     if len(dataset.input_shape) > 1:
         return "a sample has several axes, and so no columns"
+    if test is None:
+        return "there is no test set"
     if len(test) < 2:
         return "there is only one test row"
     names, widths = columns_of(dataset)
@@ -87,13 +89,8 @@ def column_importance(
 def columns_of(dataset: Dataset) -> tuple[list[str], list[int]]:
     """Each column's name, and the number of features that it became."""
     if dataset.preprocessing["kind"] == "table":
-        columns = dataset.preprocessing["columns"]
-        if text := dataset.preprocessing.get("text"):
-            columns = [
-                {"name": text, "length": dataset.preprocessing["backbone"]["length"]},
-                *columns,
-            ]
-        return [c["name"] for c in columns], [len(feature_names([c])) for c in columns]
+        spans = spans_of(dataset.preprocessing)
+        return list(spans), [*map(len, spans.values())]
     count = dataset.test.own_source.n_features
     return [f"X[:, {j}]" for j in range(count)], [1] * count
 
@@ -102,14 +99,16 @@ def review(
     network: nn.Sequential, extras: Mapping[str, Tensor], dataset: Dataset, seed: int
 ) -> Review:
     """Confident mistakes, and training labels that the head for embeddings doubts."""
+    train = training_set(dataset, dataset.train, dataset.train.source(CPU))
+    rows, predictions = out_of_fold_predictions(train, network, extras, seed)
+    suspects = shown(dataset, "train", rows, predictions, predictions.label_log_prob)
+    if not dataset.test:
+        return {"suspect_labels": suspects}
     test, fixed = dataset.test.source(CPU), fixed_form(network)
     parts = [Predictions.of(fixed(test.take(i)), dataset.test.labels[i]) for i in test.own_chunks()]
     predictions = Predictions(*map(torch.cat, zip(*parts, strict=True)))
     rows = torch.arange(len(test))
     mistakes = shown(dataset, "test", rows, predictions, -predictions.predicted_log_prob)
-    train = training_set(dataset, dataset.train, dataset.train.source(CPU))
-    rows, predictions = out_of_fold_predictions(train, network, extras, seed)
-    suspects = shown(dataset, "train", rows, predictions, predictions.label_log_prob)
     return {"confident_mistakes": mistakes, "suspect_labels": suspects}
 
 

@@ -21,12 +21,14 @@ from sgai._utils.errors import InputError, recorded_warnings
 from sgai._utils.files import csv_bytes, write_atomically
 from sgai._utils.memo import Memo
 from sgai._utils.quantity_figures import predicted_plot, residual_plot
+from sgai.data.tables.columns import readings
 from sgai.experiments import results
 from sgai.experiments.add_ons import instantiate_target
 from sgai.experiments.checks import Checks
 from sgai.experiments.dashboard import Dashboard
 from sgai.experiments.diagnostics import diagnose
 from sgai.experiments.diagnostics_file import write_diagnostics
+from sgai.experiments.held_out import cross_validated, held_out_scores, main_scores, on_unseen_keys
 from sgai.experiments.history import History
 from sgai.experiments.job_data import load_data, remembered_dataset, training_set
 from sgai.experiments.job_name import config_hash
@@ -34,7 +36,8 @@ from sgai.experiments.keys import TRAINER_KEYS
 from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
 from sgai.methods.base import Figures
-from sgai.methods.table import method_of
+from sgai.methods.table import method_of, with_table_known
+from sgai.methods.tabular.stack import scored_features
 from sgai.storage import model_file
 from sgai.storage.migrations.tensors import earlier_fingerprint
 from sgai.training.network_module import NetworkModule
@@ -93,8 +96,11 @@ class Job:
         ):
             raise InputError("training a regression needs float64: set trainer.accelerator=cpu")
         make_model = partial(instantiate_target, "model", config["model"])
-        self.method = method_of({**config, "make_model": make_model})
-        self.model = NetworkModule.for_job(config, self.method)
+        task = "regression" if self.dataset.train.is_regression else "classification"
+        keys = with_table_known(config, self.dataset.preprocessing, task)
+        self.architecture = keys["model"]
+        self.method = method_of({**keys, "make_model": make_model})
+        self.model = NetworkModule.for_job(keys, self.method)
 
     def run(self) -> results.Result | None:
         """All ranks take part in each step. The first writes the files, and returns the result."""
@@ -113,7 +119,7 @@ class Job:
             if self.is_first:
                 self.checks.draw_regions(network, self.kept_epoch)
         if self.is_first:
-            test, seed = self.data.splits["test"], self.config["seed"]
+            test, seed = self.data.splits.get("test"), self.config["seed"]
             diagnostics = diagnose(network, self.fitted.extras, self.dataset, test, final, seed)
             write_diagnostics(self.folder, diagnostics)
         result = self.describe(network, initial, final)
@@ -144,6 +150,8 @@ class Job:
             replace(train, rows=replace(train.rows, cache=data.training_cache))
         )
         self.seconds |= self.fitted.seconds | {"geometry": time.perf_counter() - started}
+        if "test" not in data.splits and self.fitted.held_out is None:
+            self.fitted.held_out = cross_validated(self.method, train)
         self.model._start_from(self.fitted.network, train.target)
         self.trainer.strategy.connect(self.model)  # so that a checkpoint can be saved untrained
         if not self.needs_single_steps():
@@ -195,7 +203,7 @@ class Job:
             dataset.input_shape,
             dataset.preprocessing,
             dataset.feature_names,
-            self.config["model"],
+            self.architecture,
             self.fitted.extras,
         )
         if dataset.held_out:
@@ -204,20 +212,24 @@ class Job:
 
     def test(self, network: nn.Sequential) -> Scores | Errors:
         """Scores the network as it would be saved, so that the model file gives the same."""
-        scores = evaluate(network, self.data.splits["test"], self.ranks)
+        if rows := self.data.splits.get("test"):
+            scores = evaluate(network, rows, self.ranks)
+        else:
+            assert self.fitted.held_out is not None
+            scores = held_out_scores(network, self.fitted.held_out)
         figures: Figures
         if isinstance(scores, Errors):
-            rows = scores.sample()
+            drawn = scores.sample()
             figures = {
-                "network/predicted": partial(predicted_plot, rows["true"], rows["predicted"]),
-                "network/residuals": partial(residual_plot, **rows),
+                "network/predicted": partial(predicted_plot, drawn["true"], drawn["predicted"]),
+                "network/residuals": partial(residual_plot, **drawn),
             }
         else:
             figures = {
                 "network/confusion_matrix": confusion_grid(
                     self.dataset.class_names, scores.confusion
                 ),
-                **self.fitted.activation_figures(scores.activations),
+                **(self.fitted.activation_figures(scores.activations) if rows else {}),
             }
         self.dashboard.add_figures(figures, self.kept_epoch)
         return scores
@@ -247,23 +259,39 @@ class Job:
             **{f"val_{name}": validation.get(name) for name in ("rmse", "r2")},
         }
 
+    def other_fields(self, network: nn.Sequential) -> dict[str, Any]:
+        """The scores that need no test set, and what became of a table's columns."""
+        held_out, plan = self.fitted.held_out, self.dataset.preprocessing
+        folds = main_scores(held_out_scores(network, held_out)) if held_out else {}
+        return {
+            **dict.fromkeys(results.FOLD_FIELDS),
+            **{f"cv_{name}": value for name, value in folds.items()},
+            "unseen_keys": on_unseen_keys(self.method, self.dataset, self.splits["train"]),
+            "columns": readings(plan, scored_features(network)) if "columns" in plan else None,
+        }
+
     def describe(
         self, network: nn.Sequential, initial: Scores | Errors, final: Scores | Errors
     ) -> results.Result:
         versions = {name: version(name) for name in REPORTED_PACKAGES}
         start = self.history.epochs[0]["val_accuracy"]
-        return {
+        references: dict[str, Any] = {"ranks": None}  # which go with the subspace scores
+        if "test" in self.splits:
+            references = self.fitted.reference_scores(self.splits, self.config["lam"], start)
+        result = {
             "format_version": results.FORMAT_VERSION,
             "width": self.model.network.width,
             "parameters": sum(parameter.numel() for parameter in network.parameters()),
             **dict.fromkeys(results.GEOMETRY_FIELDS),
             **self.fitted.summary,
-            **self.fitted.reference_scores(self.splits, self.config["lam"], start),
+            **references,
             "versions": versions | {"python": platform.python_version()},
             "config": dict(self.config),
             "data_fingerprint": self.data.fingerprint,
             "task": self.splits["train"].target.task,
             **self.score_fields(network, initial, final),
+            **self.other_fields(network),
+            "in_place_of_test": None,
             "kept_epoch": self.kept_epoch,
             "checkpoint": self.history.checkpoint.relative_to(self.folder).as_posix(),
             "history": self.history.epochs,
@@ -274,3 +302,8 @@ class Job:
                 "total": time.perf_counter() - self.started,
             },
         }
+        if self.dataset.test:
+            return result
+        return results.without_test_set(
+            result, "validation rows" if "val" in self.splits else "held-out folds"
+        )

@@ -16,11 +16,13 @@ from sgai.data.datamodule import TensorDataModule
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.embedder import Embedder
 from sgai.data.readers import DOWNLOADS, read_dataset
+from sgai.data.tables.columns import bags_of
 from sgai.experiments.add_ons import instantiate_target
 from sgai.experiments.config import own_device_index, why_no_regression
 from sgai.experiments.job_name import texts_by_key
 from sgai.experiments.trainer import quiet_lightning
 from sgai.methods.base import TrainingSet
+from sgai.methods.table import method_type
 
 DATAMODULE_KEYS = ("val_fraction", "batch_size", "seed", "augment", "shots", "label_noise")
 
@@ -37,12 +39,15 @@ def load_data(
 def remembered_dataset(config: Mapping[str, Any], memo: Memo) -> Dataset:
     keys, data_dir = config["data"], config["data_dir"]
     task = "classification" if why_no_regression(config) else config["task"]
+    reading = task, method_type(config).reads_tokens(config) and keys["name"] == "table"
     if keys["name"] == "custom":
         read = partial(read_datamodule, partial(make_datamodule, keys), Path(data_dir))
     else:
-        read = partial(read_dataset, keys, data_dir, cache_of(config), embedder_of(config), task)
+        read = partial(
+            read_dataset, keys, data_dir, cache_of(config), embedder_of(config), *reading
+        )
     code = [config.get("code", {}).get(text) for text in texts_by_key(config).get("data", ())]
-    return memo.get("data set", repr((keys, data_dir, config["backbone"], task, code)), read)
+    return memo.get("data set", repr((keys, data_dir, config["backbone"], reading, code)), read)
 
 
 def cache_of(config: Mapping[str, Any]) -> Cache:
@@ -76,11 +81,12 @@ def training_set(dataset: Dataset, rows: Rows, source: RowSource) -> TrainingSet
     """One of the data set's splits, as a method takes it."""
     return TrainingSet(
         source,
-        Quantities.single(rows.labels)
+        Quantities.single(rows.labels, rows.grouping)
         if rows.is_regression
-        else Target(rows.labels.cpu(), dataset.class_names),
+        else Target(rows.labels.cpu(), dataset.class_names, grouping=rows.grouping),
         preprocessing=dataset.preprocessing,
         input_shape=dataset.input_shape,
         feature_names=dataset.feature_names,
         has_integers=dataset.has_integers,
+        bags=bags_of(dataset.preprocessing),
     )

@@ -40,6 +40,25 @@ TASK_FIELDS: dict[str, dict[str, Any]] = {
 }
 
 
+FOLD_FIELDS = ("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2")
+TEST_PREFIXES = ("test_", "initial_test_", "baseline_", "subspace_accuracy")
+
+
+def without_test_set(result: Result, rows: str) -> Result:
+    """The test scores, which were taken on these other `rows`, move to a field of their own."""
+    scores = {name: value for name, value in result.items() if name.startswith(TEST_PREFIXES)}
+    return result | dict.fromkeys(scores) | {"in_place_of_test": {"rows": rows, "scores": scores}}
+
+
+def with_scores(result: Result) -> Result:
+    """Undoes `without_test_set`, for what shows scores. That must name their `scored_rows`."""
+    return result | (result["in_place_of_test"] or {"scores": {}})["scores"]
+
+
+def scored_rows(result: Result) -> str:
+    return (result["in_place_of_test"] or {"rows": "test rows"})["rows"]
+
+
 def is_regression(result: Result | None) -> bool:
     return result is not None and result["task"] == "regression"
 
@@ -58,7 +77,7 @@ def read_result(folder: Path) -> Result | None:
         result = json.loads(path.read_bytes())
         is_newer = result["format_version"] > FORMAT_VERSION
         if not is_newer:
-            check_fields(result := migrate_result(result))
+            check_fields(with_scores(result := migrate_result(result)))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not a readable result ({first_line(error)}): delete it to run the job again"

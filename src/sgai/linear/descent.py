@@ -4,7 +4,7 @@ A is the (H, n) design, and V holds the (K, H) weights. The L penalties λ are s
 so that they share each pass over A.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -66,6 +66,24 @@ class Sparse:
 
     def at(self, rows: Tensor) -> Tensor:
         return (torch.from_numpy(self.matrix[rows.numpy()].toarray()) - self.means).T
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The units of several designs, side by side."""
+
+    parts: Sequence[Design]
+    widths: list[int]
+
+    def scores(self, weights: Tensor) -> Tensor:
+        pairs = zip(self.parts, weights.split(self.widths, 1), strict=True)
+        return torch.stack([part.scores(own) for part, own in pairs]).sum(0)
+
+    def sums(self, residuals: Tensor) -> Tensor:
+        return torch.cat([part.sums(residuals) for part in self.parts], 1)
+
+    def at(self, rows: Tensor) -> Tensor:
+        return torch.cat([part.at(rows) for part in self.parts])
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from sgai.core.networks import Layer
 from sgai.core.products import add_lower_gram, row_sum, scale_by_roots
 from sgai.core.ranks import Ranks
 from sgai.core.source import RowSource, in_chunks
-from sgai.core.splitter import MAX_FOLD_ROWS, Splitter, has_rare_class, other_rows
+from sgai.core.splitter import MAX_FOLD_ROWS, has_rare_class, other_rows
 from sgai.core.target import Target
 from sgai.geometry.fit import LONG_WORK
 from sgai.linear.calibration import Calibration, calibrate, calibrate_classes, calibrate_vector
@@ -83,7 +83,7 @@ class RidgeFit:
     ) -> None:
         self.source, self.target, self.n_classes = source, target, target.n_outputs
         self.ranks, self.penalty_scale, strata = source.ranks, penalty_scale, target.strata
-        folds, multiples = Splitter(strata).sampled_folds(seed)
+        folds, multiples = target.splitter().sampled_folds(seed)
         self.n_folds, self.held = len(folds), torch.cat(folds)
         self.by_class = has_rare_class(strata, source.weights)
         rest = other_rows(self.held, len(target))

@@ -6,9 +6,9 @@ It imports no torch, so that a job's keys are checked at once.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from sgai._utils.checks import Option, Rule, checked
 from sgai._utils.errors import InputError
@@ -55,6 +55,7 @@ class TrainingSet:
     input_shape: tuple[int, ...] = ()
     feature_names: list[str] | None = None
     has_integers: bool = False
+    bags: Sequence[range] = ()  # each holds the numbers of a cell's tokens, padded with 0
 
     def __post_init__(self) -> None:
         if len(classes := self.target.classes) < 2 and self.target.task != "regression":
@@ -64,6 +65,13 @@ class TrainingSet:
         """The option, with what "auto" means where the kind of data is known."""
         by_kind: dict[str, bool | str] = {"table": True, "pixels": False}
         return by_kind.get(self.preprocessing["kind"], option) if option == "auto" else option
+
+
+class HeldOut(NamedTuple):
+    """Training rows, as scored by the folds that have not seen them. A row may be there twice."""
+
+    scores: Tensor  # (n, outputs) as the output layer gives them
+    labels: Tensor  # (n,) classes, or a quantity in float64
 
 
 @dataclass
@@ -76,6 +84,7 @@ class Fitted:
     seconds: dict[str, float] = field(default_factory=dict)  # of steps that a report times apart
     geometry: Geometry | None = None
     cache: Cache | None = None  # shared by the fits that have the same `figures`
+    held_out: HeldOut | None = None  # if the method has folds of its own
 
     def figures(self, data: TrainingSet) -> Figures:
         """Of what the network was built from."""
@@ -121,6 +130,11 @@ class Method(ABC):
     @abstractmethod
     def restore(tensors: Mapping[str, Tensor], description: Keys) -> nn.Sequential:
         """The network in a model file."""
+
+    @classmethod
+    def reads_tokens(cls, keys: Keys) -> bool:
+        """Whether it takes `TrainingSet.bags`, and lets held-out rows judge a table's keys."""
+        return False
 
     @classmethod
     def name_parts(cls, config: Keys) -> list[str]:

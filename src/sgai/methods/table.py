@@ -43,18 +43,30 @@ def method_of(keys: Keys) -> Method:
 
 
 def with_auto_resolved(config: dict[str, Any]) -> dict[str, Any]:
-    """`experiment=auto` is the tabular method, or with a backbone the head for embeddings."""
+    """`experiment=auto` is the tabular method, or for photographs the head for embeddings."""
     if config["init"] != AUTO_INIT:
         return config
-    if config["data"]["name"] == "table":
+    if is_table := config["data"]["name"] == "table":
         config = config | {
             "data": config["data"] | {"mark_gaps": config["data"].get("mark_gaps", True)}
         }
-    if config["backbone"] and method_type(config) is Tabular:
-        config = config | {"model": {"name": "embedding"}}
-    if method_type(config) is Embedding and config["readout"] == AUTO_READOUT:
-        config = config | {key: NETWORK_OPTIONS[key].default for key in ("init", "readout")}
-    return config
+    method = method_type(config)
+    is_head = method is Embedding or (method is Tabular and config["backbone"] and not is_table)
+    return as_head(config) if is_head else config
+
+
+def with_table_known(config: Keys, preprocessing: Keys, task: str) -> Keys:
+    """Classes of a text alone get the head for embeddings too, as that can be updated."""
+    is_text = "text" in preprocessing and not preprocessing["columns"]
+    is_head = is_text and task == "classification" and method_type(config) is Tabular
+    return as_head(config) if is_head else config
+
+
+def as_head(config: Keys) -> dict[str, Any]:
+    parts = ("init", "readout") if config["readout"] == AUTO_READOUT else ()
+    return {**config, "model": {"name": "embedding"}} | {
+        k: NETWORK_OPTIONS[k].default for k in parts
+    }
 
 
 def checked_model(model: Any) -> Architecture:

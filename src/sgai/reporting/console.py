@@ -7,11 +7,11 @@ from pathlib import Path
 from statistics import fmean
 
 from sgai.experiments.job_name import RUN_LABEL
-from sgai.experiments.results import Result, is_regression
+from sgai.experiments.results import Result, is_regression, scored_rows, with_scores
 from sgai.experiments.status import Status
 from sgai.methods.table import method_type
 from sgai.reporting.regression import cell, interval_text, number
-from sgai.reporting.study import grouped, own_score, shown_columns, spread_of
+from sgai.reporting.study import grouped, own_score, shown_columns, spread_of, stand_in_notes
 
 SweptJob = tuple[Status, Mapping[str, str]]  # with the values that the sweep gave it
 
@@ -32,15 +32,35 @@ def score_text(result: Result, field: str = "test") -> str | None:
     return f"RMSE {number(value)}" if is_regression(result) else f"{value:.2%}"
 
 
+def scored_on(result: Result) -> str:
+    return scored_rows(result).replace("test rows", "test")
+
+
+def folds_text(result: Result) -> str | None:
+    score, data = score_text(result, "cv"), result["config"]["data"]
+    if score is None or scored_rows(result) == "held-out folds":
+        return None
+    split = " and ".join(f"{key} {data[key]!r}" for key in ("group", "time") if key in data)
+    return f"{score} on held-out training rows, split {f'by {split}' if split else 'at random'}"
+
+
+def unseen_keys_text(result: Result) -> str | None:
+    if not (found := result["unseen_keys"]):
+        return None
+    score = score_text(result | {f"unseen_{k}": value for k, value in found.items()}, "unseen")
+    return f"{score} on unseen values of {found['column']!r}; if those will come, set data.group"
+
+
 def job_summary(result: Result, folder: Path) -> str:
+    result, rows = with_scores(result), scored_on(result)
     epochs, seconds = result["history"][-1]["epoch"], result["seconds"]
-    network = f"{score_text(result)} on test"
-    if validation := score_text(result, "val"):
+    network = f"{score_text(result)} on {rows}"
+    if rows == "test" and (validation := score_text(result, "val")):
         network += f", {validation} on validation"
     if epochs:
         kept = result["kept_epoch"]
         network += f" after epoch {kept}" + (f", the best of {epochs}" if kept < epochs else "")
-        network += f"; {score_text(result, 'initial_test')} on test before"
+        network += f"; {score_text(result, 'initial_test')} on {rows} before"
     else:
         network += ", with no training"
     if is_regression(result):
@@ -50,11 +70,13 @@ def job_summary(result: Result, folder: Path) -> str:
             "intervals": interval_text(result),
         }
     else:
-        balanced = f"{result['test_balanced_accuracy']:.2%} on test, as the mean over classes"
+        balanced = f"{result['test_balanced_accuracy']:.2%} on {rows}, as the mean over classes"
         others = {"balanced": balanced, "subspace": subspace_text(result)}
     lines = {
         "width": size_text(result),
         "network": network,
+        "folds": folds_text(result),
+        "new keys": unseen_keys_text(result),
         **others,
         "seconds": ", ".join(
             f"{name} {value:.1f}" for name, value in seconds.items() if name != "decomposition"
@@ -70,8 +92,10 @@ def job_line(result: Result | None, folder: Path) -> str:
     name = " ".join(filter(None, [folder.name, os.environ.get(RUN_LABEL)]))
     if result is None:
         return f"{name}: failed"
+    result = with_scores(result)
     start = f", from {score_text(result, 'initial_test')}" * (len(result["history"]) > 1)
-    return f"{name}: {score_text(result)} on test{start}, {result['seconds']['total']:.1f} s"
+    score = f"{score_text(result)} on {scored_on(result)}"
+    return f"{name}: {score}{start}, {result['seconds']['total']:.1f} s"
 
 
 def size_text(result: Result) -> str:
@@ -82,7 +106,7 @@ def size_text(result: Result) -> str:
 
 def subspace_text(result: Result) -> str:
     scores = {
-        "test": own_score(result, "subspace_accuracy"),
+        scored_on(result): own_score(result, "subspace_accuracy"),
         "validation": own_score(result, "subspace_val_accuracy"),
     }
     return ", ".join(f"{v:.2%} on {split}" for split, v in scores.items() if v is not None)
@@ -104,7 +128,7 @@ def sweep_summary(jobs: Sequence[SweptJob], sweep_dir: Path) -> str:
 def sweep_table(jobs: Sequence[SweptJob]) -> str:
     from tabulate import tabulate  # slow to import, and only a sweep needs it
 
-    results = [status.result for status, _ in jobs if status.result]
+    results = [with_scores(status.result) for status, _ in jobs if status.result]
     columns = REGRESSION_COLUMNS if any(map(is_regression, results)) else {}
     if not (results and all(map(is_regression, results))):
         columns = shown_columns(ACCURACY_COLUMNS, results) | columns
@@ -129,7 +153,7 @@ def sweep_table(jobs: Sequence[SweptJob]) -> str:
             lines[line] += f"  {error}"
     if any(len(group) > 1 for group in groups):
         lines.append("Means over seeds, with the half-width of their 95% t interval.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *stand_in_notes(results)])
 
 
 def over_seeds(jobs: Sequence[SweptJob], names: Sequence[str]) -> list[list[SweptJob]]:
@@ -148,7 +172,9 @@ def seeds_text(group: Sequence[SweptJob]) -> str:
 
 
 def score_cells(group: Sequence[SweptJob], columns: Mapping[str, str]) -> list[str]:
-    results = [status.result for status, _ in group if status.result and not status.error]
+    results = [
+        with_scores(status.result) for status, _ in group if status.result and not status.error
+    ]
     if not results:
         return [group[0][0].state, *"-" * (len(columns) + 1)]
     scores = [score_cell(field, results) for field in columns]

@@ -1,5 +1,6 @@
 """A report's opening: what its jobs show, in a few sentences."""
 
+from sgai.experiments.results import scored_rows
 from sgai.reporting import findings
 from sgai.reporting.findings import Pair
 from sgai.reporting.names import method_name
@@ -59,7 +60,8 @@ def choice(data: str, swept: list[str], settings: list[Setting]) -> str:
     best = settings[0] if len(settings) == 1 else findings.best_setting(settings)
     if best is None:
         return f"{place}, nothing is chosen: the jobs have no validation rows."
-    score = f"{100 * best.mean('test_accuracy'):.1f}% on the test rows"
+    rows = scored_rows(next(iter(best.runs.values())))
+    score = f"{100 * best.mean('test_accuracy'):.1f}% on the {rows}"
     if any(len(run["history"]) > 1 for run in best.runs.values()):
         score += f", from {100 * best.mean('initial_test_accuracy'):.1f}% before training"
     keys = describe(best.keys, [name for name in swept if name not in ("lam", *SCARCITY_KEYS)])

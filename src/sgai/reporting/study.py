@@ -277,7 +277,7 @@ def group_runs(
         if job.result:
             relevant = {key: value for key, value in keys.items() if matters(key, keys)}
             setting = settings.setdefault(frozenset(relevant.items()), Setting(relevant, {}))
-            setting.runs.setdefault(keys["seed"], job.result)
+            setting.runs.setdefault(keys["seed"], results.with_scores(job.result))
     names = varying([setting.keys for setting in settings.values()])
     return sorted(settings.values(), key=lambda setting: [sort_key(v) for v in setting.pick(names)])
 
@@ -374,3 +374,9 @@ def version_notes(jobs: Iterable[Status]) -> list[str]:
         for text, found in versions_of(jobs).items()
         if len(found) > 1
     ]
+
+
+def stand_in_notes(found: Iterable[Result]) -> list[str]:
+    others = sorted({*map(results.scored_rows, found)} - {"test rows"})
+    note = "Under data.test_fraction=0 there is no test set, and the test scores are those of the"
+    return [f"{note} {' or the '.join(others)}."] if others else []

@@ -15,7 +15,7 @@ from sgai._utils.drawing import STYLE, figure_bytes
 from sgai._utils.errors import InputError
 from sgai._utils.files import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
-from sgai.experiments.results import is_regression
+from sgai.experiments.results import is_regression, with_scores
 from sgai.reporting import findings, job_report, latex, regression, tables
 from sgai.reporting.headlines import headlines
 from sgai.reporting.names import method_name
@@ -30,7 +30,7 @@ from sgai.reporting.plots import (
     time_to_accuracy,
     width_plot,
 )
-from sgai.reporting.study import Study, read_study, version_notes
+from sgai.reporting.study import Study, read_study, stand_in_notes, version_notes
 
 T = TypeVar("T")
 
@@ -105,7 +105,9 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     content: dict[str, Any] = {
         "name": folder.resolve().name,
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
-        "headlines": headlines(study, reference) + regression.headlines(study),
+        "headlines": headlines(study, reference)
+        + regression.headlines(study)
+        + stand_in_notes(job.result for job, _ in study.jobs if job.result),
         "warnings": tables.warning_table(study),
         "figures": [(name, *FIGURE_TEXTS[name]) for name in PLOTS if name in pictures],
         "n_repeats": study.n_repeats,
@@ -154,6 +156,7 @@ def job_content(study: Study) -> dict[str, Any]:
     if len(finished) != 1:
         return {}
     ((folder, result),) = finished
+    result = with_scores(result)
     parts = "confusion matrix, scores by class, reliability plot or importance of columns"
     if is_regression(result):
         parts, scores = "figures or importance of columns", regression.score_table(result)

@@ -32,8 +32,12 @@ class Errors:
         for chunk in in_chunks(ranks.share(torch.arange(len(rows)))):
             scores[chunk] = fixed(rows.own_source.take(chunk)).cpu()
         ranks.reduce(scores)
+        return cls.of_scores(head, scores, rows.labels.cpu())
+
+    @classmethod
+    def of_scores(cls, head: QuantityHead, scores: Tensor, true: Tensor) -> "Errors":
         intervals = head.interval(scores, COVERAGE, warns=False)
-        return cls(rows.labels.cpu(), head(scores)[:, 0], intervals, head.scale)
+        return cls(true, head(scores)[:, 0], intervals, head.scale)
 
     def curves(self) -> dict[str, float]:
         """As training logs them."""

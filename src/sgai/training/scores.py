@@ -43,19 +43,13 @@ def evaluate(network: nn.Sequential, rows: Rows, ranks: Ranks = ALONE) -> Scores
     for chunk in in_chunks(ranks.share(torch.arange(len(rows)))):
         totals.add(*fixed.activations_and_logits(source.take(chunk)), labels[chunk], chunk)
     ranks.reduce(*vars(totals).values())
+    return totals.scores(labels, logits.shape[1])
 
-    hits = labels[totals.predicted == labels].bincount(minlength=logits.shape[1])
-    counts = labels.bincount(minlength=logits.shape[1]).double()
-    return Scores(
-        accuracy=int(hits.sum()) / len(rows),
-        # A class with no rows here has a recall of NaN, and is left out of the mean.
-        balanced_accuracy=float((hits / counts).nanmean()),
-        nll=float(totals.loss) / len(rows),
-        calibration_error=float(totals.overconfidence.abs().sum()) / len(rows),
-        confusion=count_cells(labels, totals.predicted, logits.shape[1]),
-        reliability=totals.reliability,
-        activations=totals.activations.cpu() / counts[:MAX_SHOWN_CLASSES, None].float(),
-    )
+
+def scores_of(logits: Tensor, labels: Tensor) -> Scores:
+    totals = Totals(len(logits), logits.shape[1], activations := logits[:, :0])
+    totals.add(activations, logits, labels, torch.arange(len(labels)))
+    return totals.scores(labels, logits.shape[1])
 
 
 def count_cells(labels: Tensor, predicted: Tensor, n_classes: int) -> dict[tuple[int, int], int]:
@@ -89,6 +83,20 @@ class Totals:
             self.add_reliability(confidence, is_hit)
         members = torch.arange(len(self.activations))[:, None] == labels
         self.activations += members.to(activations) @ activations
+
+    def scores(self, labels: Tensor, n_classes: int) -> Scores:
+        hits = labels[self.predicted == labels].bincount(minlength=n_classes)
+        counts = labels.bincount(minlength=n_classes).double()
+        return Scores(
+            accuracy=int(hits.sum()) / len(labels),
+            # A class with no rows here has a recall of NaN, and is left out of the mean.
+            balanced_accuracy=float((hits / counts).nanmean()),
+            nll=float(self.loss) / len(labels),
+            calibration_error=float(self.overconfidence.abs().sum()) / len(labels),
+            confusion=count_cells(labels, self.predicted, n_classes),
+            reliability=self.reliability,
+            activations=self.activations.cpu() / counts[:MAX_SHOWN_CLASSES, None].float(),
+        )
 
     def add_reliability(self, probability: Tensor, is_event: Tensor) -> None:
         """A bin includes its upper edge, as in scikit-learn's calibration_curve."""

@@ -5,6 +5,7 @@ Each parser returns float64 values with NaN for a missing one, and a mask of the
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -41,9 +42,11 @@ Parsed = tuple[np.ndarray, np.ndarray]
 
 # Letters come only after the number, since A12 is a code.
 AMOUNT = (
-    r"^[+\-−]?(?P<before>[A-Z]{0,2}\p{Sc})?[\pZ]*[+\-−]?[0-9.,][0-9.,'’\pZ]*"
+    r"^[+\-−]?(?P<before>[A-Z]{0,2}\p{Sc})?[\pZ]*[+\-−]?[0-9.,][0-9.,'’\pZ]*(?:e\+[0-9]+)?"
     r"(?P<after>[^0-9.,\pZ:\-][^0-9]{0,11})?$"
 )
+FACTORS = {"k|thousand": 1e3, "m|mm|mn|million": 1e6, "b|bn|billion": 1e9}
+MULTIPLE, MULTIPLES = "|".join(FACTORS), "K, M or B"  # the second is the unit of 1.2K beside 3M
 DURATION = (
     r"^(?P<minus>-)?(?:(?P<days>\d+) days?,? ?\+?)?"
     r"(?:(?P<hours>\d+):(?P<minutes>\d\d)(?::(?P<seconds>\d\d(?:\.\d+)?))?)?$"
@@ -196,24 +199,45 @@ def may_be_thousands_points(cells: pa.Array, separator: str | None) -> bool:
 
 
 def common_unit(cells: pa.Array) -> str | None:
-    """The unit of cells such as $1,200 or 12 kg, if most have it and none has another."""
+    """The unit of cells such as $1,200 or 12 kg, if most have it and none has another.
+
+    With a currency, or beside each other, K, M and B are no units but multiples.
+    """
     found = pc.extract_regex(cells, AMOUNT).drop_null()
-    units = pc.binary_join_element_wise(*found.flatten(), pa.scalar("", TEXT))
+    before, after = found.flatten()
+    multiples = after.filter(matches(after, f"^(?i:{MULTIPLE})$"))
+    if len(multiples) and len(multiples) == matches(after, ".").sum():
+        if matches(before, ".").any():
+            after = pa.repeat(pa.scalar("", TEXT), len(after))
+        elif len(multiples.unique()) > 1 and not matches(multiples, "^m$").any():  # km and m?
+            return MULTIPLES if len(found) >= 0.8 * len(cells) else None
+    units = pc.binary_join_element_wise(before, after, pa.scalar("", TEXT))
     units = units.filter(pc.not_equal(units, ""))
     is_common = len(units.unique()) == 1 and len(units) >= 0.8 * len(cells)
     return units[0].as_py() if is_common else None
 
 
+def has_multiples(unit: str) -> bool:
+    return unit == MULTIPLES or unicodedata.category(unit[-1]) == "Sc"
+
+
 def without_unit(cells: pa.Array, unit: str) -> pa.Array:
+    """Also without a multiple."""
     escaped = re.sub(r"([^\w\s\x80-\U0010ffff])", r"\\\1", unit)
     pattern = rf"^([+\-−]?){escaped}\pZ*|\pZ*{escaped}$"
-    return pc.replace_substring_regex(cells, pattern, r"\1")
+    cells = pc.replace_substring_regex(cells, pattern, r"\1")
+    if has_multiples(unit):
+        return pc.replace_substring_regex(cells, rf"([0-9])\pZ*(?i:{MULTIPLE})$", r"\1")
+    return cells
 
 
 def parse_amounts(cells: pa.Array, unit: str, decimal: str) -> Parsed:
     values, is_bad = parse_numbers(
         without_unit(cells, unit) if cells.type == TEXT else cells, decimal
     )
+    if cells.type == TEXT and has_multiples(unit):
+        for names, factor in FACTORS.items():
+            values = np.where(matches(cells, rf"[0-9]\pZ*(?i:{names})$"), values * factor, values)
     if unit == "%":  # a spreadsheet stores 45% as 0.45, so a bare number could mean either
         is_bad = is_bad | (~np.isnan(values) & ~matches(as_text(cells), "%"))
     return values, is_bad

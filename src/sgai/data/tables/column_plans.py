@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,7 @@ from sgai.data.tables.cells import (
     parse_numbers,
     without_unit,
 )
-from sgai.data.tables.columns import Column, category_values, values_of
+from sgai.data.tables.columns import Column, category_values, described, values_of
 from sgai.data.tables.dates import (
     DAY,
     NO_DATE,
@@ -36,8 +36,15 @@ from sgai.data.tables.dates import (
     unknown_order,
     varying_parts,
 )
-from sgai.data.tables.leaks import has_id_name, is_identifier, looks_like_row_number, words_of
+from sgai.data.tables.leaks import (
+    has_id_name,
+    is_identifier,
+    is_recurring_key,
+    looks_like_row_number,
+    words_of,
+)
 from sgai.data.tables.table import Block, Table, listed, unnamed
+from sgai.data.tables.words import has_serial_numbers, plan_terms
 
 Plan = Column | str  # the column's encoding, or one of these reasons to leave it out
 INDEX, ID, CONSTANT, EMPTY = "an index", "an id", "constant", "empty"
@@ -46,7 +53,8 @@ LABEL, UNIQUE = "the label under another name", "no value that two rows share"
 
 ROWS_FOR_MEDIANS = 2**14
 
-# Text with more values than this, or than half the rows, keeps only its frequent ones.
+# Text with more values than this, or than half the rows, becomes tokens. For a method that takes
+# none, it keeps only its frequent values.
 MAX_CATEGORIES, FEW_CATEGORIES = 100, 10
 MAX_FREQUENT, MIN_FREQUENT_ROWS = 250, 5
 
@@ -67,6 +75,7 @@ class RawColumn:
     decimal: str
     date_order: str | None
     may_be_left_out: bool
+    makes_tokens: bool
     notes: list[str]  # shared by a table's columns
 
     @property
@@ -115,12 +124,18 @@ def is_mostly_unique(n_values: int, n_filled: int) -> bool:
     return n_values > FEW_CATEGORIES and n_values >= 0.9 * n_filled
 
 
-def plan_categories(column: RawColumn) -> Plan:
+def value_counts(column: RawColumn) -> Counter[str]:
+    """Of the training rows."""
     spellings, indices = column.block.distinct(column.name)
     counts: Counter[str] = Counter()
     for code, count in enumerate(np.bincount(indices[column.is_training]).tolist()):
         if count:
             counts[spellings[code]] += count
+    return counts
+
+
+def plan_categories(column: RawColumn, with_words: bool = True) -> Plan:
+    (spellings, indices), counts = column.block.distinct(column.name), value_counts(column)
     has_gaps = counts.pop("", 0) > 0
     is_declared = column.name in column.table.categorical_names
     if column.may_be_left_out:
@@ -128,7 +143,14 @@ def plan_categories(column: RawColumn) -> Plan:
             counts[usual] += counts.pop(spelling)
         if len(counts) + has_gaps == 1:
             return CONSTANT if counts else EMPTY
-        if is_mostly_unique(len(counts), counts.total()):
+    is_unique = is_mostly_unique(len(counts), counts.total())
+    if column.makes_tokens and (is_unique or len(counts) > max_categories(column)):
+        is_id = is_unique and has_id_name(column.name) and column.may_be_left_out
+        return (
+            ID if is_id else plan_tokens(column, counts + Counter({"": 2 * has_gaps}), with_words)
+        )
+    if column.may_be_left_out:
+        if is_unique:
             return NAMES
         if len(counts) > (MAX_FREQUENT if is_declared else max_categories(column)):
             return plan_frequent(column, counts, is_declared)
@@ -144,6 +166,26 @@ def plan_categories(column: RawColumn) -> Plan:
     column.note(f"holds categories: {each}{gaps}{single}")
     column.notes.extend(similar_names(categories, f"the categories of column {column.name!r}"))
     return one_hot_plan(column, categories)
+
+
+def plan_tokens(column: RawColumn, counts: Counter[str], with_words: bool = True) -> Plan:
+    """Each cell becomes the numbers of its value and its terms, as far as those recur."""
+    plan: Column = {"name": column.name, "kind": "tokens"}
+    values = sorted(value for value, count in counts.items() if count > 1)
+    is_unique = is_mostly_unique(len(counts), counts.total())
+    if any(values) and not (is_unique and column.may_be_left_out):
+        plan |= {"values": values} | by_value(column, values)
+    if with_words and column.cells.type == TEXT:
+        # A serial number can leak the labels, as a row number can.
+        is_serial = is_unique and column.may_be_left_out and has_serial_numbers([*counts])
+        texts = [*compress(column.block.text(column.name), column.is_training)]
+        plan |= plan_terms(texts, drops_digits=is_serial)
+        if is_serial and "terms" not in plan:
+            return ID
+    if not plan.keys() & {"values", "terms"}:
+        return UNIQUE
+    column.note(f"is read as {described(plan)}")
+    return plan
 
 
 def plan_frequent(column: RawColumn, counts: Counter[str], is_declared: bool) -> Plan:
@@ -162,13 +204,15 @@ def plan_frequent(column: RawColumn, counts: Counter[str], is_declared: bool) ->
 
 
 def one_hot_plan(column: RawColumn, categories: list[str]) -> Column:
+    return {"name": column.name, "categories": categories} | by_value(column, categories)
+
+
+def by_value(column: RawColumn, categories: list[str]) -> Column:
     """Declared categories that are numbers or times are matched by value, not by spelling."""
-    by_value = column.name in column.table.categorical_names and all(
+    are_values = column.name in column.table.categorical_names and all(
         isinstance(value, float) for value in category_values(list(filter(None, categories)))
     )
-    return {"name": column.name, "categories": categories} | (
-        {"by_value": True} if by_value else {}
-    )
+    return {"by_value": True} if are_values else {}
 
 
 def holds_numbers(column: RawColumn, values: np.ndarray, is_text: np.ndarray) -> bool:
@@ -200,7 +244,9 @@ def plan_numbers(column: RawColumn, values: np.ndarray) -> Plan:
         if known.min() == known.max():
             has_codes = conflicting_spellings(column, values)
             return plan_categories(column) if has_codes else plan_constant(column, len(known))
-        if is_identifier(column.table, name, values[is_known]):
+        if is_identifier(column.table, name, values[is_known]) and not (
+            column.makes_tokens and is_recurring_key(column.table, column.block, name, values)
+        ):
             return INDEX if name in {unnamed(0), *column.table.leading_unnamed} else ID
     words = words_of(name).split()
     may_be_dates = known.min() > 1e7 and DATE_WORDS.intersection(words)

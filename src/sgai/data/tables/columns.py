@@ -24,9 +24,10 @@ from sgai.data.tables.cells import (
 )
 from sgai.data.tables.dates import POSIX_FIRST_YEAR, Dates, date_features
 from sgai.data.tables.table import Block, Table, listed
+from sgai.data.tables.words import term_numbers
 
 # One column's plan: {"name", "fill"} for numbers, {"name", "categories"} for text, and otherwise
-# {"name", "kind", "fills"}. docs/outputs.md gives the other fields.
+# a "name" and a "kind". docs/outputs.md gives the other fields.
 Column = dict[str, Any]
 
 EXPECTED = {
@@ -37,6 +38,15 @@ EXPECTED = {
     "flag": "a number",
     "marked": "a number with a decimal {decimal}",
     "list": "a list of {length} numbers",
+}
+KINDS = {
+    "number": "numbers",
+    "amount": "numbers in {unit}",
+    "dates": "dates or times",
+    "duration": "durations",
+    "flag": "filled or empty",
+    "marked": "numbers",
+    "list": "lists of {length:,} numbers",
 }
 
 
@@ -54,12 +64,69 @@ def names_of(column: Column) -> list[str]:
     name = column["name"]
     if "categories" in column:
         return [f"{name}={category}" for category in column["categories"]]
+    if column.get("kind") == "tokens":
+        terms = [f"{name}:term[{i}]" for i in range(column.get("slots", 0))]
+        return [f"{name}:value"] * ("values" in column) + terms
     if "parts" in column:
         names = [f"{name}:{part}" for part in column["parts"]]
     else:
         names = [f"{name}[{i}]" for i in range(column["length"])] if "length" in column else [name]
     offsets = zip(names, column.get("offsets", repeat(0)), strict=False)
     return [f"{name}{-offset:+.15g}" if offset else name for name, offset in offsets]
+
+
+def described(column: Column) -> str:
+    """What a column's cells are read as."""
+    if "categories" in column:
+        return f"{len(column['categories']):,} categories"
+    if column.get("kind") != "tokens":
+        return KINDS[column.get("kind", "number")].format_map(column)
+    parts = {"values": "categories", "terms": "words and n-grams"}
+    return " and as ".join(f"{len(column[k]):,} {noun}" for k, noun in parts.items() if k in column)
+
+
+def spans_of(preprocessing: Mapping[str, Any]) -> dict[str, range]:
+    """Each column's features. Those of a backbone's text begin with its embedding."""
+    end = preprocessing.get("backbone", {}).get("length", 0)
+    spans = {preprocessing["text"]: range(end)} if "text" in preprocessing else {}
+    for column in preprocessing["columns"]:
+        start, end = spans.get(column["name"], range(end, end)).start, end + len(names_of(column))
+        spans[column["name"]] = range(start, end)
+    return spans
+
+
+def all_feature_names(preprocessing: Mapping[str, Any]) -> list[str]:
+    length = preprocessing.get("backbone", {}).get("length", 0)
+    embedding = [f"{preprocessing['text']}[{i}]" for i in range(length)]
+    return embedding + feature_names(preprocessing["columns"])
+
+
+def readings(preprocessing: Mapping[str, Any], scored: Collection[int]) -> dict[str, str]:
+    """What became of each column but the label. `scored` are the features that a stack reads."""
+    found = {name: f"left out: {why}" for name, why in preprocessing.get("left_out", {}).items()}
+    plans = {column["name"]: column for column in preprocessing["columns"]}
+    for name, span in spans_of(preprocessing).items():
+        is_scored = any(feature in scored for feature in span)
+        parts = ["an embedding"] * (name == preprocessing.get("text"))
+        parts += [described(plans[name])] if name in plans else []
+        if plans.get(name, {}).get("kind") == "tokens":
+            parts[-1] += ", which did not help on held-out rows" * (not is_scored)
+        elif is_scored and name in plans:
+            parts.append("categories")
+        found[name] = " and as ".join(parts)
+    names = (name for name in preprocessing["file_columns"] if name != preprocessing["label"])
+    return {name: found.get(name, "not used") for name in names}
+
+
+def bags_of(preprocessing: Mapping[str, Any]) -> list[range]:
+    """The features that hold a cell's value or its terms, as numbers from 1."""
+    bags, start = list[range](), preprocessing.get("backbone", {}).get("length", 0)
+    for column in preprocessing.get("columns", ()):
+        end, middle = start + len(names_of(column)), start + ("values" in column)
+        if column.get("kind") == "tokens":
+            bags += filter(None, [range(start, middle), range(middle, end)])
+        start = end
+    return bags
 
 
 def values_of(column: Column, cells: pa.Array, decimal: str) -> Parsed:
@@ -113,7 +180,7 @@ def category_codes(column: Column, spellings: list[str], is_text: bool) -> np.nd
 
     Cells that are stored as numbers or times are also matched by value, so that 1 finds 01.
     """
-    categories = column["categories"]
+    categories = column.get("categories") or column["values"]
     ways: list[Callable[[Sequence[str]], Iterable[Any]]] = [list, loose_spellings]
     ways += [category_values] if column.get("by_value") or not is_text else []
     codes = np.full(len(spellings), -1)
@@ -161,6 +228,11 @@ class Encoder:
         self.matched_names, self.decimal = matched_names, decimal
         self.ends = np.cumsum([len(names_of(column)) for column in columns]).tolist()
         self.width = self.ends[-1] if columns else 0  # a text may be the only input
+        self.terms = {
+            column["name"]: {term: i for i, term in enumerate(column["terms"], 1)}
+            for column in columns
+            if "terms" in column
+        }
         self.filled: dict[str, int] = {}
         self.unknown: dict[str, tuple[str, int]] = {}
 
@@ -181,6 +253,9 @@ class Encoder:
             if "categories" in column:
                 codes = self.codes(block, name, column)
                 features[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
+                continue
+            if column.get("kind") == "tokens":
+                features[:, start:end] = self.tokens(block, name, column)
                 continue
             values, is_bad = values_of(column, block.columns[name], self.decimal)
             if fault := self.fault(block, name, column, values, is_bad):
@@ -230,6 +305,16 @@ class Encoder:
             first, count = self.unknown.get(name) or (block.describe_cell(name, is_new), 0)
             self.unknown[name] = first, count + int(is_new.sum())
         return codes
+
+    def tokens(self, block: Block, name: str, column: Column) -> np.ndarray:
+        spellings, indices = block.distinct(name)
+        parts = []
+        if "values" in column:
+            is_text = block.columns[name].type == TEXT
+            parts.append(1 + category_codes(column, spellings, is_text)[:, None])
+        if "terms" in column:
+            parts.append(term_numbers(spellings, self.terms[column["name"]], column))
+        return np.hstack(parts, dtype=np.float32)[indices]
 
     def gap_notes(self, expected: Collection[str] = ()) -> list[str]:
         """A note on imputed cells, if there are any outside the `expected` columns."""

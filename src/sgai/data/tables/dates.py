@@ -41,6 +41,7 @@ FORMS = (
     rf"{WEEKDAY}(?P<month>{MONTH}) +(?P<day>\d\d?) {CLOCK} (?P<year>\d{{4}})",
     r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
     rf"(?P<month>{MONTH}|\d\d)[-/ ](?P<year>(?:19|20)\d\d)",
+    rf"(?P<month>{MONTH})(?:-| ?['’])(?P<year>\d\d)",  # as a spreadsheet writes a month
     r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)"
     rf"(?:\.0|[t ]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d){ZONE})?",
     r"(?P<unix>[12]\d{9})(?:\d{3}){0,3}(?:\.\d+)?",  # seconds, down to nanoseconds

@@ -3,17 +3,20 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sgai._utils.errors import InputError, warn
+from sgai.core.splitter import Grouping
+from sgai.data.embedder import Embedder
 from sgai.data.labels import loose_spelling
 from sgai.data.limits import Skipped
 from sgai.data.tables.cells import TEXT, as_cells, find_decimal_mark, number_text
-from sgai.data.tables.columns import Encoder
+from sgai.data.tables.columns import Encoder, spans_of
+from sgai.data.tables.grouping import group_numbers, time_values
 from sgai.data.tables.leaks import is_named_as_label, label_copies, quantity_copies
 from sgai.data.tables.matching import matched_names, ordered_dates
 from sgai.data.tables.parquet import pandas_index
@@ -30,32 +33,50 @@ def is_of(library: str, X: Any) -> bool:
     return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
+class Choices(NamedTuple):
+    """The user's, as the keys under `data` have them, but with positions from 0."""
+
+    categorical: Any = None
+    include: Any = None
+    ignore: Any = None
+    text: Any = None
+    backbone: Any = None
+
+
 def plan_frame(
     X: Any,
     labels: Sequence[str] | np.ndarray = (),
     label_name: str = "",
     rows: np.ndarray | None = None,
-    *,
-    marks_gaps: bool = False,
+    choices: Choices | None = None,
 ) -> dict[str, Any]:
-    """The `preprocessing` for a model file. Its "label" is "".
+    """The `preprocessing` for a model file, but for its backbone. Its "label" is "".
 
     `rows` is a mask of the training rows, by default all, and `labels` are their classes'
-    names, or an array of a quantity.
+    names, or an array of a quantity. With `choices`, it is the plan of `experiment=auto`.
     """
-    table = FrameTable(X, rows)
-    block = table.whole(table.names)
-    mark = find_decimal_mark([block], None, "point", warn)
-    planner = Planner(table, block, np.ones(len(block), bool), mark, marks_gaps=marks_gaps)
+    table, given = FrameTable(X, rows), choices or Choices()
+    categorical, included, ignored, texts = map(table.chosen, given[:4], given._fields)
+    if len(texts) > 1 or (given.backbone and not texts):
+        raise InputError(
+            "text must name one column" + ", which the backbone embeds" * bool(given.backbone)
+        )
+    if both := ignored & {*included, *texts}:
+        raise InputError(f"column {min(both)!r} is both in ignore and in include or text")
+    block = table.whole([name for name in table.names if name not in ignored])
+    mark = find_decimal_mark([block.without(categorical | texts)], None, "point", warn)
+    planner = Planner(table, block, np.ones(len(block), bool), mark, categorical, included)
+    planner.marks_gaps = planner.makes_tokens = choices is not None
+    planner.text, planner.is_embedded = min(texts, default=None), bool(given.backbone)
     if isinstance(labels, np.ndarray):
         copies = list(quantity_copies(block, labels, label_name, mark, warn))
         planner.label_copies = copies if len(copies) < len(block.columns) else ()
     elif labels:
-        planner.label_copies = leaking_columns(block, labels, label_name)
+        planner.label_copies = leaking_columns(block.without(included), labels, label_name)
     # With this separator, prediction on the frame's CSV export reuses the decimal mark.
     preprocessing = planner.preprocessing(label="") | {"separator": ","}
     if reasons := planner.reasons():
-        warn(f"these columns of the data frame are left out: {reasons}")
+        warn(f"these columns of the data frame are left out: {reasons}. include= brings one back")
     for note in planner.notes:
         if note.startswith("warning"):
             warn(note.replace("leave it out with data.ignore", "drop it"))
@@ -75,14 +96,19 @@ def leaking_columns(block: Block, labels: Sequence[str], label_name: str) -> lis
 
 
 def encode_frame(
-    X: Any, preprocessing: Mapping[str, Any], training_rows: np.ndarray | None = None
+    X: Any,
+    preprocessing: Mapping[str, Any],
+    training_rows: np.ndarray | None = None,
+    embedder: Embedder | None = None,
 ) -> np.ndarray:
     """(n_rows, n_features) in float32. Columns are matched by name, and others are ignored.
 
     A fit passes the mask `training_rows`. Other calls warn of new categories and imputed cells.
     """
     table = FrameTable(X, training_rows)
-    names = matched_names(table, {**preprocessing, "label": ""})
+    names = {name: name for name in spans_of(preprocessing)}
+    if table.names != preprocessing["file_columns"]:
+        names = matched_names(table, {**preprocessing, "label": ""})
     block = table.whole(list(names.values()))
     columns = ordered_dates(table, preprocessing["columns"], names)
     encoder = Encoder(table, columns, names, preprocessing["decimal"])
@@ -94,7 +120,41 @@ def encode_frame(
         marked = {names[c["name"]] for c in columns if "missing" in c.get("parts", ())}
         for note in encoder.gap_notes(expected=marked) + encoder.category_notes():
             warn(note)
-    return features
+    if embedder is None:
+        return features
+    texts = block.text(names[preprocessing["text"]])
+    with embedder.progress(len(texts)) as bar:
+        return np.hstack([np.concatenate([*embedder.blocks(texts, bar)]), features])
+
+
+def frame_grouping(groups: Any, time: Any, rows: np.ndarray) -> Grouping:
+    """From an estimator's arguments, for the rows that this mask marks."""
+    found = {}
+    for name, values in {"groups": groups, "time": time}.items():
+        if values is None:
+            continue
+        if np.shape(values) != rows.shape:
+            raise InputError(
+                f"{name} needs a value for each of {len(rows):,} rows; got shape {np.shape(values)}"
+            )
+        table = FrameTable(pa.table([as_arrow(values)], [name]), rows)
+        block = table.whole([name])
+        found[name] = (
+            group_numbers(block, name)
+            if name == "groups"
+            else time_values(table, block, name, "point", None)
+        )
+    return Grouping(found.get("groups"), found.get("time"))
+
+
+def as_arrow(values: Any) -> pa.Array:
+    """From a Series, an array or a list."""
+    if hasattr(values, "iloc"):
+        return from_pandas(values)
+    if (array := np.asarray(values)).dtype.kind not in "OUS":
+        return pa.array(array, from_pandas=True)
+    # NumPy would spell NaN as text, and pandas' gaps do not equal themselves.
+    return from_objects([None if str(v) in ("nan", "NaT", "<NA>") else v for v in array.tolist()])
 
 
 class FrameTable(Table):
@@ -123,6 +183,16 @@ class FrameTable(Table):
             for name, dtype in zip(self.names, types, strict=True)
             if str(dtype).lower().startswith(("categor", "enum", "dictionary"))
         }
+
+    def chosen(self, names: Any, parameter: str) -> set[str]:
+        """From one column or several, each by its name, or else by its position from 0."""
+        found, count = set(), len(self.names)
+        listing: Any = [] if names is None else [names] if np.isscalar(names) else names
+        for name in listing:
+            is_position = np.issubdtype(type(name), np.integer) and -count <= name < count
+            is_position = is_position and not self.find(str(name))
+            found.add(self.names[name] if is_position else self.require(str(name), parameter))
+        return found
 
     def refuse_cells(self, rows: list[int], fault: str) -> None:
         raise InputError(f"{fault}: correct it, make it a gap, or make the column categorical")

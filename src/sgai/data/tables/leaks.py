@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sgai.data.labels import merged_spellings
-from sgai.data.tables.cells import as_text, is_gap, parse_numbers
+from sgai.data.tables.cells import TEXT, as_text, is_gap, parse_numbers
 from sgai.data.tables.table import Block, Table, unnamed
+from sgai.data.tables.words import without_digits
 
 NUMBERED = (
     "account|case|client|code|customer|employee|invoice|line|order|patient|phone|policy|record|"
@@ -26,6 +28,7 @@ ID_NAME = re.compile(
 COUNTER_NAME = re.compile(r"^(|no|nr|num|number|row|key|obs|serial|seq)$|id$")
 NAMES_FROM_R = ("X", "X.1", "...1")  # for an unnamed column that was read and saved again
 FEW_ROWS, MANY_IDS = 10, 100
+MAX_COPIES = 4  # of a row, on average, that drawing or joining leaves
 
 MIN_ROWS = 20  # with fewer, a column can match the labels by chance
 SCREENED_ROWS, ORDERED_ROWS = 200, 1000
@@ -62,6 +65,22 @@ def is_identifier(table: Table, name: str, values: np.ndarray) -> bool:
     return may_count and counts_rows(values, 2)
 
 
+def is_recurring_key(table: Table, block: Block, name: str, values: np.ndarray) -> bool:
+    """Whether rows share the values of a named column, and not only as copies of each other."""
+    order = np.argsort(values, kind="stable")
+    places = np.flatnonzero(np.diff(values[order]) == 0)
+    if name in table.leading_unnamed or len(places) <= 0.1 * np.isfinite(values).sum():
+        return False
+    places = places[:: len(places) // SCREENED_ROWS + 1]
+    if len(places) and len(np.unique(values)) < len(values) / MAX_COPIES:
+        return True
+    is_copy = np.ones(len(places), bool)
+    for other in block.without(table.leading_unnamed).columns.values():
+        first, second = (as_text(other.take(order[places + i])) for i in (0, 1))
+        is_copy &= pc.equal(first, second).to_numpy(zero_copy_only=False)
+    return len(block.columns) == 1 or is_copy.mean() < 0.9
+
+
 def counts_rows(values: np.ndarray, room: float) -> bool:
     """True for n distinct integers in a range of under `room` times n."""
     n = len(values)
@@ -88,6 +107,8 @@ def label_copies(block: Block, labels: np.ndarray, rows: np.ndarray) -> Iterator
         return
     some = rows[:: len(rows) // SCREENED_ROWS + 1]
     for name, cells in block.columns.items():
+        if cells.type == TEXT and len(cells.take(some).unique()) > 0.9 * len(some):
+            cells = without_digits(cells)  # a file's name may hold its class, as cat_017.jpg does
         if pa.types.is_nested(cells.type) or len(cells.take(some).unique()) > 3 * n_classes + 3:
             continue
         texts = as_text(cells.take(rows))

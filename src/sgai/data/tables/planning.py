@@ -22,6 +22,8 @@ from sgai.data.tables.column_plans import (
     plan_list,
     plan_numbers,
     plan_text,
+    plan_tokens,
+    value_counts,
     with_indicators,
 )
 from sgai.data.tables.columns import feature_names
@@ -38,22 +40,35 @@ class Planner:
     included: Collection[str] = ()
     date_order: str | None = None
     marks_gaps: bool = False
-    text: str | None = None  # the column for a backbone, which `block` does not hold
+    makes_tokens: bool = False  # see `Method.reads_tokens`
+    text: str | None = None  # the column to read as words, or for a backbone
+    is_embedded: bool = False
     label_copies: Collection[str] = ()
     notes: list[str] = field(default_factory=list)  # for the caller to show
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
 
     def preprocessing(self, label: str) -> dict[str, Any]:
         """The plan for the model file. Unused fields are omitted, as they enter the fingerprint."""
-        plans = {name: self.plan(name) for name in self.block.columns}
+        text = self.text if self.is_embedded else None
+        plans = {name: self.plan(name) for name in self.block.columns if name != text}
+        # Beside other columns its words count too. They come first, next to its embedding.
+        has_others = not all(isinstance(plan, str) for plan in plans.values())
+        if (
+            text
+            and self.makes_tokens
+            and has_others
+            and not isinstance(own := self.plan(text), str)
+        ):
+            plans = {text: own} | plans
         columns = [plan for plan in plans.values() if not isinstance(plan, str)]
         self.left_out = {name: plan for name, plan in plans.items() if isinstance(plan, str)}
-        if not (columns or self.text):
+        if not (columns or text):
             reasons = f"; left out are {self.reasons()}" if self.reasons() else ""
+            advice = ". Texts need experiment=auto, or data.text and a backbone"
+            advice *= not self.makes_tokens
             raise InputError(
                 f"{self.table.path} has no column of features{reasons}; "
-                f"its columns are {self.table.listing()}. A column of texts needs data.text and a "
-                "backbone"
+                f"its columns are {self.table.listing()}" + advice
             )
         require_within_limit("features", len(feature_names(columns)), self.table.path)
         unused = {name: reason for name, reason in self.left_out.items() if reason != EMPTY}
@@ -64,7 +79,7 @@ class Planner:
             "columns": columns,
             "separator": self.table.separator,
             "decimal": self.decimal,
-            **({"text": self.text} if self.text else {}),
+            **({"text": text} if text else {}),
             **({"left_out": unused} if unused else {}),
         }
 
@@ -78,9 +93,11 @@ class Planner:
         return "; ".join(f"{listed(names, 30)} ({reason})" for reason, names in groups.items())
 
     def plan(self, name: str) -> Plan:
-        may_be_left_out = name not in self.included and name not in self.categorical
-        settings = self.is_training, self.decimal, self.date_order, may_be_left_out, self.notes
-        column = RawColumn(self.table, self.block, name, *settings)
+        may_be_left_out = name not in {*self.included, *self.categorical, self.text}
+        settings = self.is_training, self.decimal, self.date_order, may_be_left_out
+        column = RawColumn(self.table, self.block, name, *settings, self.makes_tokens, self.notes)
+        if name == self.text:
+            return plan_tokens(column, value_counts(column))
         if name in self.table.index_names and may_be_left_out:
             return INDEX
         if name in self.label_copies and may_be_left_out:
@@ -90,7 +107,7 @@ class Planner:
         if pa.types.is_nested(kind):
             return OTHER
         if name in self.categorical or name in self.table.categorical_names:
-            return plan_categories(column)
+            return plan_categories(column, with_words=name not in self.categorical)
         if pa.types.is_duration(kind):
             return column.with_medians("duration")
         values, is_text = parse_numbers(column.cells, self.decimal)

@@ -13,13 +13,15 @@ from torch import Tensor
 
 from sgai._utils.errors import InputError
 from sgai._utils.memory import as_stored, rows_per_chunk, spooled
+from sgai.core.splitter import Grouping
 from sgai.data.dataset import Dataset, Embedded, Rows
 from sgai.data.embedder import Embedder
 from sgai.data.examples import text_examples
 from sgai.data.labels import class_indices, placeholders
-from sgai.data.splits import TEST_FRACTION, choose_test_rows
+from sgai.data.splits import TEST_FRACTION, choose_test_rows, training_rows
 from sgai.data.tables.cells import find_decimal_mark
-from sgai.data.tables.columns import Encoder, feature_names
+from sgai.data.tables.columns import Encoder, all_feature_names
+from sgai.data.tables.grouping import group_numbers, has_key_name, recurring_key, time_values
 from sgai.data.tables.label_column import (
     DEFAULT_LABELS,
     classes_of,
@@ -56,7 +58,10 @@ def read_table(
     decimal: str | None = None,
     date_order: str | None = None,
     mark_gaps: bool = False,
+    makes_tokens: bool = False,
     text: Name | None = None,
+    group: Name | None = None,
+    time: Name | None = None,
     embedder: Embedder | None = None,
     task: str = "classification",
     **layout: Any,
@@ -71,11 +76,17 @@ def read_table(
     ignored = {table.require(name, "data.ignore") for name in ignore}
     included = {table.require(name, "data.include") for name in include}
     as_categories = {table.require(name, "data.categorical") for name in categorical}
-    block = table.whole([name for name in table.names if name not in ignored])
-    text = None if text is None else table.require(text, "data.text")
-    texts = {text} if text else set()
+    roles = {"text": text, "group": group, "time": time}
+    text, group, time = (
+        None if name is None else table.require(name, f"data.{key}") for key, name in roles.items()
+    )
+    # A key that is ignored still groups the rows.
+    key_names = [name for name in table.names if makes_tokens and not group and has_key_name(name)]
+    unread = ignored - {group, time, *key_names}
+    block = table.whole([name for name in table.names if name not in unread])
+    texts, no_features = {text} if text else set(), ignored | ({group} if group else set())
     label = (
-        default_label(table, block.without(texts))
+        default_label(table, block.without({*texts, *no_features, *filter(None, [time])}))
         if label is None
         else table.require(label, "data.label")
     )
@@ -85,8 +96,14 @@ def read_table(
     if both := ignored & {label, *included}:
         key = "data.label" if label in both else "in data.include"
         raise InputError(f"column {min(both)!r} is both {key} and in data.ignore")
+    if label in (group, time) or (group and group in (text, *included)):
+        raise InputError(
+            f"column {label if label in (group, time) else group!r} cannot both split the rows and "
+            "be the label or a feature"
+        )
 
-    is_literal, numbers_block = label in as_categories, block.without({*texts, *as_categories})
+    is_literal = label in as_categories
+    numbers_block = block.without({*texts, *as_categories, *no_features})
     if is_literal and task == "regression":
         raise InputError(f"task=regression needs numbers, and {label!r} is in data.categorical")
     quantity = None if is_literal else plan_quantity(table, numbers_block, label, task, decimal)
@@ -102,8 +119,9 @@ def read_table(
     report_unlabelled(table, bool(quantity))
 
     def planner(block: Block, is_training: np.ndarray, leaks: Collection[str] = ()) -> Planner:
-        choices = as_categories, included, date_order, mark_gaps, text, leaks
-        return Planner(table, block.without({label, *texts}), is_training, mark, *choices)
+        choices = as_categories, included, date_order, mark_gaps, makes_tokens, text, bool(embedder)
+        features = block.without({label, *no_features})
+        return Planner(table, features, is_training, mark, *choices, leaks)
 
     if table.skipped.is_allowed and len(block):
         block = readable_rows(block, planner(block, np.ones(len(block), bool)))
@@ -118,15 +136,17 @@ def read_table(
         is_header_given = layout.get("header") is not None
         class_names = classes_of(table, labels, label, block.row_numbers[0], is_header_given)
         targets = class_indices(labels, class_names, file)
-    if not (test_path or test_fraction):
+    if not test_path and test_fraction is None:
         test_path = labelled_test_table(path, table, label, class_names, layout)
-    is_test = (
-        torch.zeros(len(block), dtype=torch.bool)
-        if test_path
-        else choose_test_rows(targets, test_fraction or TEST_FRACTION)
+    grouping = Grouping(
+        group_numbers(block, group) if group else None,
+        time_values(table, block, time, mark, date_order) if time else None,
     )
+    fraction = 0 if test_path else TEST_FRACTION if test_fraction is None else test_fraction
+    is_test = choose_test_rows(targets, fraction, grouping)
+    is_fitted = training_rows(targets, is_test, grouping, class_names)
 
-    is_training, features = ~is_test.numpy(), block.without({label, *texts})
+    is_training, features = is_fitted.numpy(), block.without({label, *texts, *no_features})
     if quantity:
         leaks = set(quantity_copies(features, targets.numpy(), label, mark, log.warning))
     else:
@@ -140,35 +160,42 @@ def read_table(
         log.warning("these columns are left out: %s. data.include brings one back", reasons)
     encoder, blocks = own_encoder(plan, preprocessing)
     chunks = (features for _, features in encoder.encoded(blocks))
-    rows = Rows(as_stored(spooled(chunks, len(block))), targets)
+    rows = Rows(as_stored(spooled(chunks, len(block))), targets, grouping=grouping)
     for note in encoder.gap_notes():
         log.warning(note)
 
-    names = feature_names(preprocessing["columns"])
-    own = Texts(file, block.row_numbers.tolist(), block.text(text)) if text else Texts(file, [], [])
+    own = Texts(file, [], [])
+    if text and embedder:
+        own = Texts(file, block.row_numbers.tolist(), block.text(text))
+    key_names += [c["name"] for c in preprocessing["columns"] if "values" in c and not group]
+    recurring = recurring_key(
+        block.rows(is_training), (n for n in key_names if n not in {label, time, *leaks})
+    )
     if test_path:
         test = MatchedTable(
             test_path, preprocessing, decimal=decimal, date_order=date_order, **layout
         )
         test_rows, test_texts = labelled_rows(test, label, class_names)
     if embedder:
-        preprocessing["backbone"] = (record := embedder.backbone.record)
-        names = [f"{text}[{i}]" for i in range(record["length"])] + names
+        preprocessing["backbone"] = embedder.backbone.record
         rows = own.prepend_embeddings(rows, embedder)
     if test_path:
         train, held_out = rows, None
         test_rows = test_texts.prepend_embeddings(test_rows, embedder) if embedder else test_rows
     else:
-        train, test_rows = rows.take(~is_test), rows.take(is_test)
-        own, test_texts = own.take(~is_test), own.take(is_test)
-        numbers = block.row_numbers[~is_training]
+        train, test_rows = rows.take(is_fitted), rows.take(is_test)
+        own, test_texts = own.take(is_fitted), own.take(is_test)
+        numbers = block.row_numbers[is_test.numpy()]
         predicted = np.setdiff1d(all_rows, np.fromiter(table.skipped.items, int))
         positions = np.searchsorted(predicted, numbers) + 1
-        held_out = {"position": positions.tolist(), "row": numbers.tolist()}
+        held_out = (
+            {"position": positions.tolist(), "row": numbers.tolist()} if len(numbers) else None
+        )
     examples = {"train": text_examples(*own), "test": text_examples(*test_texts)}
     embedded = Embedded(embedder.digests, examples) if embedder else None
+    names = all_feature_names(preprocessing)
     described = class_names, (len(names),), preprocessing, names, held_out
-    return Dataset(train, test_rows, *described, embedded=embedded)
+    return Dataset(train, test_rows, *described, embedded=embedded, key=recurring)
 
 
 def own_encoder(plan: Planner, preprocessing: dict[str, Any]) -> tuple[Encoder, Iterator[Block]]:

@@ -1,6 +1,6 @@
 """Fits a head, and keeps all that it needs to take more rows, in memory and in a model file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,13 +15,13 @@ from sgai._utils.global_state import standard_settings
 from sgai._utils.progress import progress_bar
 from sgai.core.products import full_precision
 from sgai.core.source import RowSource
-from sgai.core.splitter import N_FOLDS, Splitter, other_rows, sample
 from sgai.core.target import class_factors
 from sgai.geometry.moments import rearranged
 from sgai.methods.base import Fitted, TrainingSet
 from sgai.methods.embedding import Embedding
 from sgai.methods.embedding.carry_over import Tuning
 from sgai.methods.embedding.head import Head, final_network, fit_head, log_shares
+from sgai.methods.embedding.held_out import best_gains, row_shares
 from sgai.methods.embedding.layers import Prepare, apply_head, fit_prepare, is_head
 from sgai.methods.embedding.statistics import Statistics
 from sgai.methods.embedding.updating import updated_head
@@ -113,8 +113,43 @@ class HeadState:
 def fit(data: TrainingSet, method: Embedding) -> Fitted:
     """Each rank does all the work, on the CPU."""
     state = first_state(data, method).weighted(data.target.classes, method.class_weight)
+    if data.target.grouping:
+        state = calibrated_across_groups(state, data)
     network = TrainableSequential(state.head.network, int(state.head.ranks().sum()))
     return Fitted(network, state.extras(), {"head": state.head.settings._asdict()})
+
+
+def calibrated_across_groups(state: HeadState, data: TrainingSet) -> HeadState:
+    """The head's own folds are random, and so make it too sure of new groups or later rows."""
+    head, log_prior = state.head, log_shares(state.totals)
+    if not (parts := [*out_of_fold_logits(state, data)]):
+        return state
+    rows, logits = map(torch.cat, zip(*parts, strict=True))
+    labels = data.target.values[rows]
+    shares = row_shares(labels, state.totals)
+    factor, _ = best_gains((logits - log_prior)[None], log_prior, labels, shares)
+    gains = head.gains.times(float(factor))
+    with full_precision(CPU):
+        network = final_network(state.stored, head.settings, gains, log_prior)
+    head = head._replace(network=network, gains=gains)
+    return replace(state, statistics=state.stored).with_head(head)
+
+
+def out_of_fold_logits(state: HeadState, data: TrainingSet) -> Iterator[tuple[Tensor, Tensor]]:
+    """Some rows at a time, with logits from a head of the same settings that never saw them."""
+    source, labels = replace(data.rows, device=CPU).alone(), data.target.values
+    head, log_prior, splitter = state.head, log_shares(state.totals), data.target.splitter()
+    prepare, seed = state.statistics.prepare, state.statistics.seed
+    splits = splitter.cross_validation(splitter.shuffled(seed))
+    with progress_bar("Cross-validating", len(splits), "fold") as bar:
+        for fitted, held in splits:
+            if len(labels[fitted].unique()) == len(log_prior):  # an early period may lack a class
+                with full_precision(CPU):
+                    statistics = learn(prepare, source.subset(fitted), labels[fitted], seed).stored
+                    network = final_network(statistics, head.settings, head.gains, log_prior)
+                for chunk in held.split(source.chunk_rows):
+                    yield chunk, apply_head(network, source.take(chunk))
+            bar.update()
 
 
 def first_state(data: TrainingSet, method: Embedding) -> HeadState:
@@ -157,23 +192,13 @@ def out_of_fold_predictions(
 
     The heads take their settings from `network`, or from a new head if that is none.
     """
-    source, labels = replace(data.rows, device=CPU).alone(), data.target.values
+    labels = data.target.values
     if is_head(network):
         state = HeadState.from_extras(deepcopy(network).cpu(), extras)
     else:
         state = first_state(data, Embedding(seed=seed))
-    head, prepare, log_prior = state.head, state.statistics.prepare, log_shares(state.totals)
-    order = sample(torch.arange(len(labels)), len(labels), seed)
     rows, parts = [labels[:0]], [Predictions.of(torch.zeros(0, 1), labels[:0])]
-    with full_precision(CPU), progress_bar("Checking labels", N_FOLDS, "fold") as bar:
-        for held in Splitter(labels).stratified_kfold(order):
-            others = other_rows(held, len(labels))
-            statistics = learn(prepare, source.subset(others), labels[others], seed).stored
-            fold_head = final_network(statistics, head.settings, head.gains, log_prior)
-            for chunk in held.split(source.chunk_rows):
-                rows.append(chunk)
-                parts.append(
-                    Predictions.of(apply_head(fold_head, source.take(chunk)), labels[chunk])
-                )
-            bar.update()
+    for chunk, logits in out_of_fold_logits(state, data):
+        rows.append(chunk)
+        parts.append(Predictions.of(logits, labels[chunk]))
     return torch.cat(rows), Predictions(*map(torch.cat, zip(*parts, strict=True)))

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 from sgai._utils.devices import CPU
-from sgai.core.duplicates import first_near_duplicates, first_of_equal
+from sgai.core.duplicates import first_near_duplicates
 from sgai.core.source import RowSource, group_by_class
-from sgai.core.splitter import N_FOLDS, Splitter, other_rows, sample
+from sgai.core.splitter import N_FOLDS, Splitter, first_of_equal, other_rows, sample
 from sgai.core.target import Target
 from sgai.linear.calibration import fit_gains
 from sgai.methods.embedding.layers import squared_distances

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from sgai._utils.errors import InputError, warn
 from sgai._utils.memory import rows_per_chunk
 from sgai.core.duplicates import is_distinct
-from sgai.core.source import RowSource
+from sgai.core.source import RowSource, with_features
 from sgai.core.splitter import stratified_sample
 from sgai.methods.embedding.fit import learn
 from sgai.methods.embedding.head import fit_head
@@ -18,23 +19,27 @@ from sgai.methods.embedding.subspaces import Settings
 
 SETTINGS = Settings(shrinkage=0.3, gamma=0.3, rank=4)
 DETECTOR = "detector."  # begins the names of the tensors of a table model's head
+FEATURES = f"{DETECTOR}features"  # those that it reads, unless it reads all
 MAX_ROWS, MAX_VALUES, MAX_WIDTH = 5000, 2**27, 256
 MAX_GROUPS = 50  # more classes share them
 MIN_GROUP_ROWS = 10  # smaller classes share one
 
 
-def table_detector(source: RowSource, labels: Tensor, seed: int) -> dict[str, Tensor]:
-    """A model file's extras for a network that has no distances of its own: a small head."""
+def table_detector(
+    source: RowSource, labels: Tensor, seed: int, features: Tensor
+) -> dict[str, Tensor]:
+    """A model file's extras for a network that has no distances: a small head on these features."""
     groups = labels % MAX_GROUPS
     size = min(MAX_ROWS, rows_per_chunk([source.n_features], MAX_VALUES))
     rows = stratified_sample(groups, size, seed).sort().values
     groups = large_groups(groups[rows], is_distinct(source.subset(rows)))
-    if not (is_kept := groups >= 0).any():
+    if not (is_kept := groups >= 0).any() or not len(features):
         return {}
-    source = source.subset(rows[is_kept])
+    read = {FEATURES: features} if len(features) < source.n_features else {}
+    source = with_features(source.subset(rows[is_kept]), features)
     state = learn(fit_prepare(source, 0, MAX_WIDTH), source, groups[is_kept], seed)
     head = fit_head(state.statistics, state.totals, SETTINGS)
-    return head.network.state_dict(prefix=DETECTOR) | head.extras()
+    return head.network.state_dict(prefix=DETECTOR) | head.extras() | read
 
 
 def large_groups(groups: Tensor, is_distinct: Tensor) -> Tensor:
@@ -63,13 +68,17 @@ def unknown_test(
     if not own and not is_head(model):
         raise InputError(
             "reject needs a model from experiment=auto, model=embedding, AutoClassifier or "
-            f"EmbeddingClassifier; for a table, one of {MIN_ROWS} or more rows"
+            f"EmbeddingClassifier; for a table, one of {MIN_ROWS} or more rows, with a column "
+            "that is not read as words or as many values"
         )
     if (thresholds := extras.get("thresholds")) is None:
         raise InputError("reject needs held-out rows, and every class of this model had one row")
-    network: nn.Sequential = restore_head(own, n_features) if own else model
+    features = extras.get(FEATURES, torch.arange(n_features))
+    network: nn.Sequential = restore_head(own, len(features)) if own else model
     threshold = np.interp(share, np.linspace(0, 1, len(thresholds)), thresholds.numpy())
     if thresholds[0] == threshold < thresholds[len(thresholds) // 2]:
         warn(f"this model had too few rows to set reject={share:g}, and may flag a larger share")
     margin = 1e-4 * max(abs(threshold), 1)  # so that rounding cannot flag a row that recurs
-    return lambda rows: ~(apply_head(network, rows, familiarity=True) >= threshold - margin)
+    return lambda rows: (
+        ~(apply_head(network, rows[:, features], familiarity=True) >= threshold - margin)
+    )

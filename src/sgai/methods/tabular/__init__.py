@@ -1,20 +1,22 @@
 """The method for tables: grows several kinds of gates, and blends their readouts on held-out rows.
 
 `fit` runs the `search`, whose folds each make their own `gates`: `steps`, `rivals`, and `polytopes`
-from `trees`. `joining` makes them one `network`. This file imports no torch.
+from `trees`. `joining` makes them one `network`. Before that, `stacking` turns words, keys and an
+embedding into a few scores, which the network's `stack` computes. This file imports no torch.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from sgai._utils.errors import InputError
 from sgai._utils.user_code import name_of
 from sgai.core.options import checked_options
 from sgai.methods.base import Fitted, Keys, SigmoidMethod, TrainingSet
+from sgai.methods.embedding import Embedding
 from sgai.methods.options import AUTO_INIT, AUTO_READOUT, NETWORK_OPTIONS, SLAB_KEYS, NameOrFunction
 
 if TYPE_CHECKING:
@@ -29,6 +31,25 @@ class Tabular(SigmoidMethod):
 
     init: NameOrFunction = AUTO_INIT
     readout: NameOrFunction = AUTO_READOUT
+    stacks: bool = True
+
+    @classmethod
+    def from_keys(cls, keys: Keys) -> Tabular:
+        if keys.get("backbone") and not cls.reads_tokens(keys):
+            raise InputError(
+                f"experiment=auto with a backbone is never trained; for "
+                f"protocol={keys['protocol']}, use model=mlp"
+            )
+        return replace(super().from_keys(keys), stacks=cls.reads_tokens(keys))
+
+    @classmethod
+    def reads_tokens(cls, keys: Keys) -> bool:
+        """Not before training: the stack has seen the labels, and would be trusted too much."""
+        return keys.get("protocol", "zero_epoch") == "zero_epoch"
+
+    @classmethod
+    def size_text(cls, result: Keys) -> str:
+        return Embedding.size_text(result) if "head" in result else super().size_text(result)
 
     def __post_init__(self) -> None:
         vars(self).update(checked_options(vars(self), NETWORK_OPTIONS))

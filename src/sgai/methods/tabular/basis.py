@@ -9,9 +9,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from sgai._utils.errors import InputError
 from sgai.core.networks import Layer
 from sgai.core.source import RowSource
-from sgai.core.splitter import N_FOLDS, Splitter
+from sgai.core.splitter import N_FOLDS, other_rows
 from sgai.core.target import Target
 from sgai.linear.descent import Design, Streamed
 from sgai.linear.losses import fit_by_gram, fit_by_sketch, squared_hinge
@@ -27,7 +28,7 @@ MAX_SCORES = 2**22  # penalties are solved side by side while they have no more 
 
 @dataclass(frozen=True)
 class Fold:
-    """All n rows of the search: the fitted ones in random order, and then the held-out ones.
+    """All n rows of the search: the fitted ones in random order, the held-out ones, and any others.
 
     Each fold builds its own gates, so that its held-out rows stay unseen.
     """
@@ -47,18 +48,37 @@ class Fold:
 
 def draw_folds(target: Target, weights: Tensor, generator: torch.Generator) -> list[Fold]:
     """Up to half of the rows that should be held out, cross-validation is repeated twice."""
-    folds, n_rows = [], len(target)
+    folds, n_rows, splitter = [], len(target), target.splitter()
     enough = ENOUGH_HELD_QUANTITIES if target.task == "regression" else ENOUGH_HELD_ROWS
-    for _ in range(min(max(enough // n_rows, 1), MAX_REPEATS)):
+    n_repeats = 1 if splitter.times is not None else min(max(enough // n_rows, 1), MAX_REPEATS)
+    for _ in range(n_repeats):
         order = torch.randperm(n_rows, generator=generator)
-        parts = Splitter(target.strata).stratified_kfold(order)
-        if not parts:  # every class has one row, so the fitted rows are scored
+        splits = splitter.cross_validation(order)
+        if not splits and target.grouping:
+            raise InputError(why_no_folds(target))
+        if not splits:  # every class has one row, so the fitted rows are scored
             folds.append(Fold(order, target[order], weights[order], slice(n_rows), slice(n_rows)))
             continue
-        for held in parts[: math.ceil(enough * N_FOLDS / sum(map(len, parts)))]:
-            rows, end = torch.cat([order[~torch.isin(order, held)], held]), n_rows - len(held)
-            folds.append(Fold(rows, target[rows], weights[rows], slice(end), slice(end, None)))
+        if splitter.times is None:  # the rows of a group tell no more than one row does
+            units = splitter.units()
+            n_held = sum(int(torch.isin(held, units).sum()) for _, held in splits)
+            splits = splits[: math.ceil(enough * N_FOLDS / n_held)]
+        for fitted, held in splits:
+            rows = torch.cat([fitted, held])
+            places = slice(len(fitted)), slice(len(fitted), len(rows))
+            rows = torch.cat([rows, other_rows(rows, n_rows)])
+            folds.append(Fold(rows, target[rows], weights[rows], *places))
     return folds
+
+
+def why_no_folds(target: Target) -> str:
+    is_regression = target.task == "regression"
+    if target.grouping.times is None:
+        needed = "two groups or more" if is_regression else "each class in two groups or more"
+        return f"no group can be held out: that needs {needed}"
+    earlier = "earlier rows" if is_regression else "earlier rows of two classes"
+    others = " in other groups" * (target.grouping.groups is not None)
+    return f"no period can be held out: the later half of the rows needs {earlier}{others}"
 
 
 class Kind(Enum):

@@ -98,9 +98,9 @@ class AllColumns(Basis):
         return unfitted(slice(0, len(scales)), scales, self.fold.target.n_outputs, start)
 
 
-def all_columns(folds: Sequence[Fold], matrix: Matrix) -> list[AllColumns]:
-    clipped = without_far_values(matrix)
-    return [AllColumns(fold, clipped) for fold in folds]
+def all_columns(folds: Sequence[Fold], matrices: Sequence[Matrix]) -> list[AllColumns]:
+    pairs = zip(folds, matrices, strict=True)
+    return [AllColumns(fold, without_far_values(matrix)) for fold, matrix in pairs]
 
 
 def without_far_values(matrix: Matrix) -> Matrix:

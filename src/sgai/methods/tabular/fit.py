@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sgai._utils.devices import CPU
+from sgai._utils.errors import InputError
 from sgai._utils.memory import require
 from sgai._utils.progress import progress_bar
 from sgai.core.duplicates import merge_duplicates
@@ -15,20 +16,23 @@ from sgai.core.networks import Layer
 from sgai.core.outliers import usable_rows, without_gross_targets
 from sgai.core.products import full_precision
 from sgai.core.scaling import is_sparse, robust_standardize
-from sgai.core.source import RowSource
-from sgai.core.splitter import sample, stratified_sample
+from sgai.core.source import RowSource, with_features
+from sgai.core.splitter import other_rows, sample, stratified_sample
 from sgai.core.target import Target
-from sgai.methods.base import Fitted, TrainingSet
+from sgai.methods.base import Fitted, HeldOut, TrainingSet
 from sgai.methods.embedding.unknown import table_detector
 from sgai.methods.tabular import Tabular
 from sgai.methods.tabular.basis import ALL, Basis, Candidate, draw_folds, weights_of
 from sgai.methods.tabular.blending import Blend
 from sgai.methods.tabular.boosted import boost_rows
 from sgai.methods.tabular.joining import MAX_LINEAR_UNITS, Joiner
+from sgai.methods.tabular.keys import likely_keys
 from sgai.methods.tabular.last_step import LastStep
 from sgai.methods.tabular.network import Layers, PolytopeNetwork
 from sgai.methods.tabular.scales import Scales
-from sgai.methods.tabular.search import N_STAGES, Search
+from sgai.methods.tabular.search import BOOSTED, N_STAGES, Search
+from sgai.methods.tabular.stack import Bag, Probe, Scorer
+from sgai.methods.tabular.stacking import Stacking
 
 MAX_WIDTH, MAX_FOLD_WIDTH = 12_000, 3000
 MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
@@ -41,6 +45,7 @@ SCORE_BYTES = 100  # for each row and class of the search, over all candidates a
 MIN_REFIT_GAIN = 0.1  # candidates with a smaller blend weight are not refitted
 MIN_DUPLICATE_SHARE = 0.5  # of a class's rows. Fewer duplicates are taken to recur in new rows
 BOOSTED_VALUES, BOOSTED_SPARE = 2**23, 32  # for its last run: rows × (columns + its other work)
+MAX_KEYED_FEATURES = 1000  # wider rows are measurements, and are not searched for keys
 MEAN_ROWS = 100_000  # on which a regression's predictions get the target's mean
 N_STEP_SIZE_ROWS = 256  # few, as the network is wide
 
@@ -52,29 +57,33 @@ def fit(data: TrainingSet, method: Tabular) -> Fitted:
     source, target = usable_rows(source, data.target, weights, keeps_outliers=True)
     if target.task == "regression":
         source, target = without_gross_targets(source, target)
-        target = Scales.of_quantity(target.values[:, 0].double())
+        target = Scales.of_quantity(target)
 
     def fitted() -> Fitted:
         with full_precision(CPU):
-            layers, error = searched_layers(source, target, method.seed)
-            if method.is_scaled:
+            layers, error, held_out = searched_layers(source, target, data, method)
+            if method.is_scaled and layers.stack is None:
                 size = min(N_STEP_SIZE_ROWS, source.chunk_rows)
                 rows = source.take(sample(torch.arange(len(source)), size, method.seed))
                 network = PolytopeNetwork.scaled(layers, layers.standardize(rows).float(), error)
             else:
                 network = PolytopeNetwork(layers)
-        return Fitted(network, extras=table_detector(source, target.strata, method.seed))
+        extras = table_detector(source, target.strata, method.seed, without_bags(data))
+        return Fitted(network, extras, held_out=held_out)
 
     return data.rows.ranks.from_first(fitted)
 
 
-def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layers, float]:
+def searched_layers(
+    source: RowSource, target: Target, data: TrainingSet, method: Tabular
+) -> tuple[Layers, float, HeldOut]:
     """With them comes the outputs' usual error, where that of a logit counts as 1."""
     source, target = merge_duplicates(source, target, MIN_DUPLICATE_SHARE)
-    n_outputs, generator = target.n_outputs, torch.Generator().manual_seed(seed)
-    size = search_size(source, n_outputs)
-    searched, searched_target = at_most(size, source, target, seed)
+    n_outputs, seed = target.n_outputs, method.seed
+    size, generator = search_size(source, target), torch.Generator().manual_seed(seed)
     source, target = at_most(max(size, REFIT_SCORES // n_outputs), source, target, seed)
+    places = sampled(size, target, seed)
+    searched, searched_target = source.subset(places), target[places]
 
     folds = draw_folds(searched_target, weights_of(searched), generator)
     width = min(MAX_WIDTH - MAX_LINEAR_UNITS, max(MAX_WEIGHTS // source.n_features, MIN_WIDTH))
@@ -83,58 +92,101 @@ def searched_layers(source: RowSource, target: Target, seed: int) -> tuple[Layer
     require(
         n_bytes, CPU, f"init=auto for {n_outputs:,} classes", "use readout=gaussian with a rank"
     )
-    matrix, standardizer = robust_standardize(searched)
+    stacking = stacking_for(source, target, places, data) if method.stacks else None
+    if stacking:
+        stacking.run(folds, places, generator)
+        matrices, source = stacking.matrices(places), stacking.standardized_source()
+    else:
+        matrix, standardizer = robust_standardize(searched)
+        matrices, source = [matrix] * len(folds), source.through(standardizer).through(Tensor.float)
     with progress_bar("searching", N_STAGES * len(folds), "fit") as progress:
         search = Search(folds, generator, progress)
-        blend = search.run(matrix, budget)
+        blend = search.run(matrices, budget, stacking.candidates if stacking else {})
     blend = search.keep_only(worth_keeping(search, blend, is_streamed=len(source) > len(searched)))
+    gains = {entry.name: own for entry, own in zip(search.entries, blend.gains, strict=True)}
 
-    source = source.through(standardizer).through(Tensor.float)
     last = LastStep(search, search.target, blend) if isinstance(search.target, Scales) else None
     readouts = refitted(search, blend, source, target)
+    stack = direct = None
+    if stacking:
+        stack, standardizer, direct, matrix = stacking.finish(gains, places)
     joiner = Joiner(matrix.shape[1], pad(blend.offsets, (0, 1)) if last else blend.offsets)
-    joiner.add_readouts(last.beside(readouts, n_outputs) if last else readouts, matrix)
-    if search.entries[-1].is_boosted:
+    joiner.add_readouts(last.beside(readouts, n_outputs) if last else readouts, direct, matrix)
+    if BOOSTED in gains:
         faces = search.gates[0].tree_faces.on(search.gates[0].columns)
         size = max(len(searched), BOOSTED_VALUES // (len(faces.columns.unique()) + BOOSTED_SPARE))
         boosted = boost_rows(
             faces, *at_most(size, source, target, seed), search.boosted_length, generator
         )
-        joiner.add_boosted(boosted, blend.gains[-1])
+        joiner.add_boosted(boosted, gains[BOOSTED])
     layers = Layers(standardizer, *joiner.layers())
     if last is None:
-        return layers, 1.0
-    return last.finish(layers, *at_most(MEAN_ROWS, source, target, seed)), last.usual_error()
+        held_out = HeldOut(blend.scores(search.scores()).T, search.target.values)
+        return layers._replace(stack=stack), 1.0, held_out
+    held_out = last.held_out()
+    layers = last.finish(layers, *at_most(MEAN_ROWS, source, target, seed))
+    return layers._replace(stack=stack), last.usual_error(), held_out
+
+
+def without_bags(data: TrainingSet) -> Tensor:
+    """The features that are numbers, and not the numbers of tokens."""
+    bagged = torch.tensor([feature for bag in data.bags for feature in bag], dtype=torch.long)
+    return other_rows(bagged, data.rows.n_features)
+
+
+def stacking_for(
+    source: RowSource, target: Target, places: Tensor, data: TrainingSet
+) -> Stacking | None:
+    """None if there are no tokens, no embedding, and no keys among the rows at these `places`."""
+    n_embedded = data.preprocessing.get("backbone", {}).get("length", 0)
+    plain, n_outputs = without_bags(data)[n_embedded:], target.n_outputs
+    bags = [Bag.of(span, source, n_outputs, padding=0) for span in data.bags]
+    if 0 < len(plain) <= MAX_KEYED_FEATURES:
+        searched = with_features(source.subset(places), plain)
+        keys = plain[likely_keys(searched, target[places])].tolist()
+        bags += [Bag.of(range(key, key + 1), source, n_outputs, padding=None) for key in keys]
+    scorers: list[Scorer] = [Probe(span=torch.tensor([0, n_embedded]))] if n_embedded else []
+    scorers += [bag for bag in bags if len(bag.tokens)]
+    if not (scorers or len(plain)):
+        raise InputError("no word or value recurs among the training rows")
+    return Stacking(source, target, plain, scorers, n_embedded) if scorers or data.bags else None
 
 
 def worth_keeping(search: Search, blend: Blend, is_streamed: bool) -> Tensor:
     """(candidates,) flags. Boosting has many polytopes, and a streamed fit takes many passes."""
-    is_boosted = torch.tensor([entry.is_boosted for entry in search.entries])
-    is_kept = ~is_boosted
+    is_readout = torch.tensor([bool(entry.bases) for entry in search.entries])
+    is_boosted = torch.tensor([entry.name == BOOSTED for entry in search.entries])
+    is_kept = ~is_boosted | (blend.shares > MIN_REFIT_GAIN)
     if is_streamed:
-        order = blend.shares.masked_fill(is_boosted, -1).argsort(descending=True, stable=True)
-        is_kept[order[STREAMED_CANDIDATES:]] = False
-    return is_kept | (is_boosted & (blend.shares > MIN_REFIT_GAIN))
+        order = blend.shares.masked_fill(~is_readout, -1).argsort(descending=True, stable=True)
+        is_kept[order[STREAMED_CANDIDATES : int(is_readout.sum())]] = False
+    return is_kept
 
 
-def search_size(source: RowSource, n_classes: int) -> int:
-    size = min(SEARCH_ROWS, SEARCH_SCORES // n_classes)
+def search_size(source: RowSource, target: Target) -> int:
+    """Groups and times need several folds however many the rows are, and so get fewer rows."""
+    size = min(SEARCH_ROWS // (2 if target.grouping else 1), SEARCH_SCORES // target.n_outputs)
     if not is_sparse(source):
         size = min(size, SEARCH_VALUES // source.n_features)
-    return max(size, MIN_SEARCH_ROWS, MIN_CLASS_ROWS * n_classes)
+    return max(size, MIN_SEARCH_ROWS, MIN_CLASS_ROWS * target.n_outputs)
+
+
+def sampled(size: int, target: Target, seed: int) -> Tensor:
+    if len(target) <= size:
+        return torch.arange(len(target))
+    return stratified_sample(target.strata, size, seed).sort().values
 
 
 def at_most(size: int, source: RowSource, target: Target, seed: int) -> tuple[RowSource, Target]:
-    if len(source) <= size:
-        return source, target
-    rows = stratified_sample(target.strata, size, seed).sort().values
-    return source.subset(rows), target[rows]
+    rows = sampled(size, target, seed)
+    return (source, target) if len(rows) == len(source) else (source.subset(rows), target[rows])
 
 
 def refitted(search: Search, blend: Blend, source: RowSource, target: Target) -> dict[Basis, Layer]:
     """Each basis's share of the blend, with its main candidates fitted again on all these rows."""
     terms: dict[Basis, list[tuple[Tensor, Candidate]]] = defaultdict(list)
-    is_main = blend.shares > MIN_REFIT_GAIN
+    # Under a time, a candidate that kept its fold's fit would not know the newest rows.
+    is_main = blend.shares > (MIN_REFIT_GAIN if target.grouping.times is None else 0)
     with progress_bar(
         "fitting all rows", int(is_main.sum()) * len(search.folds), "fit"
     ) as progress:

@@ -45,7 +45,7 @@ class Gates(Basis):
         self.rows = dense_part(matrix, fold.order, columns)
         self.blocks, self.means, self.is_gate = [], torch.empty(0), torch.empty(0, dtype=torch.bool)
         self.values = torch.empty(budget, len(self.rows))  # a page takes memory once it is written
-        self.fitted_gram, self.held_gram = torch.empty(0, 0), torch.empty(0, 0)
+        self.fitted_gram, self.other_gram = torch.empty(0, 0), torch.empty(0, 0)
 
         rows, labels = self.rows[fold.fitted], fold.target.strata[fold.fitted]
         ordered = self.rows.T.contiguous().sort(1).values
@@ -114,8 +114,9 @@ class Gates(Basis):
         self.fitted_gram = extend_gram(self.fitted_gram, values, weights, self.fold.fitted)
         if rows == self.fold.fitted:
             return self.fitted_gram[own, own]
-        self.held_gram = extend_gram(self.held_gram, values, weights, self.fold.held)
-        return self.fitted_gram[own, own] + self.held_gram[own, own]
+        others = slice(self.fold.fitted.stop, None)
+        self.other_gram = extend_gram(self.other_gram, values, weights, others)
+        return self.fitted_gram[own, own] + self.other_gram[own, own]
 
     def plan(self, kind: Kind, start: Candidate | None) -> Candidate:
         units = {

@@ -31,15 +31,23 @@ class Joiner:
         self.members, self.sizes = [torch.zeros(0).long()], [torch.zeros(1).long()]
         self.polytope_weights = [none]
 
-    def add_readouts(self, readouts: Mapping[Basis, Layer], matrix: Matrix) -> None:
-        """`matrix` has rows like those that the network will get."""
+    def add_readouts(
+        self, readouts: Mapping[Basis, Layer], direct: Layer | None, matrix: Matrix
+    ) -> None:
+        """`direct` is linear in the features, of which `matrix` has rows like those to come."""
+        linear = [direct] if direct else []
         for basis, (weight, bias) in readouts.items():
             if isinstance(basis, Gates):
                 self.add_gates(basis, weight.clone())
                 self.bias += bias
-        if linear := [r for basis, r in readouts.items() if not isinstance(basis, Gates)]:
-            weight, bias = (torch.stack(parts).sum(0) for parts in zip(*linear, strict=True))
-            hidden, output = as_sigmoid_units(Layer(weight[:, :-1], weight[:, -1] + bias), matrix)
+            else:  # its last unit is the constant
+                linear.append(Layer(weight[:, :-1], weight[:, -1] + bias))
+        if linear:
+            total = Layer(self.bias.new_zeros(len(self.bias), self.n_features), 0 * self.bias)
+            for weight, bias in linear:
+                total.weight[: len(bias), : weight.shape[1]] += weight
+                total.bias[: len(bias)] += bias
+            hidden, output = as_sigmoid_units(total, matrix)
             self.dense.append((hidden, output.weight))
             self.bias += output.bias
 

@@ -20,6 +20,7 @@ from sgai.core.scaling import MAX_VALUE, Standardizer
 from sgai.core.source import RowSource
 from sgai.methods.tabular.polytopes import SHARPNESS, face_sums
 from sgai.methods.tabular.scales import NO_BOUND
+from sgai.methods.tabular.stack import Stack
 from sgai.methods.tabular.steps import SATURATED
 from sgai.methods.trainable import SigmoidNetwork, StepSizes, part_of
 
@@ -120,29 +121,34 @@ class Layers(NamedTuple):
     polytopes: PolytopeLayer
     output: Layer
     quantity: QuantityHead | None = None  # for regression
+    stack: Stack | None = None  # comes first, if the table has tokens, keys or an embedding
 
     @classmethod
     def stored_in(cls, tensors: Mapping[str, Tensor]) -> "Layers":
         """From the `state_dict` of `network`."""
-        standardize, gates, polytopes, output, quantity = (part_of(tensors, n) for n in cls._fields)
+        parts = (part_of(tensors, name) for name in cls._fields)
+        standardize, gates, polytopes, output, quantity, stack = parts
         return cls(
             Standardizer(**standardize),
             GateLayer(**gates),
             PolytopeLayer(**polytopes),
             Layer(**output),
             QuantityHead(*quantity.values()) if quantity else None,
+            Stack.stored_in(stack) if stack else None,
         )
 
     def network(self) -> nn.Sequential:
-        steps: dict[str, nn.Module] = {
+        steps: dict[str, nn.Module | None] = {
+            "stack": self.stack,
             "standardize": self.standardize,
             "gates": self.gates,
             "sigmoid": Sigmoid(),
             "polytopes": self.polytopes,
             "output": OutputLayer(self.output),
+            "quantity": self.quantity,
         }
         return nn.Sequential(
-            OrderedDict(steps | ({"quantity": self.quantity} if self.quantity else {}))
+            OrderedDict((k, step) for k, step in steps.items() if step is not None)
         )
 
 
@@ -183,12 +189,14 @@ def restore_polytope_network(
 class PolytopeNetwork(SigmoidNetwork):
     """For training. Dense gates turn and move, sparse gates only move, and polytopes follow."""
 
+    stack: Stack | None  # only if it is not to be trained
+
     def __init__(self, layers: Layers, steps: StepSizes | None = None) -> None:
         nn.Module.__init__(self)
         self.standardizer, self.steps = layers.standardize, steps
         self.hidden: GateLayer  # type: ignore[assignment]
         self.hidden = layers.gates if steps is None else layers.gates.scaled(1 / steps.hidden)
-        self.polytopes, self.quantity = layers.polytopes, layers.quantity
+        self.polytopes, self.quantity, self.stack = layers.polytopes, layers.quantity, layers.stack
         self.output = (
             layers.output if steps is None else steps.stored_output(layers.output)
         ).to_linear()
@@ -220,7 +228,7 @@ class PolytopeNetwork(SigmoidNetwork):
         return cls(Layers.stored_in(named), steps).to(state["hidden.weight"].dtype)
 
     def activations(self, features: Tensor) -> Tensor:
-        return self.polytopes(super().activations(features))
+        return self.polytopes(super().activations(self.stack(features) if self.stack else features))
 
     def logits(self, activations: Tensor) -> Tensor:
         scores = super().logits(activations)
@@ -238,9 +246,8 @@ class PolytopeNetwork(SigmoidNetwork):
     def export(self) -> nn.Sequential:
         gates, steps = self.hidden, self.steps
         gates = gates.scaled(torch.ones_like(gates.bias) if steps is None else steps.hidden)
-        standardizer, polytopes, quantity = deepcopy(
-            (self.standardizer, self.polytopes, self.quantity)
-        )
+        fixed = self.standardizer, self.polytopes, self.quantity, self.stack
+        standardizer, polytopes, quantity, stack = deepcopy(fixed)
         assert standardizer is not None
-        layers = Layers(standardizer, gates, polytopes, self.output_layer(), quantity)
+        layers = Layers(standardizer, gates, polytopes, self.output_layer(), quantity, stack)
         return layers.network().to("cpu", torch.float32)

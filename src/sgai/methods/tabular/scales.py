@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sgai.core.splitter import sample
-from sgai.core.target import Loss
+from sgai.core.target import Loss, Target
 from sgai.core.vector_targets import Quantities, Squares
 
 MIN_BOUND_SHARE, MIN_BOUND_ROWS = 0.01, 5  # an extreme that so many rows share is a floor or a cap
@@ -32,8 +32,9 @@ class Scales(Quantities):
     tamed_range: Tensor = field(kw_only=True)  # (2,) whole numbers around its values, in its units
 
     @classmethod
-    def of_quantity(cls, values: Tensor) -> "Scales":
-        """From (n,) float64 values in any units."""
+    def of_quantity(cls, target: Target) -> "Scales":
+        """From one quantity in any units."""
+        values = target.values[:, 0].double()
         bounds = bounds_of(values)
         columns = torch.cat([values, bounds])[None]
         if shape := taming_of(values):
@@ -46,6 +47,7 @@ class Scales(Quantities):
         return cls(
             standard[:-2],
             range(len(columns)),
+            grouping=target.grouping,
             units=units,
             bounds=bounds,
             limits=standard[-2:],

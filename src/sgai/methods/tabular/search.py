@@ -1,6 +1,6 @@
 """Fits ever richer candidates in each fold, while their blend improves on the held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sgai.core.scaling import Matrix
+from sgai.core.splitter import INDEPENDENT
 from sgai.linear.calibration import fit_gains
 from sgai.methods.tabular.basis import Basis, Candidate, Fold, Kind
 from sgai.methods.tabular.blending import Blend
@@ -24,19 +25,17 @@ AROUND = torch.tensor([0.2, 1, 5])  # times the best penalty of the stage before
 REWEIGHINGS, MAX_ROUNDS = 2, 4
 MIN_GAIN, MIN_NATS = 0.01, 0.001  # of the log loss: what a round must save for another to follow
 HINGE_GAINS = (-0.35, 1.05)  # as logarithms
+BOOSTED = "boosted"
 N_STAGES = 5 + REWEIGHINGS + MAX_ROUNDS
 
 
 class Entry(NamedTuple):
-    """One candidate, as each fold has fitted it. The boosted one keeps only its scores."""
+    """One candidate, as each fold has fitted it. One that is no readout keeps only its scores."""
 
     bases: Sequence[Basis]
     candidates: Sequence[Candidate]
     scores: Tensor  # (K, held-out rows of all folds)
-
-    @property
-    def is_boosted(self) -> bool:
-        return not self.bases
+    name: str = "readout"  # or BOOSTED, or one of `Stacking.candidates`
 
     @property
     def penalty(self) -> float:
@@ -51,24 +50,28 @@ class Search:
     def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
         self.folds, self.generator, self.progress = folds, generator, progress
         held = torch.cat([fold.target.values[fold.held] for fold in folds])
-        self.target = replace(folds[0].target, values=held)
+        self.target = replace(folds[0].target, values=held, grouping=INDEPENDENT)
         self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
         self.is_regression = self.target.task == "regression"
         self.entries: list[Entry] = []
 
-    def run(self, matrix: Matrix, budget: int) -> Blend:
-        """Each fold may make `budget` units."""
+    def run(self, matrices: Sequence[Matrix], budget: int, others: Mapping[str, Tensor]) -> Blend:
+        """Each fold has a matrix, and may make `budget` units. `others` are ready candidates."""
         start: Entry | None
         n_columns = min(MAX_COLUMNS, budget // 3)
-        if matrix.shape[1] <= n_columns:
-            columns = torch.arange(matrix.shape[1])
-            bases = [Gates(fold, matrix, columns, budget) for fold in self.folds]
+        self.entries += [Entry((), (), scores, name) for name, scores in others.items()]
+        if matrices[0].shape[1] <= n_columns:
+            columns = torch.arange(matrices[0].shape[1])
+            bases = [Gates(*own, columns, budget) for own in zip(self.folds, matrices, strict=True)]
             start = linear = self.linear_stages(bases)
             if self.is_regression:  # the linear units bend, and a straight trend should go on
-                self.stage(all_columns(self.folds, matrix), Kind.LINEAR_EQUAL, FIRST_PENALTIES)
+                self.stage(all_columns(self.folds, matrices), Kind.LINEAR_EQUAL, FIRST_PENALTIES)
         else:
-            wide = all_columns(self.folds, matrix)
-            bases = [Gates(w.fold, matrix, w.best_columns(n_columns), budget) for w in wide]
+            wide = all_columns(self.folds, matrices)
+            bases = [
+                Gates(basis.fold, matrix, basis.best_columns(n_columns), budget)
+                for basis, matrix in zip(wide, matrices, strict=True)
+            ]
             start, linear = None, self.linear_stages(wide)
         additive = self.stage(bases, Kind.ADDITIVE, AROUND * max(linear.penalty, 1), start)
         for _ in range(REWEIGHINGS):
@@ -81,7 +84,7 @@ class Search:
             self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
         if all(basis.grower for basis in bases):
             self.boosted_length, scores = boost_folds(bases, self.generator)
-            self.entries.append(Entry((), (), scores))
+            self.entries.append(Entry((), (), scores, BOOSTED))
             self.progress.update(len(bases))
         return self.blend()
 

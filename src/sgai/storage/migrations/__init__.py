@@ -78,12 +78,13 @@ def migrate_config(config: Mapping[str, Any]) -> dict[str, Any]:
 def migrate_result(result: Mapping[str, Any]) -> dict[str, Any]:
     """What a release did not record is null."""
     history = [{"step": None} | epoch for epoch in result["history"]]
-    added = {
+    added: dict[str, Any] = {
         "task": "classification",
         "checks": [],
         "warnings": [],
         "kept_epoch": len(history) - 1,
-        "parameters": None,
+        **dict.fromkeys(("parameters", "columns", "unseen_keys", "in_place_of_test")),
+        **dict.fromkeys(("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2")),
         "checkpoint": "checkpoints/last.ckpt",
     }
     return {**added, **result, "config": migrate_config(result["config"]), "history": history}
