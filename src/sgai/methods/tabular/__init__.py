@@ -2,7 +2,8 @@
 
 `fit` runs the `search`, whose folds each make their own `gates`: `steps`, `rivals`, and `polytopes`
 from `trees`. `joining` makes them one `network`. Before that, `stacking` turns words, keys and an
-embedding into a few scores, which the network's `stack` computes. This file imports no torch.
+embedding into a few scores by a `linear_model`, which becomes the network's `stack`. This file
+imports no torch.
 """
 
 from __future__ import annotations

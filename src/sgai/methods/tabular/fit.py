@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sgai._utils.devices import CPU
-from sgai._utils.errors import InputError
 from sgai._utils.memory import require
 from sgai._utils.progress import progress_bar
 from sgai.core.duplicates import merge_duplicates
@@ -16,8 +15,8 @@ from sgai.core.networks import Layer
 from sgai.core.outliers import usable_rows, without_gross_targets
 from sgai.core.products import full_precision
 from sgai.core.scaling import is_sparse, robust_standardize
-from sgai.core.source import RowSource, with_features
-from sgai.core.splitter import other_rows, sample, stratified_sample
+from sgai.core.source import RowSource
+from sgai.core.splitter import sample, stratified_sample
 from sgai.core.target import Target
 from sgai.methods.base import Fitted, HeldOut, TrainingSet
 from sgai.methods.embedding.unknown import table_detector
@@ -26,13 +25,11 @@ from sgai.methods.tabular.basis import ALL, Basis, Candidate, draw_folds, weight
 from sgai.methods.tabular.blending import Blend
 from sgai.methods.tabular.boosted import boost_rows
 from sgai.methods.tabular.joining import MAX_LINEAR_UNITS, Joiner
-from sgai.methods.tabular.keys import likely_keys
 from sgai.methods.tabular.last_step import LastStep
 from sgai.methods.tabular.network import Layers, PolytopeNetwork
 from sgai.methods.tabular.scales import Scales
 from sgai.methods.tabular.search import BOOSTED, N_STAGES, Search
-from sgai.methods.tabular.stack import Bag, Probe, Scorer
-from sgai.methods.tabular.stacking import Stacking
+from sgai.methods.tabular.stacking import Stacking, without_bags
 
 MAX_WIDTH, MAX_FOLD_WIDTH = 12_000, 3000
 MAX_WEIGHTS, MIN_WIDTH = 2**25, 64  # very wide data gets fewer gates
@@ -45,7 +42,6 @@ SCORE_BYTES = 100  # for each row and class of the search, over all candidates a
 MIN_REFIT_GAIN = 0.1  # candidates with a smaller blend weight are not refitted
 MIN_DUPLICATE_SHARE = 0.5  # of a class's rows. Fewer duplicates are taken to recur in new rows
 BOOSTED_VALUES, BOOSTED_SPARE = 2**23, 32  # for its last run: rows × (columns + its other work)
-MAX_KEYED_FEATURES = 1000  # wider rows are measurements, and are not searched for keys
 MEAN_ROWS = 100_000  # on which a regression's predictions get the target's mean
 N_STEP_SIZE_ROWS = 256  # few, as the network is wide
 
@@ -92,10 +88,10 @@ def searched_layers(
     require(
         n_bytes, CPU, f"init=auto for {n_outputs:,} classes", "use readout=gaussian with a rank"
     )
-    stacking = stacking_for(source, target, places, data) if method.stacks else None
+    stacking = Stacking.if_needed(source, target, places, data) if method.stacks else None
     if stacking:
-        stacking.run(folds, places, generator)
-        matrices, source = stacking.matrices(places), stacking.standardized_source()
+        stacking.run(folds, generator)
+        matrices, source = stacking.matrices(), stacking.standardized_source()
     else:
         matrix, standardizer = robust_standardize(searched)
         matrices, source = [matrix] * len(folds), source.through(standardizer).through(Tensor.float)
@@ -109,7 +105,7 @@ def searched_layers(
     readouts = refitted(search, blend, source, target)
     stack = direct = None
     if stacking:
-        stack, standardizer, direct, matrix = stacking.finish(gains, places)
+        stack, standardizer, direct, matrix = stacking.finish(gains)
     joiner = Joiner(matrix.shape[1], pad(blend.offsets, (0, 1)) if last else blend.offsets)
     joiner.add_readouts(last.beside(readouts, n_outputs) if last else readouts, direct, matrix)
     if BOOSTED in gains:
@@ -126,30 +122,6 @@ def searched_layers(
     held_out = last.held_out()
     layers = last.finish(layers, *at_most(MEAN_ROWS, source, target, seed))
     return layers._replace(stack=stack), last.usual_error(), held_out
-
-
-def without_bags(data: TrainingSet) -> Tensor:
-    """The features that are numbers, and not the numbers of tokens."""
-    bagged = torch.tensor([feature for bag in data.bags for feature in bag], dtype=torch.long)
-    return other_rows(bagged, data.rows.n_features)
-
-
-def stacking_for(
-    source: RowSource, target: Target, places: Tensor, data: TrainingSet
-) -> Stacking | None:
-    """None if there are no tokens, no embedding, and no keys among the rows at these `places`."""
-    n_embedded = data.preprocessing.get("backbone", {}).get("length", 0)
-    plain, n_outputs = without_bags(data)[n_embedded:], target.n_outputs
-    bags = [Bag.of(span, source, n_outputs, padding=0) for span in data.bags]
-    if 0 < len(plain) <= MAX_KEYED_FEATURES:
-        searched = with_features(source.subset(places), plain)
-        keys = plain[likely_keys(searched, target[places])].tolist()
-        bags += [Bag.of(range(key, key + 1), source, n_outputs, padding=None) for key in keys]
-    scorers: list[Scorer] = [Probe(span=torch.tensor([0, n_embedded]))] if n_embedded else []
-    scorers += [bag for bag in bags if len(bag.tokens)]
-    if not (scorers or len(plain)):
-        raise InputError("no word or value recurs among the training rows")
-    return Stacking(source, target, plain, scorers, n_embedded) if scorers or data.bags else None
 
 
 def worth_keeping(search: Search, blend: Blend, is_streamed: bool) -> Tensor:

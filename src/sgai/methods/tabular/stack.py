@@ -93,17 +93,13 @@ class Bag(Scorer):
 
 
 class Stack(nn.Module):
-    """From the features to the `plain` ones, the scorers' scores, and the logits of any `head`."""
+    """From the features to the `plain` ones, the scorers' summed scores, and any head's logits."""
 
     plain: Tensor
-    is_summed: Tensor  # whether the scorers' scores are added up, or lie side by side
 
-    def __init__(
-        self, plain: Tensor, scorers: Iterable[Scorer], is_summed: bool, head: nn.Module | None
-    ) -> None:
+    def __init__(self, plain: Tensor, scorers: Iterable[Scorer], head: nn.Module | None) -> None:
         super().__init__()
         self.register_buffer("plain", plain)
-        self.register_buffer("is_summed", torch.tensor(is_summed))
         self.scorers, self.head = nn.ModuleList(scorers), head
 
     @classmethod
@@ -113,12 +109,11 @@ class Stack(nn.Module):
         scorers = [(Bag if "tokens" in part else Probe)(**part) for part in parts]
         own = part_of(tensors, "head")
         head = restore_head(own, len(own["whiten.bias"])) if own else None
-        return cls(tensors["plain"], scorers, bool(tensors["is_summed"]), head)
+        return cls(tensors["plain"], scorers, head)
 
     def forward(self, rows: Tensor) -> Tensor:
-        scores = [scorer(rows) for scorer in self.scorers]
-        if self.is_summed:
-            scores = [torch.stack(scores).sum(0)]
+        terms = [scorer(rows) for scorer in self.scorers]
+        scores = [torch.stack(terms).sum(0)] if terms else []
         if self.head is not None:  # the embedding's features come first
             scores.append(self.head(rows[:, : len(self.head.get_parameter("whiten.bias"))]))
         return torch.cat([rows[:, self.plain], *scores], 1)
