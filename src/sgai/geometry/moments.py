@@ -8,10 +8,15 @@ from torch import Tensor
 
 from sgai._utils.memory import rows_per_chunk
 from sgai.core.source import RowSource, group_by_class
+from sgai.geometry.spectrum import fix_signs
+from sgai.geometry.whitening import Whitener
 
 MAX_RANK = 32
 STEP_ROWS = 256  # of one class. The cost of a step is cubic in them
 ROUNDING = 2e-7  # of the scatter's trace
+# Among more features than this, the scatter is kept as a root while that has under this share of
+# their number as rows. A decomposition then costs the cube of the rows, not of the features.
+MAX_SQUARE_FEATURES, MAX_ROOT_SHARE = 512, 0.8
 
 
 class Moments(NamedTuple):
@@ -20,15 +25,22 @@ class Moments(NamedTuple):
     counts: Tensor  # (K,)
     means: Tensor  # (K, d) float64
     factors: Tensor  # (K, R, d) the rows s_i v_i of equation 6, and zeros where a class has fewer
-    scatter: Tensor  # (d, d) float64: XᵀX, for the rows less their class's mean
+    # (d, d) float64: XᵀX, for the rows less their class's mean. Or an (m, d) float32 root of it
+    scatter: Tensor
     # (K, d) each class's part of the scatter's diagonal that its factors do not hold
     tails: Tensor = torch.zeros(0)
+    floor: Tensor = torch.zeros(())  # with a root R, the scatter is RᵀR + floor · I
 
     @classmethod
     def empty(cls, n_features: int) -> "Moments":
-        means, scatter = (torch.zeros(n, n_features).double() for n in (0, n_features))
+        means = torch.zeros(0, n_features).double()
+        scatter = means.float() if n_features > MAX_SQUARE_FEATURES else means.T @ means
         factors = torch.zeros(0, min(MAX_RANK, n_features), n_features)
         return cls(torch.zeros(0, dtype=torch.long), means, factors, scatter, means.float())
+
+    @property
+    def has_root(self) -> bool:
+        return len(self.scatter) < self.scatter.shape[1]
 
     @property
     def rank(self) -> int:
@@ -40,12 +52,54 @@ class Moments(NamedTuple):
         """(K, R) the squared length s_i² of each factor."""
         return self.factors.norm(dim=2).square()
 
+    def eigenpairs(self, features: slice) -> Whitener:
+        """Of the scatter of these features. With a root, they omit the floor and its directions."""
+        if not self.has_root:
+            return Whitener.of(self.scatter[features, features])
+        return Whitener.of_root(self.scatter[:, features])
+
     def tail_root(self) -> Tensor:
-        """(d, d) rows whose scatter is the part that no class's factors hold, the longest first."""
-        values, vectors = torch.linalg.eigh(self.scatter - scatter_of(self.factors))
+        """Rows whose scatter is the part that no class's factors hold, the longest first.
+
+        A `floor` is not part of it.
+        """
+        scatter, factors, basis = self.scatter, self.factors, None
+        if self.has_root:  # the factors lie in its span
+            values, basis = Whitener.of_root(scatter)
+            scatter, factors = values.diag(), factors[:, : self.rank] @ basis.T
+        values, vectors = torch.linalg.eigh(scatter - scatter_of(factors))
         # Rounding errors have the shape of the factors, and would keep a trace of a dropped one.
-        values = values.where(values > ROUNDING * self.scatter.trace(), 0)
-        return (vectors * values.sqrt()).flip(1).T
+        values = values.where(values > ROUNDING * scatter.trace(), 0)
+        root = (vectors * values.sqrt()).flip(1).T
+        return root if basis is None else root[: int((values > 0).sum())].float() @ basis
+
+    def with_scatter_of(self, factors: Tensor, tail_root: Tensor, floor: Tensor) -> "Moments":
+        """With these factors, and the scatter that they, the tail and a floor add up to."""
+        if self.has_root:
+            root = torch.cat([factors[factors.any(2)], tail_root])
+            return self._replace(factors=factors, scatter=root[:0], floor=floor).with_root(root)
+        scatter = scatter_of(factors) + tail_root.T @ tail_root
+        scatter.diagonal().add_(floor)
+        return self._replace(factors=factors, scatter=scatter)
+
+    def with_root(self, rows: Tensor) -> "Moments":
+        """Adds the scatter of these rows. A (d, d) one is changed in place."""
+        if not self.has_root:
+            self.scatter.add_(rows.T @ rows)
+            return self
+        root = torch.cat([self.scatter, rows[rows.any(1)]])
+        if len(root) < MAX_ROOT_SHARE * root.shape[1]:
+            return self._replace(scatter=root)
+        scatter = scatter_of(root[None])
+        scatter.diagonal().add_(self.floor)
+        return self._replace(scatter=scatter, floor=torch.zeros(()))
+
+    def without_rows(self) -> "Moments":
+        """A root holds the centred rows themselves. This one follows from the scatter alone."""
+        if not self.has_root:
+            return self
+        values, directions = Whitener.of_root(self.scatter)
+        return self._replace(scatter=fix_signs(directions) * values.sqrt().float()[:, None])
 
     def for_classes(self, sources: Tensor) -> "Moments":
         """Class k becomes what class sources[k] was, or is empty where that is −1.
@@ -54,11 +108,13 @@ class Moments(NamedTuple):
         scaled down to the others' tails: its variances go, and some of its correlations stay.
         """
         counts, means, factors = (rearranged(tensor, sources) for tensor in self[:3])
-        tails, scatter = rearranged(self.tails, sources), self.scatter
-        if (sources >= 0).sum() < len(self.counts):
-            root = self.tail_root() * (tails.sum(0) / self.tails.sum(0).clamp_min(1e-30)).sqrt()
-            scatter = scatter_of(factors) + root.T @ root
-        return Moments(counts, means, factors, scatter, tails)
+        tails = rearranged(self.tails, sources)
+        moments = Moments(counts, means, factors, self.scatter, tails, self.floor)
+        if (sources >= 0).sum() == len(self.counts):
+            return moments
+        shares = tails.sum(0) / self.tails.sum(0).clamp_min(1e-30)
+        root = self.tail_root() * shares.sqrt()
+        return moments.with_scatter_of(factors, root, self.floor * shares.mean())
 
     def with_rows(self, source: RowSource, labels: Tensor) -> "Moments":
         """`source` gives float32 rows on the CPU, and `labels` index the classes."""
@@ -68,17 +124,19 @@ class Moments(NamedTuple):
             is_row = places >= 0
             rows = self.factors.new_zeros(*places.shape, self.means.shape[1])
             rows[is_row] = source.take(places[is_row])
-            moments.add(classes, rows, is_row)
+            moments = moments.with_root(moments.add(classes, rows, is_row))
         return moments
 
-    def add(self, classes: Tensor, rows: Tensor, is_row: Tensor) -> None:
-        """In place, from (c, m, d) rows that are padded with zeros, by Chan's pairwise update."""
+    def add(self, classes: Tensor, rows: Tensor, is_row: Tensor) -> Tensor:
+        """In place, from (c, m, d) rows that are padded with zeros, by Chan's pairwise update.
+
+        It returns the rows that the scatter is still to get.
+        """
         old, new = self.counts[classes], is_row.sum(1)
         mean = rows.sum(1) / new[:, None]
         shift = mean - self.means[classes]
         between = (shift * (old * new / (old + new)).sqrt()[:, None]).float()
         centred = torch.cat([(rows - mean[:, None]) * is_row[..., None], between[:, None]], 1)
-        self.scatter.add_(centred.flatten(0, 1).T @ centred.flatten(0, 1))
         stacked = torch.cat([self.factors[classes, : self.rank], centred], 1)
         factors = leading_factors(stacked, self.factors.shape[1])
         self.factors[classes, : factors.shape[1]] = factors
@@ -87,6 +145,7 @@ class Moments(NamedTuple):
             self.tails[classes] += lost.clamp_min(0)
         self.means[classes] += shift * (new / (old + new).double())[:, None]
         self.counts[classes] += new
+        return centred.flatten(0, 1)
 
 
 def scatter_of(factors: Tensor) -> Tensor:

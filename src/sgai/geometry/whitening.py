@@ -14,6 +14,7 @@ MAX_DIMENSIONS = 1024
 
 # Added to the covariance, as a share of its largest variance. Chosen on validation rows.
 SHRINKAGE = 0.1
+SPAN_TOLERANCE = 1e-6  # of the largest variance. Float32 cannot resolve a smaller one
 
 
 class Whitener(NamedTuple):
@@ -26,6 +27,14 @@ class Whitener(NamedTuple):
     def of(cls, covariance: Tensor) -> "Whitener":
         values, vectors = torch.linalg.eigh(covariance.cpu().double())
         return cls(values.clamp_min(0), vectors.T)
+
+    @classmethod
+    def of_root(cls, root: Tensor) -> "Whitener":
+        """For RᵀR, by the Gram matrix of R's few rows. It has only the directions in their span."""
+        values, vectors = torch.linalg.eigh(row_products(root, root).double())
+        is_kept = values > SPAN_TOLERANCE * values[-1:].clamp_min(1e-30)
+        mixing = (vectors[:, is_kept] * values[is_kept].rsqrt()).T.float()
+        return cls(values[is_kept], row_products(mixing, root.T))
 
     def axes(self, floor: Tensor | float) -> Tensor:
         """(k, d) each direction over √(its variance + floor): PCA whitening."""

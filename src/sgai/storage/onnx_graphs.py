@@ -9,10 +9,12 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from sgai.core.networks import is_sigmoid_network
 from sgai.core.quantity import QuantityHead, quantity_head
 from sgai.core.scaling import MAX_VALUE
+from sgai.methods.tabular.stack import Scorer, Stack
 from sgai.storage.model_file import SavedNetwork
 
 # Old versions, which every runtime in use reads.
-OPSET, IR_VERSION = 13, 7
+ML = "ai.onnx.ml"
+OPSETS, IR_VERSION = {"": 13, ML: 2}, 7
 
 Weights = dict[str, np.ndarray]
 
@@ -44,7 +46,9 @@ def written_graph(model: SavedNetwork) -> ModelProto | None:
         graph.add("Gemm", gates, weights["2.weight"], weights["2.bias"], transB=1, name="logits")
     elif "polytopes.members" in weights:
         output = weights["output.weight"].T.copy(), weights["output.bias"]
-        units = polytope_units(graph, weights)
+        stack = getattr(model, "stack", None)
+        rows = stacked(graph, stack) if stack else "features"
+        units = polytope_units(graph, rows, weights)
         graph.add("Gemm", units, *output, transA=1, name="scores" if head else "logits")
     else:
         return None
@@ -54,12 +58,13 @@ def written_graph(model: SavedNetwork) -> ModelProto | None:
     else:
         graph.add("Softmax", "logits", axis=1, name="probabilities")
         outputs = [matrix(name, len(model.class_names)) for name in ("logits", "probabilities")]
+    domains = {node.domain for node in graph.nodes}
     features = matrix("features", math.prod(model.input_shape))
     return helper.make_model(
         helper.make_graph(graph.nodes, "sgai", [features], outputs, graph.constants),
         producer_name="sgai",
         ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)],
     )
 
 
@@ -67,10 +72,69 @@ def matrix(name: str, width: int) -> Any:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
 
 
-def polytope_units(graph: Graph, weights: Weights) -> str:
+def stacked(graph: Graph, stack: Stack) -> str:
+    terms = []
+    for scorer in stack.scorers:
+        assert isinstance(scorer, Scorer)
+        own = {name: tensor.numpy() for name, tensor in scorer.state_dict().items()}
+        rows = graph.add("Gather", "features", np.arange(*own["span"]), axis=1)
+        if "tokens" in own:
+            scores = bag_scores(graph, rows, own)
+        else:
+            scores = graph.add("MatMul", unit_length(graph, rows), own["weight"])
+        terms.append(graph.add("Add", scores, own["bias"]))
+    parts = (
+        [graph.add("Gather", "features", stack.plain.numpy(), axis=1)] if len(stack.plain) else []
+    )
+    parts += [graph.add("Sum", *terms)] if terms else []
+    if stack.head is not None:
+        parts.append(head_logits(graph, {k: v.numpy() for k, v in stack.head.state_dict().items()}))
+    return graph.add("Concat", *parts, axis=1)
+
+
+def unit_length(graph: Graph, rows: str) -> str:
+    lengths = graph.add("Max", graph.add("ReduceL2", rows, axes=[1]), np.float32(1e-12))
+    return graph.add("Div", rows, lengths)
+
+
+def bag_scores(graph: Graph, values: str, bag: Weights) -> str:
+    """A value that is no token gets the last place, where the weights are 0."""
+    count = len(bag["tokens"])
+    table = {"keys_floats": bag["tokens"].tolist(), "values_int64s": range(count)}
+    places = graph.add("LabelEncoder", values, domain=ML, default_int64=count, **table)
+    entries = unit_length(graph, graph.add("Gather", np.pad(bag["idf"], (0, 1)), places))
+    weights = graph.add("Gather", np.pad(bag["weight"], ((0, 1), (0, 0))), places)
+    sums = graph.add("MatMul", graph.add("Unsqueeze", entries, np.array([1])), weights)
+    return graph.add("Squeeze", sums, np.array([1]))
+
+
+def head_logits(graph: Graph, head: Weights) -> str:
+    """Those of `ClassScores`, for the embedding with which the features begin."""
+    rows = graph.add("Gather", "features", np.arange(len(head["whiten.bias"])), axis=1)
+    rows = unit_length(graph, rows)
+    if (span := head.get("whiten.directions")) is None:
+        rows = graph.add("MatMul", rows, head["whiten.weight"].T)
+    else:
+        within = graph.add("MatMul", graph.add("MatMul", rows, span.T * head["whiten.gains"]), span)
+        rows = graph.add("Add", graph.add("Mul", rows, head["whiten.rest"]), within)
+    rows = graph.add("Add", rows, head["whiten.bias"])
+    means, directions = head["scores.means"], head["scores.directions"]
+    flat = directions.reshape(-1, means.shape[1])
+    inside = graph.add("Gemm", rows, flat.T, -(directions @ means[..., None]).ravel())
+    inside = graph.add("Reshape", inside, np.array([-1, *directions.shape[:2]]))
+    inside = graph.add("ReduceSumSquare", inside, axes=[2], keepdims=0)
+    squares = graph.add("Gemm", rows, -2 * means.T, (means**2).sum(1))
+    squares = graph.add("Add", squares, graph.add("ReduceSumSquare", rows, axes=[1]))
+    factors = head["scores.discounts"] * head["scores.gain"]
+    distances = graph.add("Mul", graph.add("Sub", squares, inside), factors)
+    linear = graph.add("Gemm", rows, head["scores.weight"].T, head["scores.bias"])
+    return graph.add("Sub", linear, distances)
+
+
+def polytope_units(graph: Graph, rows: str, weights: Weights) -> str:
     """(units, rows) the gates, and then the polytopes."""
     shift, scale = (np.float32(weights[f"standardize.{name}"]) for name in ("shift", "scale"))
-    rows = graph.add("Div", graph.add("Sub", "features", shift), scale)
+    rows = graph.add("Div", graph.add("Sub", rows, shift), scale)
     rows = graph.add(
         "Transpose", graph.add("Clip", rows, np.float32(-MAX_VALUE), np.float32(MAX_VALUE))
     )

@@ -172,6 +172,9 @@ def synthetic_rows(moments: Moments, max_rows: int, seed: int) -> tuple[Tensor, 
     freedom = (counts - 1 - ranks).clamp_min(0) * has_tails(moments)  # degrees left for the tails
     tails = moments.tails.sum(1) * scales * (freedom > 0)
     root = moments.tail_root()[: int(freedom.sum())].float()
+    if moments.floor:  # it has all directions, so random ones serve
+        noise = torch.randn(int(freedom.sum()) - len(root), root.shape[1], generator=generator)
+        root = torch.cat([root, normalize(noise) * moments.floor.sqrt()])[: root.shape[1]]
     root *= tails.sum().sqrt() / root.norm().clamp_min(1e-30)
     parts, noises = [], []
     for k, (count, rank) in enumerate(zip(counts.tolist(), ranks.tolist(), strict=True)):

@@ -130,7 +130,7 @@ def held_terms(
 
     def terms_of(fold: Fold) -> Tensor:
         subspaces = fold.whitener.subspaces(settings)
-        rows = linear(fold.rows, *subspaces.whitening)
+        rows = subspaces.whiten(fold.rows)
         terms = [-subspaces.distances(rows, settings)]
         if with_contrasts:
             terms.append(linear(rows, *fit_contrasts(subspaces, seed)))
@@ -164,7 +164,7 @@ def final_network(
     statistics: Statistics, settings: Settings, gains: Gains, log_prior: Tensor
 ) -> nn.Sequential:
     whitener = PooledWhitener(statistics.all_moments(), statistics.prepare.n_embedded)
-    subspaces = whitener.subspaces(settings)
+    subspaces = whitener.subspaces(settings, as_layer=True)
     means, gain = subspaces.means, torch.tensor(float(gains.distances))
     term = Layer(torch.zeros_like(means), torch.zeros(len(means)))
     if gains.contrasts:
@@ -172,7 +172,7 @@ def final_network(
     weight, bias = gains.contrasts * term.weight, gains.contrasts * term.bias + log_prior
     directions = subspaces.directions(settings)
     scores = ClassScores(means, directions, subspaces.discounts, gain, weight, bias)
-    return head_network(statistics.prepare, subspaces.whitening, scores)
+    return head_network(statistics.prepare, whitener.layer(settings), scores)
 
 
 def fit_contrasts(subspaces: Subspaces, seed: int) -> Layer:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
 from sgai._utils.devices import CPU
 from sgai.core.duplicates import first_near_duplicates
@@ -144,7 +144,7 @@ def near_distances(
     fold: Fold, subspaces: Subspaces, grid: Sequence[Settings]
 ) -> tuple[Tensor, Tensor]:
     """(n, k, settings) d_k for each held-out row's own class and its rivals, and (n, k) those."""
-    rows, means = linear(fold.rows, *subspaces.whitening), subspaces.means
+    rows, means = subspaces.whiten(fold.rows), subspaces.means
     plain = squared_distances(rows, means)
     nearness = (-plain * subspaces.discounts).scatter_(1, fold.labels[:, None], torch.inf)
     near = nearness.topk(min(RIVALS + 1, len(means))).indices
@@ -220,7 +220,7 @@ def log_change(
     """
     new = fold.whitener.with_rows(RowSource(fold.rows[is_back], CPU), fold.labels[is_back])
     subspaces, still = new.subspaces(settings), ~is_back
-    after = subspaces.distances(linear(fold.rows[still], *subspaces.whitening), settings).amin(1)
+    after = subspaces.distances(subspaces.whiten(fold.rows[still]), settings).amin(1)
     ratios = after.clamp_min(MIN_DISTANCE) / distances[still].clamp_min(MIN_DISTANCE)
     n_old, n_new = (int(whitener.moments.counts.sum()) for whitener in (fold.whitener, new))
     return (

@@ -12,6 +12,7 @@ from sgai.core.networks import Layer
 from sgai.core.scaling import Standardizer, robust_standardize
 from sgai.core.source import RowSource
 from sgai.core.splitter import sample
+from sgai.methods.trainable import part_of
 
 FAR = 4  # standardised values beyond this grow only logarithmically
 BLOCK = 256  # rows, or classes, that are scored at once
@@ -42,6 +43,23 @@ class Prepare(Standardizer):
         if self.width == self.n_features:
             return rows
         return pad(rows, (0, -self.n_features % self.width)).unflatten(1, (-1, self.width)).sum(1)
+
+
+class SpanWhitening(nn.Module):
+    """A Linear layer with the weight diag(rest) + Vᵀ diag(gains) V, for few (k, d) directions V."""
+
+    gains: Tensor
+    rest: Tensor
+
+    def __init__(self, directions: Tensor, gains: Tensor, rest: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.directions, self.bias = nn.Parameter(directions), nn.Parameter(bias)
+        self.register_buffer("gains", gains)
+        self.register_buffer("rest", rest)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        within = (linear(rows, self.directions) * self.gains) @ self.directions
+        return rows * self.rest + within + self.bias
 
 
 class ClassScores(nn.Module):
@@ -87,8 +105,8 @@ def squared_distances(rows: Tensor, means: Tensor) -> Tensor:
     return linear(-2 * rows, means, means.square().sum(1)) + rows.square().sum(1, keepdim=True)
 
 
-def head_network(prepare: Prepare, whitening: Layer, scores: ClassScores) -> nn.Sequential:
-    steps = OrderedDict(prepare=prepare, whiten=whitening.to_linear(), scores=scores)
+def head_network(prepare: Prepare, whitening: nn.Module, scores: ClassScores) -> nn.Sequential:
+    steps = OrderedDict(prepare=prepare, whiten=whitening, scores=scores)
     return nn.Sequential(steps).eval()
 
 
@@ -98,11 +116,12 @@ def is_head(network: nn.Sequential) -> bool:
 
 def restore_head(tensors: Mapping[str, Tensor], n_features: int) -> nn.Sequential:
     """From the `state_dict` of a `head_network`."""
-    whitening = Layer(tensors["whiten.weight"], tensors["whiten.bias"])
+    own = part_of(tensors, "whiten")
+    whitening = Layer(**own).to_linear() if "weight" in own else SpanWhitening(**own)
     scaling = tensors["prepare.shift"], tensors["prepare.scale"]
     names = "means", "directions", "discounts", "gain", "weight", "bias"
     scores = ClassScores(*(tensors[f"scores.{name}"] for name in names))
-    return head_network(Prepare(n_features, *scaling, len(whitening.bias)), whitening, scores)
+    return head_network(Prepare(n_features, *scaling, len(own["bias"])), whitening, scores)
 
 
 @torch.no_grad()

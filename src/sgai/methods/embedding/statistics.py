@@ -19,7 +19,7 @@ from sgai._utils.devices import CPU
 from sgai._utils.memory import require
 from sgai.core.source import RowSource
 from sgai.core.splitter import rank_in_class
-from sgai.geometry.moments import MAX_RANK, Moments, leading_factors, rearranged, scatter_of
+from sgai.geometry.moments import MAX_RANK, Moments, leading_factors, rearranged
 from sgai.methods.embedding.layers import Prepare
 
 SPARE_ROWS, MIN_SPARE_ROWS = 2000, 2  # in all, and of each class
@@ -120,7 +120,7 @@ class Statistics:
     def without_rows(self) -> "Statistics":
         """What may be stored: no spare rows, and no moments from which rows follow."""
         statistics = self.absorbing(self.is_spare)
-        return replace(statistics, moments=masked(statistics.moments))
+        return replace(statistics, moments=masked(statistics.moments).without_rows())
 
     def as_tensors(self) -> dict[str, Tensor]:
         """All but the spare rows."""
@@ -130,7 +130,7 @@ class Statistics:
     @classmethod
     def from_tensors(cls, prepare: Prepare, tensors: Mapping[str, Tensor]) -> "Statistics":
         """The tensors may also hold spare rows."""
-        moments = Moments(*(tensors[name] for name in Moments._fields))
+        moments = Moments(**{name: tensors[name] for name in Moments._fields if name in tensors})
         rows = tensors.get("spare_rows", torch.zeros(len(moments.counts), 0, prepare.width))
         keys = tensors.get("reservoir_keys", torch.zeros(rows.shape[:2]))
         return cls(prepare, moments, rows, keys, tensors["least_counts"], int(tensors["seed"]))
@@ -168,13 +168,12 @@ def without_directions(moments: Moments, is_small: Tensor) -> Moments:
     energies = moments.energies.sum(1) * is_small
     if not energies.any():
         return moments
-    factors, scatter = moments.factors * ~is_small[:, None, None], moments.scatter
+    factors, width = moments.factors * ~is_small[:, None, None], moments.means.shape[1]
     factors.add_(0.0)  # −0.0 would keep the sign of each value
     if ranks_of(moments)[is_small].sum() < MIN_POOLED:
-        root, identity = moments.tail_root(), torch.eye(len(scatter)).to(scatter)
-        scatter = scatter_of(factors) + root.T @ root + identity * energies.sum() / len(scatter)
-    tails = moments.tails + energies[:, None] / len(scatter)
-    return moments._replace(factors=factors, scatter=scatter, tails=tails)
+        floor = moments.floor + energies.sum() / width
+        moments = moments.with_scatter_of(factors, moments.tail_root(), floor)
+    return moments._replace(factors=factors, tails=moments.tails + energies[:, None] / width)
 
 
 def with_decoys(moments: Moments, is_chosen: Tensor) -> Moments:
@@ -190,5 +189,4 @@ def with_decoys(moments: Moments, is_chosen: Tensor) -> Moments:
     decoys = torch.randn(len(true), MIN_ROWS - 1, true.shape[2], generator=generator)
     decoys *= true[:, :1].norm(dim=2, keepdim=True) / decoys.norm(dim=2, keepdim=True)
     factors[is_chosen] = leading_factors(torch.cat([true, decoys], 1), true.shape[1])
-    root = moments.tail_root()
-    return moments._replace(factors=factors, scatter=scatter_of(factors) + root.T @ root)
+    return moments.with_scatter_of(factors, moments.tail_root(), moments.floor)
