@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import psutil
 import torch
@@ -40,6 +41,14 @@ def read(name: str) -> Dataset:
     if name == "cifar10":
         return read_folder(data_dir() / "cifar10-jpeg", Cache(OUTPUT / "cache", 10**9))
     return {"mnist": read_mnist, "fashion_mnist": read_fashion_mnist}[name](data_dir())
+
+
+def frames(folder: Path) -> list[Any]:
+    """Its train.csv and test.csv, in which only an empty cell is a gap."""
+    import pandas as pd  # only some benchmarks need it
+
+    files = folder / "train.csv", folder / "test.csv"
+    return [pd.read_csv(file, keep_default_na=False, na_values=[""]) for file in files]
 
 
 def config_of(*overrides: str) -> Config:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from measuring import OUTPUT, data_dir, hardware
+from measuring import OUTPUT, data_dir, frames, hardware
 from sklearn.metrics import log_loss, root_mean_squared_error
 from table_models import MODELS, OURS, task_of
 from tables_report import OWN, plot, report
@@ -33,10 +33,7 @@ Split = tuple[pd.DataFrame, np.ndarray]
 
 def read(folder: Path) -> tuple[Split, Split]:
     """The labels are floats for regression, and else class numbers."""
-    train, test = (
-        pd.read_csv(folder / f"{split}.csv", keep_default_na=False, na_values=[""])
-        for split in ("train", "test")
-    )
+    train, test = frames(folder)
     X = pd.concat([train, test], ignore_index=True)
     y = X.pop("target")
     y = y.to_numpy(float) if folder.parent.name == "regression" else pd.factorize(y, sort=True)[0]

@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 import sgai
@@ -48,10 +49,31 @@ def words(n_rows: int) -> tuple[sparse.csr_array, np.ndarray]:
     return sparse.csr_array((np.ones(drawn.size, np.float32), places), (len(y), n_words)), y
 
 
-def measure(kind: str, n_rows: int) -> None:
-    X, y = {"table": table, "quantity": quantity, "embeddings": embeddings, "words": words}[kind](
-        n_rows
+def sentences(n_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """A category of 20,000 values, sentences of 8 to 20 words, and 5 numbers. All bear on y."""
+    random, count = np.random.default_rng(0), n_rows + TEST_ROWS
+    letters, n_values = list("abcdefghijklmnopqrstuvwxyz"), 20_000
+    lexicon = np.array(
+        ["".join(random.choice(letters, random.integers(2, 10))) for _ in range(30_000)]
     )
+    usage, effects = 1 / np.arange(5, len(lexicon) + 5), random.normal(0, 0.5, len(lexicon))
+    drawn = random.choice(len(lexicon), (count, 20), p=usage / usage.sum())
+    rows = [row[:length] for row, length in zip(drawn, random.integers(8, 21, count), strict=True)]
+    X = pd.DataFrame(random.normal(size=(count, 5))).add_prefix("x")
+    values = random.integers(n_values, size=count)
+    scores = (
+        X.x0 * X.x1
+        + X.x2
+        + 2 * random.normal(size=n_values)[values]
+        + [effects[row].sum() for row in rows]
+    )
+    X["shop"], X["note"] = [f"S{v}" for v in values], [" ".join(lexicon[row]) for row in rows]
+    return X, (scores + random.logistic(size=count) > 0).to_numpy()
+
+
+def measure(kind: str, n_rows: int) -> None:
+    makers = table, quantity, embeddings, words, sentences
+    X, y = {make.__name__: make for make in makers}[kind](n_rows)
     model = sgai.AutoRegressor() if kind == "quantity" else sgai.AutoClassifier()
     started = time.perf_counter()
     model.fit(X[:n_rows], y[:n_rows])
@@ -75,5 +97,7 @@ if __name__ == "__main__":
             "quantity 500000",
             "embeddings 20000",
             "words 20000",
+            "sentences 10000",
+            "sentences 100000",
         ):
             subprocess.run([sys.executable, __file__, *case.split()], check=True)

@@ -7,6 +7,7 @@ from helpers import blobs, spheres
 from scipy.sparse import csr_array
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -191,3 +192,29 @@ def test_its_file_gives_the_same_probabilities(tmp_path):
     model = EmbeddingClassifier().fit(X, y)
     logits = sgai.load(sgai.save(model, tmp_path))(torch.tensor(T).float())
     np.testing.assert_allclose(logits.softmax(1).detach(), model.predict_proba(T), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:class .* has only 1 training row")
+@pytest.mark.parametrize("sizes", [(20, 20, 20), (25, 25, 3)])
+def test_few_long_rows_are_fitted_in_their_span_with_the_same_result(sizes, monkeypatch, tmp_path):
+    random, y = np.random.default_rng(0), np.arange(3).repeat(sizes)
+    centres = 0.4 * random.normal(size=(4, 128))
+    X, new = (
+        centres[y] + random.normal(size=(len(y), 128)),
+        centres[[0, 1, 2, 3] * 5] + random.normal(size=(20, 128)),
+    )
+    square = sgai.EmbeddingClassifier().fit(X, y)
+    monkeypatch.setattr("sgai.geometry.moments.MAX_SQUARE_FEATURES", 64)
+    model = pickle.loads(pickle.dumps(sgai.EmbeddingClassifier().fit(X, y)))
+    assert len(model.network_.whiten.directions) < len(y)
+    np.testing.assert_allclose(model.predict_proba(new), square.predict_proba(new), atol=2e-3)
+    np.testing.assert_allclose(model.score_samples(new), square.score_samples(new), rtol=1e-3)
+    # No stored vector is a row less its class's mean.
+    unit = X / np.linalg.norm(X, axis=1, keepdims=True)
+    centred = unit - np.array([unit[y == k].mean(0) for k in range(3)])[y]
+    assert cosine_similarity(model._state.statistics.moments.scatter, centred).max() < 0.8
+    # The root turns into a square once the rows are many.
+    more = np.arange(80) % 4
+    model.partial_fit(centres[more] + random.normal(size=(80, 128)), more)
+    assert hasattr(model.network_.whiten, "weight")
+    assert model.score(new, [0, 1, 2, 3] * 5) > 0.9

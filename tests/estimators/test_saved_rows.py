@@ -86,13 +86,15 @@ def test_a_tables_head_for_reject_knows_nothing_of_a_tiny_class(size, copies):
     tiny = 5 + np.random.default_rng(1).normal(size=(size, 6)).repeat(copies, 0)
     rows, labels = torch.tensor(np.r_[X, tiny]), torch.tensor(np.r_[y, [2] * len(tiny)])
     moved = torch.cat([rows[:120], 7 * rows[120:]])
-    first, second = (table_detector(RowSource(r, CPU), labels, 0) for r in (rows, moved))
+    first, second = (
+        table_detector(RowSource(r, CPU), labels, 0, torch.arange(6)) for r in (rows, moved)
+    )
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 def test_many_tiny_classes_of_a_table_share_one_group():
     X, y = rows_of([3] * 20, 6)
-    tensors = table_detector(RowSource(torch.tensor(X), CPU), torch.tensor(y), 0)
+    tensors = table_detector(RowSource(torch.tensor(X), CPU), torch.tensor(y), 0, torch.arange(6))
     head = restore_head({k.removeprefix("detector."): v for k, v in tensors.items()}, 6)
     assert head.scores.discounts.tolist() == pytest.approx([60 / 61])
 

@@ -122,7 +122,7 @@ def test_prediction_gives_the_jobs_accuracy(trained):
     result = json.loads((trained / "model/result.json").read_text())
     tally = predict_file(trained / "model", trained / "test.csv", trained / "out.csv")
     assert tally.columns.accuracy == result["test_accuracy"] == 60 / 61
-    assert result["config"]["model"] == {"name": "embedding"}
+    assert sgai.load(trained / "model").architecture == {"name": "embedding"}
 
 
 @pytest.mark.parametrize(
@@ -290,7 +290,7 @@ def test_auto_and_the_heads_own_name_are_one_job():
     [
         ("backbone=a/b", "backbone needs data=folder"),
         ("backbone=a/b data=table data.path=t", "data.text=COLUMN"),
-        ("data=table data.path=t data.text=q", "data.text needs a backbone"),
+        ("data=table data.path=t data.text=q", "data.text needs experiment=auto, or a backbone"),
         ("backbone=a/b data=folder data.path=t data.size=8", "data.size has no effect"),
         ("backbone=a/b data=folder data.path=t augment=flip", "augment has no effect"),
         ("model=embedding tau=0.5", "tau has no effect"),

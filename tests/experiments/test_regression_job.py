@@ -231,7 +231,10 @@ def test_the_task_is_told_from_the_target_or_given(tmp_path, caplog, values, oth
         ("task=classification", "looks continuous"),
         ("experiment=no_gradient", "this model predicts classes. Use experiment=auto"),
         ("experiment=no_gradient task=regression", "task=regression needs experiment=auto"),
-        ("task=regression data.text=town backbone=a/b", "needs experiment=auto with no backbone"),
+        (
+            "task=regression data.text=town backbone=a/b model=embedding",
+            "needs experiment=auto, and no photographs",
+        ),
         ("task=regression shots=5", "does not go with shots"),
         ("class_weight=balanced", "no class_weight"),
         ("task=regression data.label=town", "needs numbers, and .* row 2: column 'town' holds"),

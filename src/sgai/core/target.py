@@ -71,12 +71,18 @@ class Target:
         """(n,) what the geometry treats as classes, and what a split keeps in proportion."""
         return self.values
 
+    @property
+    def effective_rows(self) -> float:
+        """A group tells more than one row does, and less than all its rows would if independent."""
+        groups = self.grouping.groups
+        return len(self) if groups is None else len(self) ** 0.25 * len(groups.unique()) ** 0.75
+
     def splitter(self) -> Splitter:
         return self.grouping.splitter(self.strata, self.task == "classification")
 
     def smoothed(self) -> "Target":
         """As in Platt scaling. Without it, the best gain is infinite if every row is right."""
-        return replace(self, smoothing=1 / (len(self) + 2))
+        return replace(self, smoothing=1 / (self.effective_rows + 2))
 
     def matrix(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """(n, outputs) what ridge fits: the one-hot labels."""

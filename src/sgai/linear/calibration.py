@@ -101,7 +101,8 @@ def blend(scores: Tensor, target: Target, weights: Tensor) -> Calibration:
     n_candidates, n_outputs, n_rows = scores.shape
     flat = scores.sub_(scores.mean(1, keepdim=True)).flatten(1)
     loss = target.smoothed().loss(weights / weights.sum())
-    penalties = torch.tensor([GAIN_PENALTY] * n_candidates + [OFFSET_PENALTY] * n_outputs) / n_rows
+    penalties = torch.tensor([GAIN_PENALTY] * n_candidates + [OFFSET_PENALTY] * n_outputs)
+    penalties /= target.effective_rows
 
     def value_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = torch.from_numpy(values).float()

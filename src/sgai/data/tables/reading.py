@@ -3,6 +3,7 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -283,7 +284,7 @@ class Texts(NamedTuple):
             size = rows_per_chunk([embeddings.shape[1] + others.shape[1]])
             parts = (slice(start, start + size) for start in range(0, len(others), size))
             features = spooled((np.hstack([embeddings[p], others[p]]) for p in parts), len(others))
-        return Rows(as_stored(features), rows.labels)
+        return replace(rows, stored=as_stored(features))
 
 
 def warn_about_empty_texts(file: Path, rows: list[int]) -> None:

@@ -46,8 +46,11 @@ def without_digits(cells: pa.Array) -> pa.Array:
 
 
 def has_serial_numbers(texts: Sequence[str]) -> bool:
-    """Whether distinct texts differ mainly in their digits, as INV-0017 and INV-0018 do."""
-    return len(without_digits(pa.array(texts, TEXT)).unique()) <= SERIAL_SHARE * len(texts)
+    """Whether distinct texts differ mainly in a number of their own, as INV-17 and INV-18 do."""
+    cells = pa.array(texts, TEXT)
+    numbers = pc.split_pattern_regex(cells, r"\PN+").flatten().unique()
+    is_pattern = len(without_digits(cells).unique()) <= SERIAL_SHARE * len(texts)
+    return is_pattern and 2 * len(numbers) >= len(texts)
 
 
 def plan_terms(texts: Sequence[str], drops_digits: bool) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from sgai._utils.errors import InputError
 from sgai.core.networks import Layer
 from sgai.core.source import RowSource
-from sgai.core.splitter import N_FOLDS, other_rows
+from sgai.core.splitter import N_FOLDS, Split, other_rows
 from sgai.core.target import Target
 from sgai.linear.descent import Design, Streamed
 from sgai.linear.losses import fit_by_gram, fit_by_sketch, squared_hinge
@@ -47,7 +47,10 @@ class Fold:
 
 
 def draw_folds(target: Target, weights: Tensor, generator: torch.Generator) -> list[Fold]:
-    """Up to half of the rows that should be held out, cross-validation is repeated twice."""
+    """Up to half of the rows that should be held out, cross-validation is repeated twice.
+
+    Under a time, a first fold holds nothing out. No other places gates among the newest rows.
+    """
     folds, n_rows, splitter = [], len(target), target.splitter()
     enough = ENOUGH_HELD_QUANTITIES if target.task == "regression" else ENOUGH_HELD_ROWS
     n_repeats = 1 if splitter.times is not None else min(max(enough // n_rows, 1), MAX_REPEATS)
@@ -63,6 +66,8 @@ def draw_folds(target: Target, weights: Tensor, generator: torch.Generator) -> l
             units = splitter.units()
             n_held = sum(int(torch.isin(held, units).sum()) for _, held in splits)
             splits = splits[: math.ceil(enough * N_FOLDS / n_held)]
+        else:
+            splits.insert(0, Split(order, order[:0]))
         for fitted, held in splits:
             rows = torch.cat([fitted, held])
             places = slice(len(fitted)), slice(len(fitted), len(rows))

@@ -56,6 +56,7 @@ class Run:
 
 def boost_folds(bases: Sequence[Gates], generator: torch.Generator) -> tuple[float, Tensor]:
     """The length of run that suits all folds best, and their (K, held-out rows) scores."""
+    bases = [basis for basis in bases if len(basis.rows[basis.fold.held])]
     target, runs, held = bases[0].fold.target, [], []
     # With two classes both logits take the step, which doubles it.
     rate = FOLD_RATE / 2 if (target.task, target.n_outputs) == ("classification", 2) else FOLD_RATE

@@ -97,7 +97,9 @@ def searched_layers(
         matrices, source = [matrix] * len(folds), source.through(standardizer).through(Tensor.float)
     with progress_bar("searching", N_STAGES * len(folds), "fit") as progress:
         search = Search(folds, generator, progress)
-        blend = search.run(matrices, budget, stacking.candidates if stacking else {})
+        if stacking:
+            search.enter(stacking.candidates)
+        blend = search.run(matrices, budget, len(stacking.plain) if stacking else source.n_features)
     blend = search.keep_only(worth_keeping(search, blend, is_streamed=len(source) > len(searched)))
     gains = {entry.name: own for entry, own in zip(search.entries, blend.gains, strict=True)}
 
@@ -155,15 +157,16 @@ def at_most(size: int, source: RowSource, target: Target, seed: int) -> tuple[Ro
 
 
 def refitted(search: Search, blend: Blend, source: RowSource, target: Target) -> dict[Basis, Layer]:
-    """Each basis's share of the blend, with its main candidates fitted again on all these rows."""
+    """Each basis's share of the blend, with its main candidates fitted again on all these rows.
+
+    Under a time, the first fold has all rows and stands alone. The others only chose the blend.
+    """
     terms: dict[Basis, list[tuple[Tensor, Candidate]]] = defaultdict(list)
-    # Under a time, a candidate that kept its fold's fit would not know the newest rows.
-    is_main = blend.shares > (MIN_REFIT_GAIN if target.grouping.times is None else 0)
-    with progress_bar(
-        "fitting all rows", int(is_main.sum()) * len(search.folds), "fit"
-    ) as progress:
+    n_folds = len(search.folds) if target.grouping.times is None else 1
+    is_main = (blend.shares > MIN_REFIT_GAIN) & (search.folds[0].fitted.stop < len(source))
+    with progress_bar("fitting all rows", int(is_main.sum()) * n_folds, "fit") as progress:
         for entry, gains, is_refitted in zip(search.entries, blend.gains, is_main, strict=True):
-            for basis, candidate in zip(entry.bases, entry.candidates, strict=True):
+            for basis, candidate in zip(entry.bases[:n_folds], entry.candidates, strict=False):
                 if is_refitted:
                     if len(source) > len(basis.fold.order):
                         candidate = basis.fit_streamed(candidate, source, target, search.generator)
@@ -171,5 +174,5 @@ def refitted(search: Search, blend: Blend, source: RowSource, target: Target) ->
                         penalties = torch.tensor([candidate.penalty])
                         (candidate,) = basis.fit(candidate, penalties, search.generator, ALL)
                     progress.update()
-                terms[basis].append((gains / len(search.folds), candidate))
+                terms[basis].append((gains / n_folds, candidate))
     return {basis: basis.combine(own) for basis, own in terms.items()}

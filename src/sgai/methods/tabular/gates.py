@@ -39,8 +39,15 @@ class Gates(Basis):
     blocks: list[tuple[slice, Layer | Polytopes]]  # all units so far, on the chosen columns
     is_gate: Tensor  # (H,) false for a polytope
 
-    def __init__(self, fold: Fold, matrix: Matrix, columns: Tensor, budget: int) -> None:
-        """At most `budget` units, on these `columns` of the search's standardised rows."""
+    def __init__(
+        self, fold: Fold, matrix: Matrix, columns: Tensor, budget: int, n_plain: int
+    ) -> None:
+        """At most `budget` units, on these `columns` of the search's standardised rows.
+
+        Those after the first `n_plain` are a stack's scores. A weak text's would drown the other
+        columns, so distances ignore them, and so do trees unless they are few.
+        """
+        self.is_plain = (columns < n_plain) | (columns >= n_plain).all()
         self.fold, self.columns, self.budget, d = fold, columns, budget, len(columns)
         self.rows = dense_part(matrix, fold.order, columns)
         self.blocks, self.means, self.is_gate = [], torch.empty(0), torch.empty(0, dtype=torch.bool)
@@ -71,6 +78,7 @@ class Gates(Basis):
     def tree_faces(self) -> Steps:
         """Those of the most relevant columns, within `TREE_CELLS`."""
         order = self.relevance.argsort(descending=True, stable=True)
+        order = order[self.is_plain[order] | (self.fold.target.n_outputs <= 2)]
         cells = (self.rows != 0).float().mean(0)[order].cumsum(0)
         return self.faces.only(torch.isin(self.faces.columns, order[cells <= TREE_CELLS]))
 

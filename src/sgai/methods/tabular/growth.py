@@ -38,7 +38,7 @@ class Growth:
         own = scores[:, self.fold.fitted]
         residuals = self.target.matrix() - self.target.predictions(own.T)
         errors = (residuals.abs().amax(1) * self.weights).clamp_min(1e-9)
-        root = self.metric.update(self.gradients(lead, own))
+        root = self.metric.update(self.gradients(lead, own) * gates.is_plain)
         share = min(max(len(self.rows) / FULL_ROUND_ROWS, MIN_ROUND), room)
         counts = int(share * DENSE_RIVALS), int(share * SPARSE_RIVALS)
         gates.add(rival_gates(self.rows, self.target, errors, root, counts, self.generator))

@@ -53,14 +53,21 @@ def acts_as_key(column: Tensor, residuals: Tensor) -> bool:
     means /= counts[:, None]
     within = numbers.bincount((residuals - means[numbers]).square().sum(1))
 
-    def between(shift: int) -> Tensor:
-        """The sum of squares between each value's rows and those of a later value."""
-        others = counts.roll(-shift)
-        return (means - means.roll(-shift, 0)).square().sum(1) * counts * others / (counts + others)
+    def differences(shift: int) -> tuple[float, Tensor]:
+        """Between each value's rows and a later one's: a usual sum of squares, and χ² ratios.
 
-    near, far = between(1), between(len(counts) // 3)
-    totals, freedom = near + within + within.roll(-1), counts + counts.roll(-1) - 1
-    # If a pair's rows are alike, each ratio has the mean 1. The pairs overlap, so count as fewer.
-    ratios = (near * freedom / totals)[(freedom > 1) & (totals > 0)]
-    is_beyond_chance = (ratios - 1).sum() > MIN_DEVIATIONS * (2 * len(ratios)) ** 0.5
-    return bool(is_beyond_chance and near.quantile(0.75) >= MIN_ROUGHNESS * far.quantile(0.75))
+        Where a pair's rows are alike, its ratio has the mean 1.
+        """
+        others, later = counts.roll(-shift), means.roll(-shift, 0)
+        between = (means - later).square().sum(1) * counts * others / (counts + others)
+        totals, freedom = between + within + within.roll(-shift), counts + others - 1
+        ratios = (between * freedom / totals)[(freedom > 1) & (totals > 0)]
+        return float(between.quantile(0.75)), ratios
+
+    (near, near_ratios), (far, far_ratios) = differences(1), differences(len(counts) // 3)
+    excess = (near_ratios - 1).sum()
+    return bool(
+        excess > MIN_DEVIATIONS * (2 * len(near_ratios)) ** 0.5
+        and excess >= MIN_ROUGHNESS * (far_ratios - 1).sum()
+        and near >= MIN_ROUGHNESS * far
+    )

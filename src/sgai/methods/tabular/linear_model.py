@@ -79,7 +79,7 @@ class Tuned(NamedTuple):
     penalty: Tensor  # (1,)
     fits: list[Fit]  # of each fold
     gains: Tensor  # (blocks,) with which their terms add up
-    scores: Tensor  # (K, held-out rows of all folds) that sum
+    terms: Tensor  # (blocks, K, held-out rows of all folds) times those gains
 
 
 def centred(matrix: Matrix, weights: Tensor) -> tuple[Design, Tensor, Tensor]:
@@ -115,8 +115,9 @@ def tuned(
         if rounds_left:
             model = replace(model, blocks=useful(model.blocks, terms[best], target, weights))
     gains = blended(terms[best], target, weights).gains
-    scores = torch.einsum("b,bkn->kn", gains, terms[best])
-    return Tuned(model, penalty, [own[best] for own in fits], gains, scores)
+    return Tuned(
+        model, penalty, [own[best] for own in fits], gains, gains[:, None, None] * terms[best]
+    )
 
 
 def useful(blocks: Sequence[Block], terms: Tensor, target: Target, weights: Tensor) -> list[Block]:
@@ -141,6 +142,6 @@ def blended(terms: Tensor, target: Target, weights: Tensor) -> Calibration:
     """The gains for (blocks, K, n) terms. Its loss is in nats, summed over the rows."""
     if isinstance(target, Scales):
         gains, offsets, loss = blend_scale(-1, terms[:, -1], target, weights)
-        return Calibration(gains, offsets, len(target) * math.log(loss + 1e-12) / 2)
+        return Calibration(gains, offsets, target.effective_rows * math.log(loss + 1e-12) / 2)
     gains, offsets, loss = blend(terms.clone(), target, weights)
-    return Calibration(gains, offsets, len(target) * loss)
+    return Calibration(gains, offsets, target.effective_rows * loss)

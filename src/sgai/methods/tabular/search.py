@@ -1,7 +1,6 @@
 """Fits ever richer candidates in each fold, while their blend improves on the held-out rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sgai.core.scaling import Matrix
-from sgai.core.splitter import INDEPENDENT
 from sgai.linear.calibration import fit_gains
 from sgai.methods.tabular.basis import Basis, Candidate, Fold, Kind
 from sgai.methods.tabular.blending import Blend
@@ -49,27 +47,33 @@ class Search:
 
     def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
         self.folds, self.generator, self.progress = folds, generator, progress
-        held = torch.cat([fold.target.values[fold.held] for fold in folds])
-        self.target = replace(folds[0].target, values=held, grouping=INDEPENDENT)
+        places = folds[0].order.argsort()  # of each row, in the first fold
+        self.target = folds[0].target[places[torch.cat([f.order[f.held] for f in folds])]]
         self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
         self.is_regression = self.target.task == "regression"
         self.entries: list[Entry] = []
 
-    def run(self, matrices: Sequence[Matrix], budget: int, others: Mapping[str, Tensor]) -> Blend:
-        """Each fold has a matrix, and may make `budget` units. `others` are ready candidates."""
+    def enter(self, candidates: Mapping[str, Tensor]) -> None:
+        """By their names, with their held-out scores."""
+        self.entries += [Entry((), (), scores, name) for name, scores in candidates.items()]
+
+    def run(self, matrices: Sequence[Matrix], budget: int, n_plain: int) -> Blend:
+        """Each fold has a matrix, and may make `budget` units. For `n_plain`, see `Gates`."""
         start: Entry | None
         n_columns = min(MAX_COLUMNS, budget // 3)
-        self.entries += [Entry((), (), scores, name) for name, scores in others.items()]
         if matrices[0].shape[1] <= n_columns:
             columns = torch.arange(matrices[0].shape[1])
-            bases = [Gates(*own, columns, budget) for own in zip(self.folds, matrices, strict=True)]
+            bases = [
+                Gates(*own, columns, budget, n_plain)
+                for own in zip(self.folds, matrices, strict=True)
+            ]
             start = linear = self.linear_stages(bases)
             if self.is_regression:  # the linear units bend, and a straight trend should go on
                 self.stage(all_columns(self.folds, matrices), Kind.LINEAR_EQUAL, FIRST_PENALTIES)
         else:
             wide = all_columns(self.folds, matrices)
             bases = [
-                Gates(basis.fold, matrix, basis.best_columns(n_columns), budget)
+                Gates(basis.fold, matrix, basis.best_columns(n_columns), budget, n_plain)
                 for basis, matrix in zip(wide, matrices, strict=True)
             ]
             start, linear = None, self.linear_stages(wide)
@@ -84,7 +88,7 @@ class Search:
             self.stage(bases, Kind.FULL, AROUND * additive.penalty, additive)
         if all(basis.grower for basis in bases):
             self.boosted_length, scores = boost_folds(bases, self.generator)
-            self.entries.append(Entry((), (), scores, BOOSTED))
+            self.enter({BOOSTED: scores})
             self.progress.update(len(bases))
         return self.blend()
 

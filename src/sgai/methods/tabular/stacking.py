@@ -31,7 +31,7 @@ from sgai.methods.tabular.keys import likely_keys
 from sgai.methods.tabular.linear_model import RESCALINGS, Block, Fit, LinearModel, Tuned, tuned
 from sgai.methods.tabular.stack import Bag, Probe, Scorer, Stack
 
-LINEAR, HEAD = "linear", "head"  # the candidates that join the blend as they are
+PLAIN, SCORES, HEAD = "plain", "scores", "head"  # the candidates that join the blend as they are
 PROBE_SCALE, PLAIN_SCALE = 3.0, 0.3  # of the priors, where a bag's is 1
 MAX_KEYED_FEATURES = 1000  # wider rows are measurements, and are not searched for keys
 
@@ -114,7 +114,8 @@ class Stacking:
                     cross_fitted(linear, s.fitted, fit, generator, bar.update) for s, fit in pairs
                 ]
                 self.scaling = Standardizer(scores[0].mean(0), scores[0].std(0).clamp_min(1e-3))
-                self.scores, self.candidates[LINEAR] = [*map(self.scaling, scores)], linear.scores
+                self.scores = [*map(self.scaling, scores)]
+                self.candidates = {PLAIN: linear.terms[0], SCORES: linear.terms[1:].sum(0)}
         if self.scorers and isinstance(probe := self.scorers[0], Probe):
             self.heads = Heads(self.source, probe, self.target, generator)
             self.candidates |= self.heads.held_out(splits)
@@ -142,10 +143,12 @@ class Stacking:
             plain, *layers = (Layer(gain * own.weight, gain * own.bias) for gain, own in pairs)
             blocks = zip(linear.model.blocks[1:], layers, strict=True)
             scorers = [block.scorer.with_layer(layer) for block, layer in blocks if block.scorer]
-            weight = gains[LINEAR][:, None] * torch.cat(
-                [plain.weight[:, :-1], self.scaling.scale.diag()], 1
+            own_scores = (gains[SCORES] * self.scaling.scale).diag()
+            weight = torch.cat([gains[PLAIN][:, None] * plain.weight[:, :-1], own_scores], 1)
+            bias = (
+                gains[PLAIN] * (plain.weight[:, -1] + plain.bias)
+                + gains[SCORES] * self.scaling.shift
             )
-            bias = gains[LINEAR] * (plain.weight[:, -1] + plain.bias + self.scaling.shift)
         if HEAD in gains and gains[HEAD].any():
             head = self.heads.fitted_on(rows)
             logits = apply_head(head, self.heads.embeddings.take(self.places))
