@@ -37,7 +37,6 @@ from sgai.experiments.status import CHECKPOINT
 from sgai.experiments.trainer import join_ranks, make_trainer
 from sgai.methods.base import Figures
 from sgai.methods.table import method_of, with_table_known
-from sgai.methods.tabular.stack import scored_features
 from sgai.storage import model_file
 from sgai.storage.migrations.tensors import earlier_fingerprint
 from sgai.training.network_module import NetworkModule
@@ -267,7 +266,7 @@ class Job:
             **dict.fromkeys(results.FOLD_FIELDS),
             **{f"cv_{name}": value for name, value in folds.items()},
             "unseen_keys": on_unseen_keys(self.method, self.dataset, self.splits["train"]),
-            "columns": readings(plan, scored_features(network)) if "columns" in plan else None,
+            "columns": readings(plan, self.fitted.scored_features) if "columns" in plan else None,
         }
 
     def describe(

@@ -85,6 +85,8 @@ class Fitted:
     geometry: Geometry | None = None
     cache: Cache | None = None  # shared by the fits that have the same `figures`
     held_out: HeldOut | None = None  # if the method has folds of its own
+    # Those that the held-out rows found worth reading as tokens, as keys or as an embedding.
+    scored_features: set[int] = field(default_factory=set)
 
     def figures(self, data: TrainingSet) -> Figures:
         """Of what the network was built from."""

@@ -9,7 +9,6 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from sgai.core.networks import is_sigmoid_network
 from sgai.core.quantity import QuantityHead, quantity_head
 from sgai.core.scaling import MAX_VALUE
-from sgai.methods.tabular.stack import Scorer, Stack
 from sgai.storage.model_file import SavedNetwork
 
 # Old versions, which every runtime in use reads.
@@ -46,8 +45,7 @@ def written_graph(model: SavedNetwork) -> ModelProto | None:
         graph.add("Gemm", gates, weights["2.weight"], weights["2.bias"], transB=1, name="logits")
     elif "polytopes.members" in weights:
         output = weights["output.weight"].T.copy(), weights["output.bias"]
-        stack = getattr(model, "stack", None)
-        rows = stacked(graph, stack) if stack else "features"
+        rows = stacked(graph, weights) if "stack.plain" in weights else "features"
         units = polytope_units(graph, rows, weights)
         graph.add("Gemm", units, *output, transA=1, name="scores" if head else "logits")
     else:
@@ -72,23 +70,22 @@ def matrix(name: str, width: int) -> Any:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
 
 
-def stacked(graph: Graph, stack: Stack) -> str:
-    terms = []
-    for scorer in stack.scorers:
-        assert isinstance(scorer, Scorer)
-        own = {name: tensor.numpy() for name, tensor in scorer.state_dict().items()}
+def part(weights: Weights, name: str) -> Weights:
+    return {k.removeprefix(f"{name}."): v for k, v in weights.items() if k.startswith(f"{name}.")}
+
+
+def stacked(graph: Graph, weights: Weights) -> str:
+    terms, plain = list[str](), weights["stack.plain"]
+    while own := part(weights, f"stack.scorers.{len(terms)}"):
         rows = graph.add("Gather", "features", np.arange(*own["span"]), axis=1)
         if "tokens" in own:
             scores = bag_scores(graph, rows, own)
         else:
             scores = graph.add("MatMul", unit_length(graph, rows), own["weight"])
         terms.append(graph.add("Add", scores, own["bias"]))
-    parts = (
-        [graph.add("Gather", "features", stack.plain.numpy(), axis=1)] if len(stack.plain) else []
-    )
+    parts = [graph.add("Gather", "features", plain, axis=1)] if len(plain) else []
     parts += [graph.add("Sum", *terms)] if terms else []
-    if stack.head is not None:
-        parts.append(head_logits(graph, {k: v.numpy() for k, v in stack.head.state_dict().items()}))
+    parts += [head_logits(graph, head)] if (head := part(weights, "stack.head")) else []
     return graph.add("Concat", *parts, axis=1)
 
 

@@ -29,6 +29,7 @@ from sgai.methods.tabular.last_step import LastStep
 from sgai.methods.tabular.network import Layers, PolytopeNetwork
 from sgai.methods.tabular.scales import Scales
 from sgai.methods.tabular.search import BOOSTED, N_STAGES, Search
+from sgai.methods.tabular.stack import scored_features
 from sgai.methods.tabular.stacking import Stacking, without_bags
 
 MAX_WIDTH, MAX_FOLD_WIDTH = 12_000, 3000
@@ -65,7 +66,7 @@ def fit(data: TrainingSet, method: Tabular) -> Fitted:
             else:
                 network = PolytopeNetwork(layers)
         extras = table_detector(source, target.strata, method.seed, without_bags(data))
-        return Fitted(network, extras, held_out=held_out)
+        return Fitted(network, extras, held_out=held_out, scored_features=scored_features(network))
 
     return data.rows.ranks.from_first(fitted)
 
