@@ -86,7 +86,9 @@ def test_only_whole_numbers_with_unrelated_neighbours_may_be_keys(rng):
     X = rng.integers(0, 80, (3000, 4))
     scores = rng.normal(size=80)[X[:, 0]] + np.sin(X[:, 1] / 9) + (X[:, 2] > 30)
     target = Target.of(scores + rng.logistic(size=3000) > 0, 3000)
-    assert likely_keys(RowSource(torch.tensor(X).float(), CPU), target) == [0]
+    X = torch.tensor(X).float()
+    X[:300, 0] = 39.5  # gaps that were filled
+    assert likely_keys(RowSource(X, CPU), target) == [0]
 
 
 def test_free_text_is_read_as_words(rng):
@@ -188,17 +190,30 @@ def test_ids_and_file_names_that_would_leak_the_label_stay_out():
     labels = ["cat"] * 150 + ["dog"] * 150
     columns = {
         "invoice": [f"INV-{i:05}" for i in range(300)],
-        "label_file": [f"{name}_{i}.jpg" for i, name in enumerate(labels)],
+        "label_file": [f"{name}{i}.jpg" for i, name in enumerate(labels)],
+        "path": [f"train/{name}/{i * 7919:x}.png" for i, name in enumerate(labels)],
         "order_id": np.arange(300) // 2,  # each row is there twice
         "size": np.arange(300) // 2 % 7,
     }
-    assert list(auto_plan(columns, labels)["left_out"]) == ["invoice", "label_file"]
+    assert list(auto_plan(columns, labels)["left_out"]) == ["invoice", "label_file", "path"]
     copies = {name: columns[name] for name in ("order_id", "size")}
     assert auto_plan(copies, labels)["left_out"] == {"order_id": "an id"}
-    note = [f"order {i} was {'late' if i % 3 else 'early'}" for i in range(300)]
+    note = [
+        f"x.org/{10000 + i}/{'late' if i % 3 else 'early'}{chr(97 + i % 26)}" for i in range(300)
+    ]
     (plan,) = auto_plan({"note": note})["columns"]
-    assert "late" in plan["terms"]
+    assert "#lat" in plan["terms"]
     assert not any(map(str.isdigit, "".join(plan["terms"])))
+
+
+def test_signs_without_spaces_and_emoji_are_words():
+    (plan,) = auto_plan({"t": ["我要退款了😡", "退款请😡", "很好"]}, text="t")["columns"]
+    assert set(plan["terms"]) == {"退", "款", "退 款", "😡"}
+
+
+def test_keys_that_float32_would_merge_stay_apart():
+    X = pd.DataFrame({"n": np.tile(np.r_[10**9 + np.arange(50), 2 * 10**9 + np.arange(50)], 3)})
+    assert len(np.unique(encode_frame(X, auto_plan(X)), axis=0)) == 100
 
 
 def test_the_estimators_take_the_commands_choices():

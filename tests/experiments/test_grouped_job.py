@@ -123,7 +123,17 @@ def test_keys_that_cannot_split_are_refused(visits, tmp_path):
         read_table(path, group="label", label="label")
     with pytest.raises(InputError, match="no rows to score the training on"):
         config_of("data=table", "data.path=t", "data.test_fraction=0", "val_fraction=0")
-    frame.loc[frame.day > 600, "label"] = "gone"
+    frame.loc[read_table(path, time="seen").test.places.tolist(), "label"] = "late"
     frame.to_csv(path, index=False)
-    with pytest.raises(InputError, match="'gone' has no row before the test set"):
+    with pytest.raises(InputError, match="'late' has no row before the test set"):
         read_table(path, time="seen")
+
+
+def test_a_class_that_only_the_latest_rows_have_is_fitted(visits, caplog):
+    path, frame = visits
+    frame.loc[frame.day.idxmax(), "label"] = "new"
+    frame.to_csv(path, index=False)
+    data = read_table(path, time="seen")
+    assert data.train.labels.unique().tolist() == [0, 1, 2]
+    assert len(data.train) + len(data.test) == 1600
+    assert "'new' has no row before the test set begins" in caplog.text

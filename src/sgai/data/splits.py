@@ -55,7 +55,10 @@ def choose_test_rows(labels: Tensor, fraction: float, grouping: Grouping = INDEP
 def training_rows(
     labels: Tensor, is_test: Tensor, grouping: Grouping, class_names: Sequence[str]
 ) -> Tensor:
-    """(n,) marks those that share no group with the test rows, and come before them."""
+    """(n,) marks those that share no group with the test rows, and come before them.
+
+    It also marks the rows of any class that would else have none.
+    """
     is_training = splitter_of(labels, grouping).apart_from(is_test)
     if n_unused := int((~is_training & ~is_test).sum()):
         log.warning(
@@ -65,15 +68,15 @@ def training_rows(
         )
     if not is_training.any():
         raise InputError("no row is both earlier than the test rows and of another group")
-    if (
-        class_names
-        and not (counts := labels[is_training].bincount(minlength=len(class_names))).all()
-    ):
-        raise InputError(
-            f"class {class_names[int(counts.argmin())]!r} has no row before the test set begins: "
-            "lower data.test_fraction, or set it to 0"
-        )
-    return is_training
+    if not class_names or not (is_late := ~torch.isin(labels, labels[is_training])).any():
+        return is_training
+    late = f"class {class_names[int(labels[is_late][0])]!r} has no row before the test set begins"
+    if is_late[is_test].all():
+        raise InputError(f"{late}, and no other is left to test: set data.test_fraction=0")
+    log.warning(
+        "warning: %s, so %d rows of such classes are fitted, not tested", late, is_late.sum()
+    )
+    return is_training | is_late
 
 
 def with_shots(rows: Rows, shots: int | None, seed: int) -> Rows:

@@ -30,12 +30,14 @@ def cross_validated(method: Method, data: TrainingSet) -> HeldOut:
             parts.append((logits, data.target.values[held]))
     if not parts:
         raise InputError("no training row can be held out to score the model: give a test set")
-    return HeldOut(*map(torch.cat, zip(*parts, strict=True)))
+    logits, labels = map(torch.cat, zip(*parts, strict=True))
+    return HeldOut(logits, labels)
 
 
 def held_out_scores(network: nn.Sequential, held_out: HeldOut) -> Scores | Errors:
     head = quantity_head(network)
-    return Errors.of_scores(head, *held_out) if head else scores_of(*held_out)
+    scores, labels, _ = held_out
+    return Errors.of_scores(head, scores, labels) if head else scores_of(scores, labels)
 
 
 def main_scores(scores: Scores | Errors) -> dict[str, Any]:

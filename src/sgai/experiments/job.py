@@ -262,6 +262,7 @@ class Job:
         """The scores that need no test set, and what became of a table's columns."""
         held_out, plan = self.fitted.held_out, self.dataset.preprocessing
         folds = main_scores(held_out_scores(network, held_out)) if held_out else {}
+        folds |= {"copies": held_out.n_copies} if held_out else {}
         return {
             **dict.fromkeys(results.FOLD_FIELDS),
             **{f"cv_{name}": value for name, value in folds.items()},

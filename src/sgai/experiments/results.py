@@ -40,7 +40,7 @@ TASK_FIELDS: dict[str, dict[str, Any]] = {
 }
 
 
-FOLD_FIELDS = ("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2")
+FOLD_FIELDS = ("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2", "cv_copies")
 TEST_PREFIXES = ("test_", "initial_test_", "baseline_", "subspace_accuracy")
 
 

@@ -72,6 +72,7 @@ class HeldOut(NamedTuple):
 
     scores: Tensor  # (n, outputs) as the output layer gives them
     labels: Tensor  # (n,) classes, or a quantity in float64
+    n_copies: int = 0  # of rows that were merged into their first, and so count only once
 
 
 @dataclass

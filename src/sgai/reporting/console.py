@@ -38,10 +38,12 @@ def scored_on(result: Result) -> str:
 
 def folds_text(result: Result) -> str | None:
     score, data = score_text(result, "cv"), result["config"]["data"]
-    if score is None or scored_rows(result) == "held-out folds":
+    if score is None:
         return None
     split = " and ".join(f"{key} {data[key]!r}" for key in ("group", "time") if key in data)
-    return f"{score} on held-out training rows, split {f'by {split}' if split else 'at random'}"
+    text = f"{score} on held-out training rows, split {f'by {split}' if split else 'at random'}"
+    copies = result["cv_copies"]
+    return text + (f", without {copies:,} copies of rows" if copies else "")
 
 
 def unseen_keys_text(result: Result) -> str | None:

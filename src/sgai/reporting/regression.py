@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sgai.experiments.diagnostics_file import Diagnostics
-from sgai.experiments.results import Result
+from sgai.experiments.results import Result, scored_rows
 from sgai.reporting.inference import Spread
 from sgai.reporting.study import Setting, Study, by_data, describe, varying
 from sgai.reporting.tables import Table, key_cells, key_columns
@@ -42,7 +42,7 @@ def score_table(result: Result) -> Table:
 
 def interval_text(result: Result) -> str:
     return (
-        f"90% intervals hold {result['test_coverage']:.1%} of the test rows, and are "
+        f"90% intervals hold {result['test_coverage']:.1%} of the {scored_rows(result)}, and are "
         f"{number(result['test_interval_width'])} wide on average"
     )
 

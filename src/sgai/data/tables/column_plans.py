@@ -44,7 +44,7 @@ from sgai.data.tables.leaks import (
     words_of,
 )
 from sgai.data.tables.table import Block, Table, listed, unnamed
-from sgai.data.tables.words import has_serial_numbers, plan_terms
+from sgai.data.tables.words import plan_terms
 
 Plan = Column | str  # the column's encoding, or one of these reasons to leave it out
 INDEX, ID, CONSTANT, EMPTY = "an index", "an id", "constant", "empty"
@@ -176,16 +176,25 @@ def plan_tokens(column: RawColumn, counts: Counter[str], with_words: bool = True
     if any(values) and not (is_unique and column.may_be_left_out):
         plan |= {"values": values} | by_value(column, values)
     if with_words and column.cells.type == TEXT:
-        # A serial number can leak the labels, as a row number can.
-        is_serial = is_unique and column.may_be_left_out and has_serial_numbers([*counts])
         texts = [*compress(column.block.text(column.name), column.is_training)]
-        plan |= plan_terms(texts, drops_digits=is_serial)
-        if is_serial and "terms" not in plan:
-            return ID
+        plan |= plan_terms(texts, are_distinct=is_unique and column.may_be_left_out)
     if not plan.keys() & {"values", "terms"}:
-        return UNIQUE
+        return EMPTY if not any(counts) else ID if is_unique else UNIQUE
     column.note(f"is read as {described(plan)}")
     return plan
+
+
+def plan_long_keys(column: RawColumn, plan: Column) -> list[Column]:
+    """A second plan for recurring whole numbers that float32 cannot tell apart, as categories."""
+    values = values_of(plan, column.cells.filter(column.is_training), column.decimal)[0][:, 0]
+    values = values[np.abs(values) <= LARGEST_VALUE]
+    if np.abs(values).max(initial=0) < 2**24 or (values != values.round()).any():
+        return []
+    distinct = np.unique(values)
+    if 3 * len(distinct) > 2 * len(values) or len(np.unique(np.float32(distinct))) == len(distinct):
+        return []
+    tokens = plan_tokens(column, value_counts(column), with_words=False)
+    return [] if isinstance(tokens, str) else [tokens | {"by_value": True}]
 
 
 def plan_frequent(column: RawColumn, counts: Counter[str], is_declared: bool) -> Plan:

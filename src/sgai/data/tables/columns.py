@@ -104,16 +104,17 @@ def all_feature_names(preprocessing: Mapping[str, Any]) -> list[str]:
 def readings(preprocessing: Mapping[str, Any], scored: Collection[int]) -> dict[str, str]:
     """What became of each column but the label. `scored` are the features that a stack reads."""
     found = {name: f"left out: {why}" for name, why in preprocessing.get("left_out", {}).items()}
-    plans = {column["name"]: column for column in preprocessing["columns"]}
-    for name, span in spans_of(preprocessing).items():
-        is_scored = any(feature in scored for feature in span)
-        parts = ["an embedding"] * (name == preprocessing.get("text"))
-        parts += [described(plans[name])] if name in plans else []
-        if plans.get(name, {}).get("kind") == "tokens":
-            parts[-1] += ", which did not help on held-out rows" * (not is_scored)
-        elif is_scored and name in plans:
-            parts.append("categories")
-        found[name] = " and as ".join(parts)
+    parts = {preprocessing["text"]: ["an embedding"]} if "text" in preprocessing else {}
+    start = preprocessing.get("backbone", {}).get("length", 0)
+    for column in preprocessing["columns"]:
+        span = range(start, start := start + len(names_of(column)))
+        is_scored, text = any(feature in scored for feature in span), described(column)
+        if column.get("kind") == "tokens":
+            text += ", which did not help on held-out rows" * (not is_scored)
+        elif is_scored:
+            text += " and as categories"
+        parts.setdefault(column["name"], []).append(text)
+    found |= {name: " and as ".join(own) for name, own in parts.items()}
     names = (name for name in preprocessing["file_columns"] if name != preprocessing["label"])
     return {name: found.get(name, "not used") for name in names}
 

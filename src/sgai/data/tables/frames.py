@@ -17,7 +17,7 @@ from sgai.data.limits import Skipped
 from sgai.data.tables.cells import TEXT, as_cells, find_decimal_mark, number_text
 from sgai.data.tables.columns import Encoder, spans_of
 from sgai.data.tables.grouping import group_numbers, time_values
-from sgai.data.tables.leaks import is_named_as_label, label_copies, quantity_copies
+from sgai.data.tables.leaks import is_named_as_label, label_copies, labelled_paths, quantity_copies
 from sgai.data.tables.matching import matched_names, ordered_dates
 from sgai.data.tables.parquet import pandas_index
 from sgai.data.tables.planning import Planner
@@ -85,7 +85,8 @@ def plan_frame(
 
 def leaking_columns(block: Block, labels: Sequence[str], label_name: str) -> list[str]:
     """Copies of the label. The caller chose X, so their values or names must also match y's."""
-    leaks, indices = list[str](), np.unique(labels, return_inverse=True)[1]
+    leaks = list(labelled_paths(block, labels))[: len(block.columns) - 1]
+    indices = np.unique(labels, return_inverse=True)[1]
     for name in label_copies(block, indices, np.arange(len(block))):
         is_copy = [*map(loose_spelling, block.text(name))] == [*map(loose_spelling, labels)]
         if len(leaks) + 1 < len(block.columns) and (is_copy or is_named_as_label(name, label_name)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from sgai._utils.errors import InputError
 from sgai.core.splitter import N_FOLDS
 from sgai.data.labels import merged_spellings
 from sgai.data.tables.cells import TEXT, is_gap, parse_durations, parse_numbers
+from sgai.data.tables.columns import Column
 from sgai.data.tables.dates import Dates, unknown_order
 from sgai.data.tables.leaks import has_id_name, words_of
 from sgai.data.tables.table import Block, Table
@@ -21,6 +22,7 @@ KEY_NAME = re.compile(
     r"household|machine|participant|patient|person|player|school|sensor|session|shop|site|speaker|"
     r"station|store|student|subject|user|writer)( (code|key|name|no|nr|num|number))?"
 )
+MAX_KEY_LENGTH = 36  # that of a UUID
 MIN_RECURRING_SHARE = 0.3  # of the rows, for a column to be a key
 
 
@@ -54,6 +56,12 @@ def time_values(table: Table, block: Block, name: str, decimal: str, order: str 
 
 def has_key_name(name: str) -> bool:
     return has_id_name(name) or KEY_NAME.fullmatch(words_of(name)) is not None
+
+
+def many_valued_names(columns: Sequence[Column]) -> list[str]:
+    """The categories of many values, beside other columns. Sentences that recur are no keys."""
+    found = (c for c in columns if "values" in c and len(columns) > 1)
+    return [c["name"] for c in found if np.mean([*map(len, c["values"])]) <= MAX_KEY_LENGTH]
 
 
 def recurring_key(block: Block, names: Iterable[str]) -> tuple[str, Tensor] | None:

@@ -4,16 +4,16 @@ Years, prices and depths have distinct values too, so an id also needs a name th
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sgai.data.labels import merged_spellings
-from sgai.data.tables.cells import TEXT, as_text, is_gap, parse_numbers
+from sgai.data.tables.cells import TEXT, as_text, is_gap, matches, parse_numbers
 from sgai.data.tables.table import Block, Table, unnamed
-from sgai.data.tables.words import without_digits
+from sgai.data.tables.words import words_in
 
 NUMBERED = (
     "account|case|client|code|customer|employee|invoice|line|order|patient|phone|policy|record|"
@@ -107,8 +107,6 @@ def label_copies(block: Block, labels: np.ndarray, rows: np.ndarray) -> Iterator
         return
     some = rows[:: len(rows) // SCREENED_ROWS + 1]
     for name, cells in block.columns.items():
-        if cells.type == TEXT and len(cells.take(some).unique()) > 0.9 * len(some):
-            cells = without_digits(cells)  # a file's name may hold its class, as cat_017.jpg does
         if pa.types.is_nested(cells.type) or len(cells.take(some).unique()) > 3 * n_classes + 3:
             continue
         texts = as_text(cells.take(rows))
@@ -120,6 +118,32 @@ def label_copies(block: Block, labels: np.ndarray, rows: np.ndarray) -> Iterator
         if is_one_to_one(codes, labels[rows], n_classes) or (
             2 * is_filled.sum() > len(rows)
             and is_one_to_one(codes[is_filled], labels[rows][is_filled], n_classes)
+        ):
+            yield name
+
+
+def labelled_paths(block: Block, labels: Sequence[str]) -> Iterator[str]:
+    """The columns of paths or links that name each row's class, as train/cat/017.jpg does."""
+    rows = np.arange(0, len(labels), len(labels) // ORDERED_ROWS + 1)
+    names = sorted(set(labels))
+    words = dict(zip(names, map(set, words_in(names)), strict=True))
+    if len(rows) < MIN_ROWS or not all(words.values()):
+        return
+    for name, cells in block.columns.items():
+        if cells.type != TEXT or len((some := cells.take(rows)).unique()) < 0.5 * len(rows):
+            continue
+        if (
+            matches(some, r"[/\\_.]").mean() < 0.9
+            or matches(some, r"^[^/\\]* [^/\\]*$").mean() > 0.5
+        ):
+            continue  # a sentence may name its class honestly
+        found = words_in(pc.replace_substring_regex(some, r"(\pL)(\pN)", r"\1 \2").to_pylist())
+        pairs = zip(found, words_in(some.to_pylist()), rows.tolist(), strict=True)
+        named = [(words[labels[row]], {*split, *whole}) for split, whole, row in pairs]
+        is_everywhere = any(all(own <= cell for _, cell in named) for own in words.values())
+        if (
+            not is_everywhere
+            and np.mean([own <= cell for own, cell in named]) >= 1 - MAX_MISMATCHES
         ):
             yield name
 

@@ -20,13 +20,14 @@ from sgai.data.tables.column_plans import (
     holds_numbers,
     plan_categories,
     plan_list,
+    plan_long_keys,
     plan_numbers,
     plan_text,
     plan_tokens,
     value_counts,
     with_indicators,
 )
-from sgai.data.tables.columns import feature_names
+from sgai.data.tables.columns import Column, feature_names
 from sgai.data.tables.table import Block, Table, listed, unnamed
 
 
@@ -60,7 +61,12 @@ class Planner:
             and not isinstance(own := self.plan(text), str)
         ):
             plans = {text: own} | plans
-        columns = [plan for plan in plans.values() if not isinstance(plan, str)]
+        columns = [
+            own
+            for plan in plans.values()
+            if not isinstance(plan, str)
+            for own in self.with_keys(plan)
+        ]
         self.left_out = {name: plan for name, plan in plans.items() if isinstance(plan, str)}
         if not (columns or text):
             reasons = f"; left out are {self.reasons()}" if self.reasons() else ""
@@ -92,10 +98,17 @@ class Planner:
                 groups.setdefault(reason, []).append(name)
         return "; ".join(f"{listed(names, 30)} ({reason})" for reason, names in groups.items())
 
-    def plan(self, name: str) -> Plan:
+    def with_keys(self, plan: Column) -> list[Column]:
+        is_number = self.makes_tokens and ("fill" in plan or plan.get("kind") == "marked")
+        return [plan, *(plan_long_keys(self.raw(plan["name"]), plan) if is_number else [])]
+
+    def raw(self, name: str) -> RawColumn:
         may_be_left_out = name not in {*self.included, *self.categorical, self.text}
         settings = self.is_training, self.decimal, self.date_order, may_be_left_out
-        column = RawColumn(self.table, self.block, name, *settings, self.makes_tokens, self.notes)
+        return RawColumn(self.table, self.block, name, *settings, self.makes_tokens, self.notes)
+
+    def plan(self, name: str) -> Plan:
+        may_be_left_out = (column := self.raw(name)).may_be_left_out
         if name == self.text:
             return plan_tokens(column, value_counts(column))
         if name in self.table.index_names and may_be_left_out:

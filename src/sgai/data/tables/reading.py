@@ -22,7 +22,13 @@ from sgai.data.labels import class_indices, placeholders
 from sgai.data.splits import TEST_FRACTION, choose_test_rows, training_rows
 from sgai.data.tables.cells import find_decimal_mark
 from sgai.data.tables.columns import Encoder, all_feature_names
-from sgai.data.tables.grouping import group_numbers, has_key_name, recurring_key, time_values
+from sgai.data.tables.grouping import (
+    group_numbers,
+    has_key_name,
+    many_valued_names,
+    recurring_key,
+    time_values,
+)
 from sgai.data.tables.label_column import (
     DEFAULT_LABELS,
     classes_of,
@@ -31,7 +37,7 @@ from sgai.data.tables.label_column import (
     report_unlabelled,
     training_labels,
 )
-from sgai.data.tables.leaks import label_copies, quantity_copies
+from sgai.data.tables.leaks import label_copies, labelled_paths, quantity_copies
 from sgai.data.tables.matching import MatchedTable
 from sgai.data.tables.opening import find_table, open_table, packed_test_table
 from sgai.data.tables.planning import Planner
@@ -146,12 +152,14 @@ def read_table(
     fraction = 0 if test_path else TEST_FRACTION if test_fraction is None else test_fraction
     is_test = choose_test_rows(targets, fraction, grouping)
     is_fitted = training_rows(targets, is_test, grouping, class_names)
+    is_test &= ~is_fitted
 
     is_training, features = is_fitted.numpy(), block.without({label, *texts, *no_features})
     if quantity:
         leaks = set(quantity_copies(features, targets.numpy(), label, mark, log.warning))
     else:
         leaks = set(label_copies(features, targets.numpy(), np.flatnonzero(is_training)))
+        leaks.update(labelled_paths(features, labels))
     plan = planner(block, is_training, leaks if text or len(leaks) < len(features.columns) else ())
     preprocessing = plan.preprocessing(label)
     preprocessing.update({"quantity": quantity} if quantity else {})
@@ -168,7 +176,7 @@ def read_table(
     own = Texts(file, [], [])
     if text and embedder:
         own = Texts(file, block.row_numbers.tolist(), block.text(text))
-    key_names += [c["name"] for c in preprocessing["columns"] if "values" in c and not group]
+    key_names += [] if group else many_valued_names(preprocessing["columns"])
     recurring = recurring_key(
         block.rows(is_training), (n for n in key_names if n not in {label, time, *leaks})
     )

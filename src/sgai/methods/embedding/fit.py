@@ -99,7 +99,8 @@ class HeadState:
         if not isinstance(prepare := network[0], Prepare):
             raise InputError(
                 "this kind of model cannot be updated: only those from model=embedding, from "
-                "experiment=auto with a backbone, or from EmbeddingClassifier can"
+                "experiment=auto with a backbone and no other column, or from "
+                "EmbeddingClassifier can"
             )
         statistics = Statistics.from_tensors(prepare, extras)
         earlier = Tuning.from_tensors(statistics, extras)

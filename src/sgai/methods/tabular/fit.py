@@ -75,7 +75,8 @@ def searched_layers(
     source: RowSource, target: Target, data: TrainingSet, method: Tabular
 ) -> tuple[Layers, float, HeldOut]:
     """With them comes the outputs' usual error, where that of a logit counts as 1."""
-    source, target = merge_duplicates(source, target, MIN_DUPLICATE_SHARE)
+    n_rows, (source, target) = len(source), merge_duplicates(source, target, MIN_DUPLICATE_SHARE)
+    n_copies = n_rows - len(source)
     n_outputs, seed = target.n_outputs, method.seed
     size, generator = search_size(source, target), torch.Generator().manual_seed(seed)
     source, target = at_most(max(size, REFIT_SCORES // n_outputs), source, target, seed)
@@ -120,9 +121,9 @@ def searched_layers(
         joiner.add_boosted(boosted, gains[BOOSTED])
     layers = Layers(standardizer, *joiner.layers())
     if last is None:
-        held_out = HeldOut(blend.scores(search.scores()).T, search.target.values)
+        held_out = HeldOut(blend.scores(search.scores()).T, search.target.values, n_copies)
         return layers._replace(stack=stack), 1.0, held_out
-    held_out = last.held_out()
+    held_out = last.held_out()._replace(n_copies=n_copies)
     layers = last.finish(layers, *at_most(MEAN_ROWS, source, target, seed))
     return layers._replace(stack=stack), last.usual_error(), held_out
 

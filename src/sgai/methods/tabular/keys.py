@@ -29,7 +29,8 @@ def likely_keys(source: RowSource, target: Target) -> list[int]:
 
 
 def recurring_whole_numbers(rows: Tensor) -> list[int]:
-    whole = (rows == rows.round()).all(0) & (rows.amax(0) - rows.amin(0) >= MIN_VALUES - 1)
+    is_usual = (rows == rows.round()) | (rows == rows.median(0).values)  # gaps hold the median
+    whole = is_usual.all(0) & (rows.amax(0) - rows.amin(0) >= MIN_VALUES - 1)
     return [
         column
         for column in whole.nonzero()[:, 0].tolist()

@@ -84,7 +84,7 @@ def migrate_result(result: Mapping[str, Any]) -> dict[str, Any]:
         "warnings": [],
         "kept_epoch": len(history) - 1,
         **dict.fromkeys(("parameters", "columns", "unseen_keys", "in_place_of_test")),
-        **dict.fromkeys(("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2")),
+        **dict.fromkeys(("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2", "cv_copies")),
         "checkpoint": "checkpoints/last.ckpt",
     }
     return {**added, **result, "config": migrate_config(result["config"]), "history": history}
