@@ -26,6 +26,7 @@ from sgai.core.source import RowSource
 from sgai.core.target import Target
 from sgai.data.builtin import read_digits
 from sgai.data.datamodule import TensorDataModule
+from sgai.data.tables.frames import FrameEncoder
 from sgai.experiments.config import checked_config
 from sgai.experiments.keys import GROUPS
 from sgai.experiments.run import run_job
@@ -64,6 +65,10 @@ def build(X, y, **options):
 
 def logits(network, X):
     return network(torch.tensor(X, dtype=torch.float32)).detach().numpy()
+
+
+def encode_frame(frame, plan):
+    return FrameEncoder(plan).encode(frame)
 
 
 def loader(X, y, **options):

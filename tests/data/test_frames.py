@@ -9,11 +9,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from helpers import encode_frame
 from torch import nn
 
 from sgai._utils.errors import InputError
 from sgai.data.tables.columns import feature_names
-from sgai.data.tables.frames import encode_frame, is_frame, plan_frame
+from sgai.data.tables.frames import is_frame, plan_frame
 from sgai.data.tables.reading import read_table
 from sgai.prediction.run import predict_file
 from sgai.storage import model_file

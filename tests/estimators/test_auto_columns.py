@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from backbones import TOPICS, save_text_backbone, sentences
+from helpers import encode_frame
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import sgai
@@ -17,7 +18,7 @@ from sgai.core.source import RowSource
 from sgai.core.splitter import Grouping
 from sgai.core.target import Target
 from sgai.data.tables.columns import bags_of
-from sgai.data.tables.frames import Choices, encode_frame, plan_frame
+from sgai.data.tables.frames import Choices, plan_frame
 from sgai.data.tables.words import terms_of, words_in
 from sgai.methods.tabular.basis import draw_folds
 from sgai.methods.tabular.gates import Gates

@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
+from helpers import encode_frame
 from tables import content, features_in_order, measurements
 
 import sgai
 from sgai._utils.errors import InputError
 from sgai.data.arrays import read_arrays
 from sgai.data.tables.columns import feature_names
-from sgai.data.tables.frames import encode_frame, plan_frame
+from sgai.data.tables.frames import plan_frame
 from sgai.data.tables.reading import read_table
 from sgai.prediction.run import predict_file
 from sgai.storage.onnx_file import write_onnx

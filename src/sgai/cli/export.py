@@ -2,12 +2,17 @@
 
 from pathlib import Path
 
-from sgai._utils.checks import Option
+from sgai._utils.checks import Option, one_of
 from sgai.cli.arguments import FILE, REQUIRED, exit_on_usage_error, read_keys
 
 KEYS = {
     "model": Option(REQUIRED, FILE, "A job's folder, or its model.safetensors"),
     "output": Option(Path("model.onnx"), FILE, "An .onnx file, which is replaced"),
+    "inputs": Option(
+        "features",
+        one_of("features", "columns"),
+        "What the graph takes: one matrix of encoded features, or each of a table's columns",
+    ),
 }
 
 
@@ -17,5 +22,5 @@ def main() -> None:
         from sgai.storage.model_file import load  # torch takes seconds to import
         from sgai.storage.onnx_file import write_onnx
 
-        write_onnx(load(keys["model"]), keys["output"])
+        write_onnx(load(keys["model"]), keys["output"], keys["inputs"])
         print(f"wrote {keys['output']}")

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sgai._utils.checks import FRACTION, Option
+from sgai._utils.checks import FRACTION, POSITIVE_COUNT, Option
 from sgai._utils.errors import log_warnings
 from sgai.cli.arguments import FILE, REQUIRED, TEXT, exit_on_usage_error, read_keys
 from sgai.experiments.config import folder_or_default
@@ -43,6 +43,17 @@ KEYS = {
         None,
         FRACTION,
         "For a regression: adds the columns lower and upper, which hold this share of true values",
+    ),
+    "threshold": Option(
+        None,
+        FRACTION,
+        "For two classes: the probability from which a row gets the second, or the first if that "
+        "had under a third of the training rows",
+    ),
+    "explain": Option(
+        None,
+        POSITIVE_COUNT,
+        "Adds this many columns' names for each row, with their contributions to its score",
     ),
     **BACKBONE_KEYS,
     **SKIPPING,

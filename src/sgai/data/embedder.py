@@ -1,10 +1,12 @@
 """Embeds samples in blocks, each of which goes into the cache as soon as it is done."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,12 @@ class Embedder:
     expected: Mapping[str, Any] | None = None  # a model file's record of its backbone
     # For a job's fingerprint: a hash of the settings, then one for each call of `embed_all`.
     digests: list[str] = field(default_factory=list)
+
+    @classmethod
+    def named(cls, kind: str, name: str | os.PathLike[str]) -> "Embedder":
+        """From an estimator's parameter. A folder gets its absolute path."""
+        folder = Path(name).expanduser()
+        return cls(kind, str(folder.resolve() if folder.is_dir() else name))
 
     @cached_property
     def backbone(self) -> Backbone:

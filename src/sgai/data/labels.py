@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -237,3 +238,22 @@ def class_indices(labels: Sequence[str], class_names: Sequence[str], source: obj
     if unseen := set(labels) - index.keys():
         raise InputError(f"class {min(unseen)!r} is in {source} but not in the training set")
     return torch.tensor([index[label] for label in labels], dtype=torch.long)
+
+
+def typed_classes(names: Sequence[str], preprocessing: Mapping[str, Any]) -> np.ndarray:
+    """Names that spell whole numbers or truth values become those, unless they were given as text.
+
+    >>> typed_classes(["0", "1"], {}).tolist(), typed_classes(["007", "8"], {}).tolist()
+    ([0, 1], ['007', '8'])
+    """
+    if not preprocessing.get("text_labels"):
+        if all(re.fullmatch("0|-?[1-9][0-9]{0,17}", name) for name in names):
+            return np.array([*map(int, names)])
+        if sorted(name.lower() for name in names) == ["false", "true"]:
+            return np.array([name.lower() == "true" for name in names])
+    return np.array(names, object)
+
+
+def positive_class(counts: Sequence[int]) -> int:
+    """Of two classes, the one that a threshold decides on: the second, unless the first is rare."""
+    return 0 if len(counts) == 2 and 2 * counts[0] < counts[1] else 1

@@ -1,35 +1,31 @@
 """The estimators for tables, with no settings to choose."""
 
-from collections.abc import Callable, Sequence
+import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow as pa
 import torch
 from scipy.sparse import issparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import (
-    check_array,
     check_consistent_length,
     check_is_fitted,
     validate_data,
 )
 from torch import Tensor
 
-from sgai._utils.checks import FRACTION, checked
 from sgai._utils.devices import CPU
 from sgai._utils.errors import InputError
 from sgai._utils.global_state import standard_settings
 from sgai._utils.matrices import finite_array
 from sgai.core.networks import is_sigmoid_network
 from sgai.core.options import documented
-from sgai.core.quantity import QuantityHead, quantity_head
 from sgai.core.scaling import medians, sampled_rows
-from sgai.core.source import as_source
+from sgai.core.source import RowSource, as_source
+from sgai.core.splitter import sample
+from sgai.core.target import Target
 from sgai.core.vector_targets import Quantities
 from sgai.data.embedder import Embedder
 from sgai.data.labels import require_classes
@@ -37,14 +33,13 @@ from sgai.data.limits import LARGEST_VALUE, TOO_LARGE, require_within_limit
 from sgai.data.tables.columns import readings
 from sgai.data.tables.frames import (
     Choices,
-    as_arrow,
-    encode_frame,
+    array_as_frame,
+    as_records,
     frame_grouping,
     is_frame,
     plan_frame,
 )
 from sgai.data.tables.matching import has_names
-from sgai.data.tables.table import unnamed
 from sgai.estimators.base import (
     FLOATS,
     NetworkClassifier,
@@ -53,9 +48,12 @@ from sgai.estimators.base import (
     counted_rows,
     label_counts,
 )
+from sgai.inference.predictor import Predictor
+from sgai.inference.rows import RowReader
+from sgai.methods.base import Fitted, Method
 from sgai.methods.options import NETWORK_OPTIONS
 from sgai.methods.tabular import Tabular
-from sgai.methods.tabular.network import Layers, steady_scores
+from sgai.methods.tabular.network import Layers
 from sgai.methods.tabular.stack import scored_features
 from sgai.storage.model_file import stored_tensors
 
@@ -68,10 +66,13 @@ TABLE_PARAMETERS = """categorical, include, ignore : column or list of columns; 
         A sentence-transformers model, by its name on the hub or its folder."""
 TABLE_ATTRIBUTES = """columns_ : dict
         What became of each column, in words, by its name or else its position.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's mean absolute contribution in `explain`, as a share of all columns'.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X had any."""
+IMPORTANCE_CELLS, MAX_IMPORTANCE_ROWS = 8192, 256
 T = TypeVar("T", bound=type)
 
 
@@ -94,8 +95,10 @@ class TableEstimator(NetworkEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """The network goes as the tensors of its model file."""
+        if "_sample" in self.__dict__:
+            _ = self.feature_importances_
         state = super().__getstate__()
-        state.pop("_embedder", None)
+        state.pop("_reader", None)
         if "network_" in state and not is_sigmoid_network(self.network_):
             state["_tensors"] = stored_tensors(state.pop("network_"), {})
         return state
@@ -106,11 +109,15 @@ class TableEstimator(NetworkEstimator):
         if tensors := self.__dict__.pop("_tensors", None):
             # Copies, as those unpickled under inference mode could not become parameters.
             self.network_ = Layers.stored_in({k: v.clone() for k, v in tensors.items()}).network()
+        if "network_" in state or tensors:
+            self._reader: RowReader = self._new_reader()
 
-    def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        if is_sigmoid_network(self.network_):  # from an earlier release's pickle
-            return super()._scorer(device)
-        return partial(steady_scores, self.network_)
+    def _predictor(self) -> Predictor:
+        check_is_fitted(self)
+        return Predictor(self.network_, self._reader, (), self._extras)
+
+    def _all_scores(self, X: Any) -> Tensor:
+        return self._predictor().scores(self.encode(X))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -121,10 +128,40 @@ class TableEstimator(NetworkEstimator):
     def _choices(self) -> Choices:
         return Choices(self.categorical, self.include, self.ignore, self.text, self.backbone)
 
-    @cached_property
-    def _embedder(self) -> Embedder | None:
-        record = (self._plan or {}).get("backbone")
-        return record and Embedder("table", record["name"], expected=record)
+    def _new_reader(self) -> RowReader:
+        """For a frame. An array of numbers is checked as scikit-learn does it."""
+        return RowReader(self._plan or {"kind": "numbers"}, [self.n_features_in_])
+
+    def explain(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The (n_rows,) base values, and the (n_rows, n_columns) contributions of X's columns.
+
+        They add up to the prediction; or to the log-odds of `classes_[1]`; or with more classes to
+        the predicted one's logit. They are Shapley values against eight made-up typical rows, whose
+        mean score is the base. Those are exact for an additive model, and else estimates.
+        """
+        return self._predictor().explain(self.encode(X), *self._reader.places(X))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        if (rows := self.__dict__.pop("_sample", None)) is not None:
+            # Two walks for each row are enough for a mean.
+            parts = [
+                self._predictor().contributions(rows[k::4], slice(2 * k, 2 * k + 2))[1]
+                for k in range(min(math.ceil(len(self._predictor().background()) / 2), len(rows)))
+            ]
+            sizes, names = np.zeros(self.n_features_in_), self._plan and self._plan["file_columns"]
+            places = [*map(names.index, self._reader.encoder.spans)] if names else slice(None)
+            sizes[places] = torch.cat(parts).abs().mean(0).numpy()
+            self._importances = sizes / (sizes.sum() or 1)
+        return self._importances
+
+    def _fit(self, method: Method, source: RowSource, target: Target, weights: Any) -> Fitted:
+        """It keeps a few rows until the importances are asked for, or until it is pickled."""
+        fitted = super()._fit(method, source, target, weights)
+        count = min(max(IMPORTANCE_CELLS // self.n_features_in_, 4), MAX_IMPORTANCE_ROWS)
+        self._sample = source.take(sample(torch.arange(len(source)), count, seed=0))
+        return fitted
 
     @property
     def columns_(self) -> dict[Any, str]:
@@ -141,7 +178,10 @@ class TableEstimator(NetworkEstimator):
         self._label_name = getattr(y, "name", None)
         # scikit-learn would turn pandas' nullable integers and booleans into floats.
         y = validate_data(self, y=y.to_numpy() if hasattr(y, "to_numpy") else y)
-        if not is_frame(X) and (holds_text(X) or any(own is not None for own in self._choices)):
+        if records := as_records(X):
+            X, self.n_features_in_ = records, len(records.columns)
+            self.feature_names_in_ = np.array(records.columns, object)
+        elif not is_frame(X) and (holds_text(X) or any(own is not None for own in self._choices)):
             X = array_as_frame(X)
             validate_data(self, np.empty(X.shape, bool), skip_check_array=True)
         elif is_frame(X):
@@ -153,17 +193,16 @@ class TableEstimator(NetworkEstimator):
 
     def _fit_encoding(self, X: Any, labels: list[str] | np.ndarray, is_counted: np.ndarray) -> Any:
         """The features of the rows that count. `labels` are theirs, as `plan_frame` takes them."""
-        self.__dict__.pop("_embedder", None)
         if is_frame(X):
             plan = plan_frame(X, labels, str(self._label_name or ""), is_counted, self._choices)
             self._plan: dict[str, Any] | None = plan
+            self._reader = self._new_reader()
             if self.backbone:
-                folder = Path(self.backbone).expanduser()
-                name = str(folder.resolve() if folder.is_dir() else self.backbone)
-                self._embedder = Embedder("table", name)
-                plan["backbone"] = self._embedder.backbone.record
-            return encode_frame(X, plan, is_counted, self._embedder)
+                self._reader.embedder = embedder = Embedder.named("table", self.backbone)
+                plan["backbone"] = embedder.backbone.record
+            return self._reader.encoder.encode(X, is_counted, self._reader.embedder)
         X, self._plan = X if is_counted.all() else X[is_counted], None
+        self._reader = self._new_reader()
         self._medians = None if issparse(X) else medians(X[sampled_rows(*X.shape)]).astype(X.dtype)
         return self._fit_offsets(self._without_gaps(X))
 
@@ -172,8 +211,7 @@ class TableEstimator(NetworkEstimator):
         check_is_fitted(self, "network_")
         if self._plan is None:
             return self._without_offsets(self._without_gaps(self._numbers(X, reset=False)))
-        frame = X if is_frame(X) else array_as_frame(X, self._plan["file_columns"])
-        return encode_frame(frame, self._plan, embedder=self._embedder)
+        return self._reader.features(X)
 
     def _numbers(self, X: Any, *, reset: bool) -> Any:
         finite = True if issparse(X) else "allow-nan"
@@ -204,20 +242,6 @@ def holds_text(X: Any) -> bool:
     except (TypeError, ValueError):
         return True
     return False
-
-
-def array_as_frame(X: Any, names: Sequence[str] = ()) -> pa.Table:
-    """Given `names`, its columns are taken to be those of the training frame, in their order."""
-    if issparse(X):
-        raise InputError("a sparse X has no columns to choose or to read as text: give a frame")
-    X = check_array(
-        X if hasattr(X, "dtype") else np.array(X, object), dtype=None, ensure_all_finite=False
-    )
-    if names and X.shape[1] != len(names):
-        raise InputError(
-            f"X has {X.shape[1]} columns, but the frame in fit had {len(names)}: give a frame"
-        )
-    return pa.table([*map(as_arrow, X.T)], names or [*map(unnamed, range(X.shape[1]))])
 
 
 @documented(NETWORK_OPTIONS)
@@ -343,26 +367,14 @@ class AutoRegressor(RegressorMixin, TableEstimator):
         )
         return self
 
-    def _n_scores(self) -> int:
-        return 3  # see QuantityHead
-
-    def _head(self) -> QuantityHead:
-        check_is_fitted(self)
-        head = quantity_head(self.network_)
-        assert head is not None
-        return head
-
-    @standard_settings()
     def predict(self, X: Any) -> np.ndarray:
         """The (n_rows,) expected values for X of shape (n_rows, n_columns)."""
-        return self._head()(self._all_scores(X))[:, 0].numpy()
+        return self._predictor().predict(self.encode(X))
 
-    @standard_settings()
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The (n_rows, 2) lower and upper ends of intervals that hold this share of true values.
 
         That holds on average over rows like the training rows. An interval is wider where the
         model errs more, and need not be centred on the prediction.
         """
-        coverage = checked("coverage", coverage, FRACTION)
-        return self._head().interval(self._all_scores(X), coverage).numpy()
+        return self._predictor().predict_interval(self.encode(X), coverage)

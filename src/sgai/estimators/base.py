@@ -25,8 +25,8 @@ from sgai.core.networks import FixedNetwork, Layer
 from sgai.core.scaling import large_offsets, sampled_rows
 from sgai.core.source import RowSource, as_source
 from sgai.core.target import Target
-from sgai.data.labels import doubts_about
-from sgai.data.tables.columns import all_feature_names, bags_of, plain_columns
+from sgai.data.labels import doubts_about, positive_class, typed_classes
+from sgai.data.tables.columns import all_feature_names, bags_of, plain_columns, spans_of
 from sgai.methods.base import Architecture, Fitted, Method, TrainingSet
 from sgai.methods.table import DEFAULT_MODEL
 from sgai.storage import model_file
@@ -177,7 +177,10 @@ class NetworkEstimator(Estimator):
 
     def _fit(self, method: Method, source: RowSource, target: Target, weights: Any) -> Fitted:
         plan = getattr(self, "_plan", None) or {"kind": "numbers"}
-        fitted = method.fit(TrainingSet(source, target, weights, plan, bags=bags_of(plan)))
+        spans, bags = list(spans_of(plan).values()), bags_of(plan)
+        fitted = method.fit(TrainingSet(source, target, weights, plan, spans=spans, bags=bags))
+        if target.task == "classification":
+            self._positive = positive_class(target.values.bincount().tolist())
         self.network_, self._extras = fitted.network.export(), fitted.extras
         return fitted
 
@@ -196,6 +199,9 @@ class NetworkEstimator(Estimator):
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         hidden, output = (Layer.of(self.network_[i]).double() for i in (0, 2))
         return FixedNetwork(hidden, output, device)
+
+    def _positive_class(self) -> int:
+        return getattr(self, "_positive", 1)
 
     def _contents(self) -> Contents:
         plan, classes = (
@@ -246,6 +252,10 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
     preprocessing = preprocessing_of(estimator)
     if not classes and preprocessing["kind"] == "table":
         preprocessing["quantity"] = {"unit": None}
+    if classes and isinstance(classes[0], str) and typed_classes(names, {}).dtype != object:
+        preprocessing["text_labels"] = True
+    if estimator._positive_class() == 0:
+        preprocessing["positive"] = 0
     features = all_feature_names(preprocessing) if "columns" in preprocessing else None
     file.parent.mkdir(parents=True, exist_ok=True)
     model_file.save(network, file, names, [width], preprocessing, features, architecture, extras)
@@ -253,13 +263,17 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> Path:
 
 
 def preprocessing_of(estimator: Any) -> dict[str, Any]:
-    plan, offsets = getattr(estimator, "_plan", None), getattr(estimator, "_offsets", None)
-    offsets = None if offsets is None else offsets.tolist()
-    if plan is None and hasattr(estimator, "feature_names_in_"):  # a frame of numbers with no gaps
-        names = estimator.feature_names_in_.tolist()
-        plan = {"kind": "table", "file_columns": names, "columns": plain_columns(names, offsets)}
-    if plan is None:
-        return {"kind": "numbers"} | ({"offsets": offsets} if offsets else {})
+    plan = getattr(estimator, "_plan", None) or {"kind": "numbers"}
+    if plan["kind"] == "numbers":
+        offsets, fills = (getattr(estimator, name, None) for name in ("_offsets", "_medians"))
+        if offsets is not None:
+            plan["offsets"], fills = offsets.tolist(), None if fills is None else fills - offsets
+        plan |= {} if fills is None else {"fills": fills.tolist()}
+        if hasattr(estimator, "feature_names_in_"):  # a frame of numbers with no gaps
+            names = estimator.feature_names_in_.tolist()
+            plan = {"kind": "table", "file_columns": names, "columns": plain_columns(names, plan)}
+    if plan["kind"] != "table":
+        return dict(plan)
     label = getattr(estimator, "_label_name", None)  # with it, sgai.predict can give the scores
     is_usable = isinstance(label, str) and label not in plan["file_columns"]
     return plan | {"label": label if is_usable else ""}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,8 +19,13 @@ from sgai._utils.global_state import standard_settings
 from sgai.core.options import CLASS_WEIGHT, documented
 from sgai.core.source import as_source
 from sgai.core.target import class_factors
-from sgai.data.labels import doubts_about
+from sgai.data.embedder import Embedder
+from sgai.data.images import levels_of
+from sgai.data.labels import doubts_about, positive_class
+from sgai.data.tables.table import clean_name
 from sgai.estimators.base import FLOATS, Contents, ScoringClassifier, label_counts, seed_of
+from sgai.inference.predictor import scorer
+from sgai.inference.rows import RowReader, as_samples, holds_paths, image_paths
 from sgai.methods.embedding.fit import HeadState
 from sgai.methods.embedding.layers import Prepare, apply_head, restore_head
 from sgai.methods.options import NETWORK_OPTIONS
@@ -38,6 +43,9 @@ class EmbeddingClassifier(ScoringClassifier):
 
     Parameters
     ----------
+    backbone : str; default=None
+        With it, X is a list of texts or of the paths of images. It is a sentence-transformers or a
+        timm model, by its name on the hub or its folder. Without it, X holds the embeddings.
     {options}
     random_state : int, RandomState or None; default=0
         Sets the rows that are held out.
@@ -66,11 +74,13 @@ class EmbeddingClassifier(ScoringClassifier):
     [7, 8, 9]
     """
 
+    backbone: Any = None
     class_weight: Any = None
     random_state: Any = 0
     device = "cpu"
     if TYPE_CHECKING:  # not a field of the dataclass
         _state: HeadState = field(init=False)
+        _plan: dict[str, Any] = field(init=False)  # with a backbone
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -78,6 +88,7 @@ class EmbeddingClassifier(ScoringClassifier):
     def __getstate__(self) -> dict[str, Any]:
         """The head goes as the tensors of its model file."""
         state = super().__getstate__()
+        state.pop("_reader", None)
         if state.pop("_state", None):
             state["_tensors"] = stored_tensors(*self._contents()[:2])
         return state
@@ -97,8 +108,38 @@ class EmbeddingClassifier(ScoringClassifier):
         classes, width = self._seen.tolist(), self.n_features_in_
         return Contents(state.head.network, state.extras(), architecture, classes, width)
 
+    def _positive_class(self) -> int:
+        return positive_class(self._state.statistics.counts.tolist())
+
+    @cached_property
+    def _reader(self) -> RowReader:
+        return RowReader(self._plan, [self._plan["backbone"]["length"]])
+
+    def _start_embedding(self, X: Any) -> None:
+        """The first samples tell which kind of backbone it is."""
+        samples, names = as_samples(X), getattr(X, "columns", [getattr(X, "name", None)])
+        if holds_paths(samples):
+            plan: dict[str, Any] = {"kind": "folder"}
+        elif any(isinstance(sample, str) for sample in samples):
+            name = clean_name(names[0]) if isinstance(names[0], str) else "text"
+            plan = {"kind": "table", "label": "", "file_columns": [name], "columns": []}
+            plan |= {"text": name, "decimal": "point"}
+        else:
+            raise InputError("with a backbone, X must hold texts or the paths of images")
+        embedder = Embedder.named(plan["kind"], self.backbone)
+        if plan["kind"] == "folder":
+            embedder.backbone.levels = levels_of(image_paths(samples))
+        self._plan = plan | {"backbone": embedder.backbone.record}
+        self._reader.embedder = embedder
+
+    def _embedded(self, X: Any) -> Any:
+        return self._reader.features(X) if hasattr(self, "_plan") else X
+
+    def _features(self, X: Any) -> Any:
+        return super()._features(self._embedded(X))
+
     def fit(self, X: Any, y: Any) -> "EmbeddingClassifier":
-        """Starts anew from X (n_rows, n_features) and the labels y (n_rows,)."""
+        """Starts anew from X, as embeddings or for the backbone, and the labels y (n_rows,)."""
         self.__dict__.pop("_state", None)
         self.partial_fit(X, y)
         if len(self.classes_) < 2:
@@ -120,6 +161,12 @@ class EmbeddingClassifier(ScoringClassifier):
         is_first = not hasattr(self, "_state")
         class_weight = checked("class_weight", self.class_weight, CLASS_WEIGHT)
         name, y = getattr(y, "name", None), y.to_numpy() if hasattr(y, "to_numpy") else y
+        if is_first:
+            for attribute in ("_plan", "_reader"):
+                self.__dict__.pop(attribute, None)
+            if self.backbone:
+                self._start_embedding(X)
+        X = self._embedded(X)
         X, y = validate_data(self, X, y, dtype=FLOATS, accept_sparse="csr", reset=is_first)
         check_classification_targets(y)
         if is_first:
@@ -171,11 +218,11 @@ class EmbeddingClassifier(ScoringClassifier):
         return np.searchsorted(self.classes_, self._seen)
 
     def _scorer(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        network = deepcopy(self.network_).double()
+        logits = scorer(self.network_)
 
         def score(rows: Tensor) -> Tensor:
             scores = rows.new_full((len(rows), len(self.classes_)), -torch.inf)
-            scores[:, self._columns()] = apply_head(network, rows)
+            scores[:, self._columns()] = logits(rows)
             return scores
 
         return score

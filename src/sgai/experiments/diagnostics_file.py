@@ -50,8 +50,14 @@ SAMPLE = record(
     label_probability=NUMBER,
     predicted_probability=NUMBER,
 )
+DECISIONS = record(
+    positive=schema.int_schema(ge=0, le=1),
+    curve=schema.list_schema(schema.tuple_schema([COUNT, COUNT]), min_length=1),
+    thresholds=schema.list_schema(schema.tuple_schema([NUMBER, COUNT, COUNT])),
+)
 CONTENT = SchemaValidator(
     record(
+        decisions=optional(schema.nullable_schema(DECISIONS)),
         class_names=schema.list_schema(NAME, min_length=1),
         confusion=schema.list_schema(CELL, min_length=1),
         reliability=schema.list_schema(BIN, min_length=1),

@@ -21,6 +21,7 @@ from sgai._utils.errors import InputError, recorded_warnings
 from sgai._utils.files import csv_bytes, write_atomically
 from sgai._utils.memo import Memo
 from sgai._utils.quantity_figures import predicted_plot, residual_plot
+from sgai.data.labels import positive_class
 from sgai.data.tables.columns import readings
 from sgai.experiments import results
 from sgai.experiments.add_ons import instantiate_target
@@ -40,6 +41,7 @@ from sgai.methods.table import method_of, with_table_known
 from sgai.storage import model_file
 from sgai.storage.migrations.tensors import earlier_fingerprint
 from sgai.training.network_module import NetworkModule
+from sgai.training.ranking import decisions, ranking_scores
 from sgai.training.regression_scores import Errors, measures
 from sgai.training.scores import Scores, evaluate
 
@@ -97,6 +99,9 @@ class Job:
         make_model = partial(instantiate_target, "model", config["model"])
         task = "regression" if self.dataset.train.is_regression else "classification"
         keys = with_table_known(config, self.dataset.preprocessing, task)
+        counts = self.dataset.train.strata.bincount()
+        self.majority = int(counts.argmax())
+        self.positive = positive_class(counts.tolist()) if self.dataset.class_names else 1
         self.architecture = keys["model"]
         self.method = method_of({**keys, "make_model": make_model})
         self.model = NetworkModule.for_job(keys, self.method)
@@ -120,6 +125,10 @@ class Job:
         if self.is_first:
             test, seed = self.data.splits.get("test"), self.config["seed"]
             diagnostics = diagnose(network, self.fitted.extras, self.dataset, test, final, seed)
+            if isinstance(final, Scores):
+                diagnostics["decisions"] = decisions(
+                    final.probabilities, final.labels, self.positive
+                )
             write_diagnostics(self.folder, diagnostics)
         result = self.describe(network, initial, final)
         if not self.is_first:
@@ -200,7 +209,7 @@ class Job:
             self.folder,
             dataset.class_names,
             dataset.input_shape,
-            dataset.preprocessing,
+            dataset.preprocessing | ({"positive": 0} if self.positive == 0 else {}),
             dataset.feature_names,
             self.architecture,
             self.fitted.extras,
@@ -247,11 +256,19 @@ class Job:
                 "test_balanced_accuracy": final.balanced_accuracy,
                 "test_nll": final.nll,
                 "test_calibration_error": final.calibration_error,
+                **ranking_scores(final.probabilities, final.labels, self.positive),
+                "baseline_accuracy": float((final.labels == self.majority).double().mean()),
             }
         validation = measures(val.true, val.predicted) if val else {}
         return {
             **dict.fromkeys(
-                (*results.ACCURACY_FIELDS, "val_accuracy", "test_nll", "test_calibration_error")
+                (
+                    *results.ACCURACY_FIELDS,
+                    "val_accuracy",
+                    "test_nll",
+                    "test_calibration_error",
+                    *results.RANKING_FIELDS,
+                )
             ),
             "initial_test_rmse": initial.curves()["rmse"],
             **final.fields(float(self.data.splits["train"].labels.mean())),
@@ -266,6 +283,8 @@ class Job:
         return {
             **dict.fromkeys(results.FOLD_FIELDS),
             **{f"cv_{name}": value for name, value in folds.items()},
+            "rows": {name: len(rows) for name, rows in self.data.splits.items()}
+            | {"test": len(self.dataset.test), "is_split": bool(self.dataset.held_out)},
             "unseen_keys": on_unseen_keys(self.method, self.dataset, self.splits["train"]),
             "columns": readings(plan, self.fitted.scored_features) if "columns" in plan else None,
         }

@@ -16,7 +16,7 @@ from sgai.data.datamodule import TensorDataModule
 from sgai.data.dataset import Dataset, Rows
 from sgai.data.embedder import Embedder
 from sgai.data.readers import DOWNLOADS, read_dataset
-from sgai.data.tables.columns import bags_of
+from sgai.data.tables.columns import bags_of, spans_of
 from sgai.experiments.add_ons import instantiate_target
 from sgai.experiments.config import own_device_index, why_no_regression
 from sgai.experiments.job_name import texts_by_key
@@ -88,5 +88,6 @@ def training_set(dataset: Dataset, rows: Rows, source: RowSource) -> TrainingSet
         input_shape=dataset.input_shape,
         feature_names=dataset.feature_names,
         has_integers=dataset.has_integers,
+        spans=list(spans_of(dataset.preprocessing).values()),
         bags=bags_of(dataset.preprocessing),
     )

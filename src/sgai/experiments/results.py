@@ -40,6 +40,7 @@ TASK_FIELDS: dict[str, dict[str, Any]] = {
 }
 
 
+RANKING_FIELDS = ("test_roc_auc", "test_average_precision", "baseline_accuracy")
 FOLD_FIELDS = ("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2", "cv_copies")
 TEST_PREFIXES = ("test_", "initial_test_", "baseline_", "subspace_accuracy")
 

@@ -55,6 +55,7 @@ class TrainingSet:
     input_shape: tuple[int, ...] = ()
     feature_names: list[str] | None = None
     has_integers: bool = False
+    spans: Sequence[range] = ()  # the features of each column of a table
     bags: Sequence[range] = ()  # each holds the numbers of a cell's tokens, padded with 0
 
     def __post_init__(self) -> None:

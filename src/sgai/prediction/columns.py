@@ -7,12 +7,14 @@ from statistics import mean
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sgai._utils.errors import InputError
-from sgai.core.networks import FixedModule, fixed_form
 from sgai.core.quantity import QuantityHead, quantity_head
 from sgai.data.labels import as_classes, placeholders
+from sgai.data.tables.columns import spans_of
+from sgai.data.tables.table import unnamed
 from sgai.storage.model_file import SavedNetwork
 
 DIGITS = 7  # of float32
@@ -20,9 +22,6 @@ DIGITS = 7  # of float32
 
 class Columns(Protocol):
     names: list[str]  # "prediction" comes first
-
-    def scores(self, features: Tensor) -> Tensor:
-        """Computed exactly as for a job's test score."""
 
     def cells(self, scores: Tensor) -> list[list[Any]]: ...
 
@@ -32,29 +31,59 @@ class Columns(Protocol):
     def summary(self, source: Path) -> list[str]: ...
 
 
-def columns_for(model: SavedNetwork, interval: float | None) -> Columns:
+def columns_for(model: SavedNetwork, interval: float | None, threshold: float | None) -> Columns:
+    if threshold is not None and len(model.class_names) != 2:
+        predicts = f"{len(model.class_names):,}" if model.class_names else "a number"
+        raise InputError(f"threshold needs a model of two classes; this one predicts {predicts}")
     if head := quantity_head(model):
-        return QuantityColumns(model, head, interval)
+        return QuantityColumns(head, interval)
     if interval is not None:
         raise InputError("interval needs a model that predicts a number; this one predicts classes")
-    return ClassColumns(model)
+    return ClassColumns(model, threshold)
+
+
+class Reasons:
+    """Names the columns that move each row's score most, with their contributions."""
+
+    def __init__(self, model: SavedNetwork, count: int) -> None:
+        self.predictor = model._predictor()
+        self.predictor.background()  # so that a model with none is refused at once
+        numbered = map(unnamed, range(math.prod(model.input_shape)))
+        self.columns = list(spans_of(model.preprocessing) or numbered)
+        self.count = min(count, len(self.columns))
+        self.names = [f"{k}_{i + 1}" for i in range(self.count) for k in ("reason", "contribution")]
+        # The log-odds are those of the class that a threshold decides on.
+        self.sign = 1 if positive_of(model) else -1
+
+    def cells(self, features: Tensor) -> list[list[Any]]:
+        values = self.sign * self.predictor.contributions(features)[1]
+        places = values.abs().argsort(descending=True, stable=True)[:, : self.count]
+        return [
+            [cell for j in own for cell in (self.columns[j], float(f"{row[j]:.{DIGITS}g}") + 0)]
+            for own, row in zip(places.tolist(), values.tolist(), strict=True)
+        ]
+
+
+def positive_of(model: SavedNetwork) -> int:
+    return model.preprocessing.get("positive", 1) if len(model.class_names) == 2 else 1
 
 
 class ClassColumns:
-    def __init__(self, model: SavedNetwork) -> None:
-        self.class_names, self.network = model.class_names, fixed_form(model)
+    def __init__(self, model: SavedNetwork, threshold: float | None) -> None:
+        self.class_names, self.threshold = model.class_names, threshold
+        self.positive, self.n_flagged = positive_of(model), 0
         self.names = ["prediction", *(f"p_{name}" for name in model.class_names)]
         self.pairs: Counter[tuple[str, str]] = Counter()  # (label, prediction)
         self.labelled: Counter[str] = Counter()
         self.correct: Counter[str] = Counter()
 
-    def scores(self, features: Tensor) -> Tensor:
-        return self.network(features).double()
-
     def cells(self, scores: Tensor) -> list[list[Any]]:
-        pairs = zip(
-            scores.argmax(1).tolist(), scores.softmax(1).numpy().round(DIGITS).tolist(), strict=True
-        )
+        classes, all_probabilities = scores.argmax(1), scores.softmax(1)
+        if self.threshold is not None:
+            is_flagged = all_probabilities[:, self.positive] >= self.threshold
+            classes = torch.where(is_flagged, self.positive, 1 - self.positive)
+            self.n_flagged += int(is_flagged.sum())
+        pairs = zip(classes.tolist(), all_probabilities.numpy().round(DIGITS).tolist(), strict=True)
         return [[self.class_names[k], *probabilities] for k, probabilities in pairs]
 
     def count(self, cells: list[list[Any]], labels: list[str]) -> None:
@@ -70,10 +99,11 @@ class ClassColumns:
             if name not in hidden:
                 self.labelled[name] += count
                 self.correct[name] += count * (name == predicted)
+        lines = [] if self.threshold is None else [self.threshold_line(classes, hidden)]
         if not self.labelled:
-            return []
+            return lines
         balanced = mean(self.correct[name] / count for name, count in self.labelled.items())
-        lines = [
+        lines += [
             f"accuracy {self.accuracy:.2%} ({self.correct.total():,} of {self.labelled.total():,} "
             f"labelled rows), balanced {balanced:.2%}"
         ]
@@ -81,14 +111,23 @@ class ClassColumns:
             lines.append(f"labels unknown to the model, such as {min(unknown)!r}, count as wrong")
         return lines
 
+    def threshold_line(self, labels: list[str], hidden: set[str]) -> str:
+        name = self.class_names[self.positive]
+        text = f"{self.n_flagged:,} are {name!r}, with a probability of {self.threshold:g} or more"
+        pairs = zip(labels, self.pairs.items(), strict=True)
+        flagged = sum(n for label, ((_, own), n) in pairs if own == name and label not in hidden)
+        if flagged and (rows := self.labelled[name]):
+            hits = self.correct[name]
+            text += f": precision {hits / flagged:.1%}, recall {hits / rows:.1%}"
+        return text
+
     @property
     def accuracy(self) -> float:
         return self.correct.total() / self.labelled.total()
 
 
 class QuantityColumns:
-    def __init__(self, model: SavedNetwork, head: QuantityHead, coverage: float | None) -> None:
-        self.network = FixedModule(model, without_last=True)
+    def __init__(self, head: QuantityHead, coverage: float | None) -> None:
         self.head = head
         self.coverage = coverage
         self.names = ["prediction", *(["lower", "upper"] if coverage else [])]
@@ -97,9 +136,6 @@ class QuantityColumns:
         self.totals = np.zeros(6)
         if coverage:
             head.error_range(coverage)  # so that it warns only once
-
-    def scores(self, features: Tensor) -> Tensor:
-        return self.network(features)
 
     def cells(self, scores: Tensor) -> list[list[Any]]:
         parts = [self.head(scores)]

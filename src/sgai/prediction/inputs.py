@@ -22,6 +22,7 @@ from sgai.data.tables.matching import MatchedTable
 from sgai.data.tables.opening import tables_in
 from sgai.data.tables.reading import warn_about_empty_texts
 from sgai.data.tables.table import BLOCK_ROWS, Block, unnamed
+from sgai.inference.rows import image_features
 from sgai.storage.model_file import SavedNetwork
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,8 @@ def image_chunks(path: Path, classes: Mapping[Path, str], reading: Reading) -> I
     root = path if path.is_dir() else path.parent
     files, start = list(classes), 0
     files = images.readable_images(files) if reading.keys.get("skip_unreadable") else files
-    for features in image_features(files, reading):
+    model = reading.model
+    for features in image_features(files, model.preprocessing, model.input_shape, reading.embedder):
         batch, start = files[start : start + len(features)], start + len(features)
         labels = [classes[file] for file in batch]
         yield Chunk(features, labels, [str(file.relative_to(root)) for file in batch])
@@ -115,23 +117,6 @@ def new_classes(path: Path, model: SavedNetwork, is_packed: bool) -> dict[Path, 
         tops = image_folder.unwrapped(path), image_folder.unwrapped(path, model.class_names)
         path = min(tops, key=lambda top: len(top.parts))
     return image_folder.list_classes(image_folder.find_splits(path, None)[0])
-
-
-def image_features(files: list[Path], reading: Reading) -> Iterator[Tensor]:
-    if embedder := reading.embedder:
-        with embedder.progress(len(files)) as bar:
-            yield from map(torch.from_numpy, embedder.blocks(files, bar))
-        return
-    channels, height, width = reading.model.input_shape
-    levels = images.levels_for_model(reading.model.preprocessing, files)
-    for start in range(0, len(files), BLOCK_ROWS):
-        batch = files[start : start + BLOCK_ROWS]
-        read = [
-            images.read_image(file, (height, width), grey=channels == 1, levels=levels)[0]
-            for file in batch
-        ]
-        pixels = images.stack(read, channels).flatten(1)
-        yield pixels if pixels.is_floating_point() else pixels.float().div_(255)
 
 
 def array_chunks(path: Path, model: SavedNetwork, is_training: bool) -> Iterator[Chunk]:
@@ -176,7 +161,7 @@ def table_chunks(path: Path, reading: Reading) -> Iterator[Chunk]:
     if preprocessing["kind"] != "table":  # the model has no column names: match by position
         names = [unnamed(i) for i in range(math.prod(model.input_shape) + reading.is_training)]
         label = names[-1] if reading.is_training else ""
-        columns = plain_columns([n for n in names if n != label], preprocessing.get("offsets"))
+        columns = plain_columns([n for n in names if n != label], preprocessing)
         preprocessing = {"label": label, "file_columns": names, "columns": columns}
     elif reading.is_training and not preprocessing["label"]:
         raise InputError(

@@ -1,6 +1,7 @@
 """Streams predictions to a table, which replaces the output file only once it is complete."""
 
 import io
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -53,6 +54,7 @@ def require_replaceable(
             "upper",
             *(name_key(str(name)) for name in keep),
         }
+        others = {name for name in others if not re.fullmatch(r"(reason|contribution)_\d+", name)}
         if not others or any(name.startswith("p_") for name in header):
             return
     names = set(chain.from_iterable(rows or ()))

@@ -2,14 +2,18 @@
 
 import os
 import shlex
+import textwrap
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from sgai._utils.errors import InputError
+from sgai.experiments.diagnostics_file import read_diagnostics
 from sgai.experiments.job_name import RUN_LABEL
 from sgai.experiments.results import Result, is_regression, scored_rows, with_scores
 from sgai.experiments.status import Status
 from sgai.methods.table import method_type
+from sgai.reporting.decisions import threshold_table
 from sgai.reporting.regression import cell, interval_text, number
 from sgai.reporting.study import grouped, own_score, shown_columns, spread_of, stand_in_notes
 
@@ -22,6 +26,7 @@ ACCURACY_COLUMNS = {
     "val_accuracy": "final\nval %",
     "test_accuracy": "final\ntest %",
 }
+SHOWN_THRESHOLDS = ("0.05", "0.1", "0.3", "0.5", "0.8")
 REGRESSION_COLUMNS = {"val_rmse": "val\nRMSE", "test_rmse": "test\nRMSE", "test_r2": "test\nR²"}
 
 
@@ -34,6 +39,38 @@ def score_text(result: Result, field: str = "test") -> str | None:
 
 def scored_on(result: Result) -> str:
     return scored_rows(result).replace("test rows", "test")
+
+
+def baseline_text(result: Result) -> str:
+    score = score_text(result, "baseline")
+    return f"{score}, by always predicting the most frequent class" if score else ""
+
+
+def ranking_text(result: Result) -> str:
+    if (area := result["test_roc_auc"]) is None:
+        return ""
+    return f"ROC AUC {area:.4f}, average precision {result['test_average_precision']:.4f}"
+
+
+def thresholds_text(folder: Path) -> str:
+    """A few rows of the report's table."""
+    try:
+        table = threshold_table(read_diagnostics(folder))
+    except InputError:
+        return ""
+    if table is None:
+        return ""
+    from tabulate import tabulate  # slow to import
+
+    rows = [row for row in table.rows if row[0] in SHOWN_THRESHOLDS]
+    text = tabulate(
+        rows,
+        table.text_columns + table.number_columns,
+        "plain",
+        stralign="right",
+        disable_numparse=True,
+    )
+    return textwrap.indent(text, " " * 12).lstrip()
 
 
 def folds_text(result: Result) -> str | None:
@@ -73,7 +110,13 @@ def job_summary(result: Result, folder: Path) -> str:
         }
     else:
         balanced = f"{result['test_balanced_accuracy']:.2%} on {rows}, as the mean over classes"
-        others = {"balanced": balanced, "subspace": subspace_text(result)}
+        others = {
+            "baseline": baseline_text(result),
+            "balanced": balanced,
+            "ranking": ranking_text(result),
+            "decisions": thresholds_text(folder) if result["test_roc_auc"] is not None else "",
+            "subspace": subspace_text(result),
+        }
     lines = {
         "width": size_text(result),
         "network": network,

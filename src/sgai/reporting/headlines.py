@@ -66,5 +66,8 @@ def choice(data: str, swept: list[str], settings: list[Setting]) -> str:
         score += f", from {100 * best.mean('initial_test_accuracy'):.1f}% before training"
     keys = describe(best.keys, [name for name in swept if name not in ("lam", *SCARCITY_KEYS)])
     if len(settings) == 1 or not keys:
-        return f"{place}, the network has {score}."
+        if not (baseline := best.spread("baseline_accuracy")):
+            return f"{place}, the network has {score}."
+        always = f"Always predicting the most frequent class gives {100 * baseline.mean:.1f}%"
+        return f"{place}, the network has {score}. {always}."
     return f"{place}, validation accuracy chooses {keys}{lacking_seeds(best, settings)}: {score}."

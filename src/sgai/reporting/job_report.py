@@ -25,6 +25,7 @@ CHANGES = {  # when a column is shuffled: each one's unit and name
     "rmse_rises": (1, "rise in RMSE"),
     "mae_rises": (1, "rise in MAE"),
 }
+RANKING = {"ROC AUC": "test_roc_auc", "average precision": "test_average_precision"}
 Z_95 = 1.959964  # the normal distribution's 97.5% point
 
 
@@ -46,10 +47,31 @@ def score_table(result: Result, classes: Sequence[ClassScores] = ()) -> Table:
         "test accuracy %": share(result["test_accuracy"]),
         **({"majority class %": share(max(counts) / sum(counts))} if counts else {}),
         "balanced accuracy %": share(result["test_balanced_accuracy"]),
+        **{name: f"{result[key]:.4f}" for name, key in RANKING.items() if result[key] is not None},
         "log loss": "–" if log_loss is None else f"{log_loss:.4f}",
         "calibration error %": share(result.get("test_calibration_error")),
     }
     return Table([], list(cells), [list(cells.values())])
+
+
+def split_text(result: Result) -> str:
+    """How the rows were split. An earlier release's result does not say."""
+    if not (rows := result["rows"]):
+        return ""
+    data = result["config"]["data"]
+    text = f"The network was built from {rows['train']:,} rows"
+    text += f", with {rows['val']:,} more for validation." if "val" in rows else "."
+    ways = {"time": "come later by {!r}", "group": "have other values of {!r}"}
+    named = " and ".join(way.format(data[key]) for key, way in ways.items() if key in data)
+    how = named or "were drawn at random"
+    if rows["is_split"]:
+        return f"{text} The {rows['test']:,} test rows {how}."
+    text += f" The test set of {rows['test']:,} rows came with the data." * bool(rows["test"])
+    return text + f" Held-out rows {how}." * bool(named or not rows["test"])
+
+
+def reading_table(result: Result) -> Table:
+    return Table(["column", "is read as"], [], [*map(list, (result["columns"] or {}).items())])
 
 
 def class_scores(diagnostics: Diagnostics) -> list[ClassScores]:

@@ -15,8 +15,9 @@ from sgai._utils.drawing import STYLE, figure_bytes
 from sgai._utils.errors import InputError
 from sgai._utils.files import csv_bytes
 from sgai.experiments.diagnostics_file import read_diagnostics
-from sgai.experiments.results import is_regression, with_scores
-from sgai.reporting import findings, job_report, latex, regression, tables
+from sgai.experiments.results import Result, is_regression, with_scores
+from sgai.reporting import decisions, findings, job_report, latex, regression, tables
+from sgai.reporting.console import folds_text, unseen_keys_text
 from sgai.reporting.headlines import headlines
 from sgai.reporting.names import method_name
 from sgai.reporting.own_files import replace_report
@@ -69,6 +70,7 @@ FIGURE_TEXTS = {
 }
 JOB_PLOTS = {
     "confusion": job_report.confusion_plot,
+    "curves": decisions.curves_plot,
     "reliability": job_report.reliability_plot,
     "predicted": job_report.predicted_plot,
     "residuals": job_report.residual_plot,
@@ -94,7 +96,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     study = read_study(folder)
     reference = findings.reference(study.tuned, reference)
     states = Counter(job.state for job, _ in study.jobs)
-    job = job_content(study)
+    job, only = job_content(study), only_result(study)
     files = figure_files(PLOTS, study if study.settings else None)
     files |= figure_files(JOB_PLOTS, job.get("diagnostics"))
     pictures = {
@@ -107,6 +109,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         "counts": ", ".join(f"{count} {state}" for state, count in states.most_common()),
         "headlines": headlines(study, reference)
         + regression.headlines(study)
+        + (job_notes(only) if only else [])
         + stand_in_notes(job.result for job, _ in study.jobs if job.result),
         "warnings": tables.warning_table(study),
         "figures": [(name, *FIGURE_TEXTS[name]) for name in PLOTS if name in pictures],
@@ -126,6 +129,7 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
         "settings": tables.settings_table(study),
         "regressions": regression.settings_table(study),
         "job": job,
+        "readings": job_report.reading_table(only) if only else None,
         "pictures": pictures,
     }
     page = TEMPLATES.get_template("report.html").render(content)
@@ -138,7 +142,11 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     }
     replace_report(folder, files)
 
-    shown = [job["scores"]] if job else [content[name] for name in PRINTED]
+    shown = (
+        [job["scores"], *filter(None, [job.get("thresholds")])]
+        if job
+        else [content[name] for name in PRINTED]
+    )
     printed = [
         tabulate(table.rows, table.text_columns + table.number_columns, disable_numparse=True)
         for table in shown
@@ -148,6 +156,21 @@ def write_report(folder: Path, target: float | None = None, reference: str | Non
     opening = "\n".join([f"Jobs: {content['counts']}", *content["headlines"]])
     written = f"Wrote {folder / 'report.html'}, with CSV files, results.tex and figures/ beside it"
     return "\n\n".join([opening, *printed, *notes, written])
+
+
+def only_result(study: Study) -> Result | None:
+    results = [with_scores(job.result) for job, _ in study.jobs if job.result]
+    return results[0] if len(results) == 1 else None
+
+
+def job_notes(result: Result) -> list[str]:
+    """What a practitioner asks next, after the score."""
+    notes = [job_report.split_text(result)]
+    if text := folds_text(result):
+        notes.append(f"Its folds give {text}.")
+    if text := unseen_keys_text(result):
+        notes.append(f"It gets {text}.")
+    return list(filter(None, notes))
 
 
 def job_content(study: Study) -> dict[str, Any]:
@@ -177,6 +200,7 @@ def job_content(study: Study) -> dict[str, Any]:
     return {
         "scores": job_report.score_table(result, classes),
         "diagnostics": diagnostics,
+        "thresholds": decisions.threshold_table(diagnostics),
         "n_rows": sum(scores.rows for scores in classes),
         "classes": job_report.class_table(classes),
         "weakest": job_report.class_table(job_report.weakest_classes(classes)),

@@ -4,9 +4,11 @@ import json
 import os
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -17,6 +19,8 @@ from sgai._utils.files import write_atomically
 from sgai._utils.global_state import standard_settings
 from sgai.core.scaling import Standardizer, standardizer_in
 from sgai.data.dataset import PIXELS
+from sgai.inference.predictor import Predictor, explaining_extras
+from sgai.inference.rows import RowReader
 from sgai.methods.base import Architecture
 from sgai.methods.table import DEFAULT_MODEL, checked_model, restoring_method
 from sgai.storage.header import (
@@ -34,18 +38,46 @@ EXTRA = "extra."  # begins the names of tensors that are no part of the network
 
 
 class SavedNetwork(nn.Sequential):
-    """From (n, d) features to logits, or to a quantity."""
+    """As a module, from (n, d) features to logits, or to a quantity. Its methods take raw rows.
+
+    Those are what it was trained on: a frame, dictionaries, an array, texts or paths of images.
+    """
 
     architecture: Architecture  # the keys under `model`
     class_names: list[str]  # in the order of the logits; none for a quantity
     input_shape: tuple[int, ...]  # of one sample before flattening
     feature_names: list[str] | None  # a table's
     preprocessing: dict[str, Any]  # from a file to the features
-    _extras: dict[str, Tensor]  # for `reject` and `sgai.update`
+    _extras: dict[str, Tensor]  # for `explain`, `reject` and `sgai.update`
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only the commands use the extras, and they read them from the file."""
-        return super().__getstate__() | {"_extras": {}}
+        """Only the commands use the other extras, and they read them from the file."""
+        state = super().__getstate__() | {"_extras": explaining_extras(self._extras)}
+        state.pop("_reader", None)
+        return state
+
+    @cached_property
+    def _reader(self) -> RowReader:
+        return RowReader(self.preprocessing, self.input_shape)
+
+    def _predictor(self) -> Predictor:
+        return Predictor(self, self._reader, self.class_names, self._extras)
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """The (n_rows,) classes or numbers. A class's name such as "3" becomes the number."""
+        return self._predictor().predict(self._reader.features(rows))
+
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        """The (n_rows, n_classes) probabilities, in the order of `class_names`."""
+        return self._predictor().predict_proba(self._reader.features(rows))
+
+    def predict_interval(self, rows: Any, coverage: float = 0.9) -> np.ndarray:
+        """The (n_rows, 2) ends of a regression's intervals."""
+        return self._predictor().predict_interval(self._reader.features(rows), coverage)
+
+    def explain(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        """As `AutoClassifier.explain`."""
+        return self._predictor().explain(self._reader.features(rows), *self._reader.places(rows))
 
 
 def save(
@@ -156,6 +188,9 @@ def load(job_dir: str | os.PathLike[str], model: nn.Module | None = None) -> Any
         `input_shape`, a table's `feature_names` or None, the `preprocessing` that makes the
         features from a file, and the keys under `model` as its `architecture`. A regression has no
         `class_names`, and gives (n_rows, 1) predictions in float64.
+
+        Its methods `predict`, `predict_proba`, `predict_interval` and `explain` take raw rows,
+        as the estimators do: a frame, a list of dictionaries, an array, texts or paths of images.
     """
     path = model_file(job_dir)
     try:

@@ -1,4 +1,4 @@
-"""A saved network as an ONNX graph, from flat features to what it predicts."""
+"""A saved network as an ONNX graph, from flat features or a table's columns to what it predicts."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ DESCRIBED = ("class_names", "feature_names", "input_shape", "preprocessing")
 
 
 @standard_settings()
-def write_onnx(model: SavedNetwork, path: Path) -> None:
+def write_onnx(model: SavedNetwork, path: Path, inputs: str = "features") -> None:
     try:
         from onnx import helper
     except ImportError as error:
@@ -37,12 +37,40 @@ def write_onnx(model: SavedNetwork, path: Path) -> None:
     from sgai.storage.onnx_graphs import written_graph  # it needs onnx
 
     exported = written_graph(model) or traced_graph(model)
+    if inputs == "columns":
+        prepend_encoding(exported, model)
     helper.set_model_props(exported, {key: json.dumps(getattr(model, key)) for key in DESCRIBED})
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         write_atomically(path, exported.SerializeToString(), replace=is_taken)
     except FileExistsError as error:
         raise InputError(f"another process has just written {path}: give a new name") from error
+
+
+def prepend_encoding(exported: Any, model: SavedNetwork) -> None:
+    """In place: the graph then takes a table's columns."""
+    from onnx import compose
+
+    from sgai.storage.onnx_columns import encoding_graph
+
+    # The network's own names make way for those of the columns.
+    graph = compose.add_prefix_graph(exported.graph, "network/", rename_outputs=False, inplace=True)
+    spans = (
+        tensor.tolist() for name, tensor in model.state_dict().items() if name.endswith(".span")
+    )
+    scored = {feature for span in spans for feature in range(*span)}
+    encoding, inputs = encoding_graph(model.preprocessing, scored, graph.input[0].name)
+    if taken := {own.name for own in inputs} & {own.name for own in graph.output}:
+        raise InputError(
+            f"column {min(taken)!r} has the name of an output: rename it, and fit again"
+        )
+    nodes = [*encoding.nodes, *graph.node]
+    del graph.input[:], graph.node[:]
+    graph.input.extend(inputs)
+    graph.node.extend(nodes)
+    graph.initializer.extend(encoding.constants)
+    known = {opset.domain for opset in exported.opset_import}
+    exported.opset_import.extend(own for own in encoding.opsets() if own.domain not in known)
 
 
 def is_replaceable(path: Path) -> bool:

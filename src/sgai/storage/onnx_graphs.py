@@ -1,6 +1,7 @@
 """The ONNX graphs of sgai's sigmoid networks, whose few operators need no tracing."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,41 @@ from sgai.core.scaling import MAX_VALUE
 from sgai.storage.model_file import SavedNetwork
 
 # Old versions, which every runtime in use reads.
-ML = "ai.onnx.ml"
-OPSETS, IR_VERSION = {"": 13, ML: 2}, 7
+ML, RUNTIME = "ai.onnx.ml", "com.microsoft"
+OPSETS, IR_VERSION = {"": 13, ML: 2, RUNTIME: 1}, 7
 
 Weights = dict[str, np.ndarray]
 
 
 class Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` begins the names that it makes up."""
+        self.prefix, self.nodes, self.constants = prefix, list[Any](), list[Any]()
 
-    def add(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        """The name of its result. An input is such a name, or else a constant."""
+    def add(
+        self, operator: str, *inputs: Any, name: str = "", n_results: int = 1, **attributes: Any
+    ) -> str:
+        """The name of its first result. An input is such a name, or else a constant."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        name = name or f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
+        name = name or f"{self.prefix}{operator.lower()}_{len(self.nodes)}"
+        results = [name, *(f"{name}_{k}" for k in range(1, n_results))]
+        self.nodes.append(helper.make_node(operator, names, results, **attributes))
         return name
 
     def constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"{self.prefix}c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def lookup(self, inputs: str, keys: list[Any], values: Iterable[Any], default: int) -> str:
+        """Each input's value in int64. The keys are texts, whole numbers or floats."""
+        kind = {str: "strings", int: "int64s", float: "floats"}[type(keys[0])]
+        table: dict[str, Any] = {f"keys_{kind}": keys, "values_int64s": [*map(int, values)]}
+        return self.add("LabelEncoder", inputs, domain=ML, default_int64=default, **table)
+
+    def opsets(self) -> list[Any]:
+        domains = sorted({node.domain for node in self.nodes})
+        return [helper.make_opsetid(domain, OPSETS[domain]) for domain in domains]
 
 
 def written_graph(model: SavedNetwork) -> ModelProto | None:
@@ -56,13 +71,12 @@ def written_graph(model: SavedNetwork) -> ModelProto | None:
     else:
         graph.add("Softmax", "logits", axis=1, name="probabilities")
         outputs = [matrix(name, len(model.class_names)) for name in ("logits", "probabilities")]
-    domains = {node.domain for node in graph.nodes}
     features = matrix("features", math.prod(model.input_shape))
     return helper.make_model(
         helper.make_graph(graph.nodes, "sgai", [features], outputs, graph.constants),
         producer_name="sgai",
         ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)],
+        opset_imports=graph.opsets(),
     )
 
 
@@ -97,8 +111,7 @@ def unit_length(graph: Graph, rows: str) -> str:
 def bag_scores(graph: Graph, values: str, bag: Weights) -> str:
     """A value that is no token gets the last place, where the weights are 0."""
     count = len(bag["tokens"])
-    table = {"keys_floats": bag["tokens"].tolist(), "values_int64s": range(count)}
-    places = graph.add("LabelEncoder", values, domain=ML, default_int64=count, **table)
+    places = graph.lookup(values, bag["tokens"].tolist(), range(count), count)
     entries = unit_length(graph, graph.add("Gather", np.pad(bag["idf"], (0, 1)), places))
     weights = graph.add("Gather", np.pad(bag["weight"], ((0, 1), (0, 0))), places)
     sums = graph.add("MatMul", graph.add("Unsqueeze", entries, np.array([1])), weights)

@@ -15,6 +15,7 @@ from sgai.training.regression_scores import Errors
 
 CALIBRATION_BINS = 15
 RELIABILITY_BINS = 10  # fewer, so that each point of a plot rests on more rows
+MAX_RANKED_CLASSES = 20  # with more, no ROC AUC is computed
 MAX_SHOWN_CLASSES = 200  # the mean activations are kept for only the first ones
 
 
@@ -27,6 +28,8 @@ class Scores:
     confusion: dict[tuple[int, int], int]  # rows by (true class, predicted class), without zeros
     reliability: Tensor  # (bins, 3): the rows, their events, and the sum of their probabilities
     activations: Tensor  # (true class, H) means; NaN for a class with no rows. H is 0 if deep
+    labels: Tensor  # (n,)
+    probabilities: Tensor  # (n, classes), or (n, 0) if the classes are many
 
     def curves(self) -> dict[str, float]:
         """As training logs them."""
@@ -63,6 +66,8 @@ class Totals:
     def __init__(self, n_rows: int, n_classes: int, activations: Tensor) -> None:
         shown = min(n_classes, MAX_SHOWN_CLASSES)
         self.predicted = torch.zeros(n_rows, dtype=torch.long)  # 0 in other ranks' rows
+        n_kept = n_classes if n_classes <= MAX_RANKED_CLASSES else 0
+        self.probabilities = torch.zeros(n_rows, n_kept, dtype=torch.float64)
         self.loss = torch.zeros([], dtype=torch.float64)
         # Confidence less hits, in each bin. As in torchmetrics, a confidence of 1 has its own.
         self.overconfidence = torch.zeros(CALIBRATION_BINS + 1, dtype=torch.float64)
@@ -74,6 +79,7 @@ class Totals:
         probabilities, predicted = logits.softmax(1), logits.argmax(1)
         confidence, is_hit = probabilities.amax(1), predicted == labels
         self.predicted[places] = predicted
+        self.probabilities[places] = probabilities[:, : self.probabilities.shape[1]]
         self.loss += cross_entropy(logits, labels, reduction="sum")
         bins = (confidence.float().nan_to_num() * CALIBRATION_BINS).long()
         self.overconfidence.index_add_(0, bins, confidence - is_hit.double())
@@ -96,6 +102,8 @@ class Totals:
             confusion=count_cells(labels, self.predicted, n_classes),
             reliability=self.reliability,
             activations=self.activations.cpu() / counts[:MAX_SHOWN_CLASSES, None].float(),
+            labels=labels,
+            probabilities=self.probabilities,
         )
 
     def add_reliability(self, probability: Tensor, is_event: Tensor) -> None:

@@ -22,7 +22,7 @@ from sgai.data.tables.cells import (
     parse_lists,
     parse_numbers,
 )
-from sgai.data.tables.dates import POSIX_FIRST_YEAR, Dates, date_features
+from sgai.data.tables.dates import POSIX_FIRST_YEAR, Dates, date_features, local_seconds
 from sgai.data.tables.table import Block, Table, listed
 from sgai.data.tables.words import term_numbers
 
@@ -50,10 +50,11 @@ KINDS = {
 }
 
 
-def plain_columns(names: Sequence[str], offsets: Sequence[float] | None) -> list[Column]:
-    """Plans for a model that was fitted on an array. It has no medians to impute."""
-    pairs = zip(names, repeat(0) if offsets is None else offsets, strict=False)
-    return [{"name": name, "fill": None} | ({"offsets": [x]} if x else {}) for name, x in pairs]
+def plain_columns(names: Sequence[str], preprocessing: Mapping[str, Any]) -> list[Column]:
+    """Plans for a model that was fitted on an array. It may have no medians to impute."""
+    offsets, fills = preprocessing.get("offsets") or repeat(0), preprocessing.get("fills")
+    triples = zip(names, offsets, fills or repeat(None), strict=False)
+    return [{"name": n, "fill": fill} | ({"offsets": [x]} if x else {}) for n, x, fill in triples]
 
 
 def feature_names(columns: Sequence[Column]) -> list[str]:
@@ -89,7 +90,7 @@ def spans_of(preprocessing: Mapping[str, Any]) -> dict[str, range]:
     """Each column's features. Those of a backbone's text begin with its embedding."""
     end = preprocessing.get("backbone", {}).get("length", 0)
     spans = {preprocessing["text"]: range(end)} if "text" in preprocessing else {}
-    for column in preprocessing["columns"]:
+    for column in preprocessing.get("columns", ()):
         start, end = spans.get(column["name"], range(end, end)).start, end + len(names_of(column))
         spans[column["name"]] = range(start, end)
     return spans
@@ -141,10 +142,13 @@ def parsed(column: Column, cells: pa.Array, decimal: str) -> Parsed:
         case "list":
             return parse_lists(cells, column["length"])
         case "dates":
-            dates, first_year = Dates(cells), column.get("first_year", POSIX_FIRST_YEAR)
-            seconds = dates.seconds(column["order"], column["zone"], first_year)
-            values = date_features(seconds, column["parts"], column["first_day"])
-            return values, dates.is_filled & np.isnan(seconds)
+            if pa.types.is_timestamp(cells.type):
+                seconds, is_bad = local_seconds(cells, column["zone"]), np.zeros(len(cells), bool)
+            else:
+                dates, first_year = Dates(cells), column.get("first_year", POSIX_FIRST_YEAR)
+                seconds = dates.seconds(column["order"], column["zone"], first_year)
+                is_bad = dates.is_filled & np.isnan(seconds)
+            return date_features(seconds, column["parts"], column["first_day"]), is_bad
         case "marked":  # a gap is NaN in all parts, and so gets all the fills
             values, is_bad = parse_numbers(cells, decimal)
             marks = [
@@ -176,18 +180,22 @@ def category_values(texts: Sequence[str]) -> list[float | str]:
     return [o if np.isnan(v) else v for v, o in zip(values.tolist(), others, strict=True)]
 
 
-def category_codes(column: Column, spellings: list[str], is_text: bool) -> np.ndarray:
+def category_codes(
+    column: Column, spellings: list[str], is_text: bool, indexes: dict[Any, Any] | None = None
+) -> np.ndarray:
     """Each spelling's index among the categories, or -1. Exact matches take precedence.
 
     Cells that are stored as numbers or times are also matched by value, so that 1 finds 01.
+    `indexes` keeps the column's lookup tables from call to call.
     """
     categories = column.get("categories") or column["values"]
     ways: list[Callable[[Sequence[str]], Iterable[Any]]] = [list, loose_spellings]
     ways += [category_values] if column.get("by_value") or not is_text else []
-    codes = np.full(len(spellings), -1)
+    codes, indexes = np.full(len(spellings), -1), {} if indexes is None else indexes
     for keys_of in ways:
         if len(open_rows := np.flatnonzero(codes < 0)):
-            index = {key: i for i, key in enumerate(keys_of(categories))}
+            if (index := indexes.get(keys_of)) is None:
+                index = indexes[keys_of] = {key: i for i, key in enumerate(keys_of(categories))}
             keys = keys_of([spellings[row] for row in open_rows])
             codes[open_rows] = [index.get(key, -1) for key in keys]
     # Missing values are matched last, since NA may be North America and - a DNA strand.
@@ -223,17 +231,17 @@ class Encoder:
         columns: Sequence[Column],
         matched_names: Mapping[str, str],
         decimal: str,
+        indexes: dict[str, dict[Any, Any]] | None = None,
     ) -> None:
-        """`matched_names` maps each training column to its name in this table."""
+        """`matched_names` maps each training column to its name in this table.
+
+        `indexes` keeps each column's lookup tables for later encoders of the same plan.
+        """
         self.table, self.columns = table, columns
         self.matched_names, self.decimal = matched_names, decimal
         self.ends = np.cumsum([len(names_of(column)) for column in columns]).tolist()
         self.width = self.ends[-1] if columns else 0  # a text may be the only input
-        self.terms = {
-            column["name"]: {term: i for i, term in enumerate(column["terms"], 1)}
-            for column in columns
-            if "terms" in column
-        }
+        self.indexes = {} if indexes is None else indexes
         self.filled: dict[str, int] = {}
         self.unknown: dict[str, tuple[str, int]] = {}
 
@@ -301,7 +309,11 @@ class Encoder:
 
     def codes(self, block: Block, name: str, column: Column) -> np.ndarray:
         spellings, indices = block.distinct(name)
-        codes = category_codes(column, spellings, block.columns[name].type == TEXT)[indices]
+        is_text, indexes = (
+            block.columns[name].type == TEXT,
+            self.indexes.setdefault(column["name"], {}),
+        )
+        codes = category_codes(column, spellings, is_text, indexes)[indices]
         if (is_new := codes < 0).any() and not column.get("has_others"):
             first, count = self.unknown.get(name) or (block.describe_cell(name, is_new), 0)
             self.unknown[name] = first, count + int(is_new.sum())
@@ -309,12 +321,14 @@ class Encoder:
 
     def tokens(self, block: Block, name: str, column: Column) -> np.ndarray:
         spellings, indices = block.distinct(name)
-        parts = []
+        parts, indexes = [], self.indexes.setdefault(column["name"], {})
         if "values" in column:
             is_text = block.columns[name].type == TEXT
-            parts.append(1 + category_codes(column, spellings, is_text)[:, None])
+            parts.append(1 + category_codes(column, spellings, is_text, indexes)[:, None])
         if "terms" in column:
-            parts.append(term_numbers(spellings, self.terms[column["name"]], column))
+            if "terms" not in indexes:
+                indexes["terms"] = {term: i for i, term in enumerate(column["terms"], 1)}
+            parts.append(term_numbers(spellings, indexes["terms"], column))
         return np.hstack(parts, dtype=np.float32)[indices]
 
     def gap_notes(self, expected: Collection[str] = ()) -> list[str]:

@@ -142,6 +142,14 @@ class Dates:
         return np.where(is_valid, seconds, np.nan)
 
 
+def local_seconds(cells: pa.Array, zone: str | None) -> np.ndarray:
+    """What `Dates.seconds` gives for stored timestamps, without spelling them first."""
+    if cells.type.tz:
+        cells = pc.local_timestamp(cells.cast(pa.timestamp(cells.type.unit, zone or cells.type.tz)))
+    times = cells.to_numpy(zero_copy_only=False).astype("M8[s]")
+    return np.where(times > np.datetime64("0001-01-01"), times.astype(np.int64), np.nan)
+
+
 def unknown_order(table: Table, block: Block, name: str, dates: Dates) -> InputError:
     cell = block.describe_cell(name, dates.needs_order)
     return InputError(f"{cell}, where the day or the month may come first: {table.order_advice}")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 @dataclass(kw_only=True)
 class Tabular(SigmoidMethod):
     can_regress = True
+    unused_keys = (*SLAB_KEYS, "refits", "max_rows")
 
     init: NameOrFunction = AUTO_INIT
     readout: NameOrFunction = AUTO_READOUT
@@ -52,6 +53,14 @@ class Tabular(SigmoidMethod):
     def size_text(cls, result: Keys) -> str:
         return Embedding.size_text(result) if "head" in result else super().size_text(result)
 
+    @classmethod
+    def idle_keys(cls, config: Keys) -> set[str]:
+        return {"lam", "standardize"}
+
+    @classmethod
+    def why_unused(cls, key: str, config: Keys) -> str:
+        return f"{key} has no effect on init=auto, which chooses its own gates"
+
     def __post_init__(self) -> None:
         vars(self).update(checked_options(vars(self), NETWORK_OPTIONS))
         if (self.init, self.readout) != (AUTO_INIT, AUTO_READOUT):
@@ -61,7 +70,7 @@ class Tabular(SigmoidMethod):
             )
         for name in (*SLAB_KEYS, "refits"):
             if getattr(self, name) != NETWORK_OPTIONS[name].default:
-                raise InputError(f"{name} has no effect on init=auto, which chooses its own gates")
+                raise InputError(self.why_unused(name, {}))
         if self.standardize is False:
             raise InputError("standardize=false has no effect on init=auto, which always does so")
 

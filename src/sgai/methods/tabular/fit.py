@@ -21,6 +21,7 @@ from sgai.core.target import Target
 from sgai.methods.base import Fitted, HeldOut, TrainingSet
 from sgai.methods.embedding.unknown import table_detector
 from sgai.methods.tabular import Tabular
+from sgai.methods.tabular.background import BACKGROUND, background
 from sgai.methods.tabular.basis import ALL, Basis, Candidate, draw_folds, weights_of
 from sgai.methods.tabular.blending import Blend
 from sgai.methods.tabular.boosted import boost_rows
@@ -66,6 +67,7 @@ def fit(data: TrainingSet, method: Tabular) -> Fitted:
             else:
                 network = PolytopeNetwork(layers)
         extras = table_detector(source, target.strata, method.seed, without_bags(data))
+        extras[BACKGROUND] = background(source, data.spans, data.bags)
         return Fitted(network, extras, held_out=held_out, scored_features=scored_features(network))
 
     return data.rows.ranks.from_first(fitted)

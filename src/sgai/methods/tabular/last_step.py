@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 
 from sgai.core.networks import Layer
 from sgai.core.quantity import QuantityHead
+from sgai.core.scaling import Standardizer
 from sgai.core.source import RowSource
 from sgai.core.target import Target
 from sgai.core.vector_targets import Quantities
@@ -92,7 +93,9 @@ class LastStep:
         mixing[2, 1] = self.tamed_gain
         mixing = mixing[:, [0, 2]] if len(layers.output.bias) == 2 else mixing
         layers = layers._replace(output=Layer(*(mixing @ part for part in layers.output)))
-        network, rows = layers.network()[1:], source.chunks(torch.arange(len(source)))
+        as_it_is = Standardizer(torch.zeros(()), torch.ones(()))
+        network = layers._replace(standardize=as_it_is).network()
+        rows = source.chunks(torch.arange(len(source)))
         predictions = torch.cat([self.head.standard(steady_scores(network, part)) for part in rows])
         shift = unbiasing_shift(
             predictions, target.values[:, 0], weights_of(source), self.target.limits[:, 0]

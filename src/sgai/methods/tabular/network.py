@@ -3,11 +3,10 @@
 Activations are (n, units) as usual, but are stored unit by unit, which the sparse products need.
 """
 
-import math
 from collections import OrderedDict
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -152,24 +151,40 @@ class Layers(NamedTuple):
         )
 
 
-def steady_scores(network: nn.Sequential, rows: Tensor) -> Tensor:
-    """What the output layer gives, in batches of one size and in the network's precision.
+def is_polytope_network(network: nn.Module) -> bool:
+    return isinstance(getattr(network, "polytopes", None), PolytopeLayer)
 
-    Each row then meets the same kernels, so its last digits do not depend on the rows beside it.
-    Float64 would do that too, in twice the time.
+
+def steady_scores(network: Any, rows: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+    """What a `Layers.network` gives before any `quantity`, with products in `dtype`.
+
+    In float64, a row's last digits do not depend on the rows beside it. For that, the sigmoid
+    is made of steps that round alike at every place in a vector.
     """
-    steps = [step for step in network if not isinstance(step, QuantityHead)]
-    size = BATCH_ROWS * math.ceil(torch.get_num_threads() / 2)  # whole vectors for each thread
-    size = max(min(size, BATCH_VALUES // rows.shape[1]), 1)  # very wide rows would leave the cache
-    parts = []
-    with full_precision(rows.device):
-        for batch in pad(
-            rows.to(next(network.parameters()).dtype), (0, 0, 0, -len(rows) % size)
-        ).split(size):
-            for step in steps:
-                batch = step(batch)
-            parts.append(batch)
-    return torch.cat(parts)[: len(rows)].double()
+
+    def sigmoid_(values: Tensor) -> Tensor:
+        return values.clamp_(-SATURATED, SATURATED).neg_().exp_().add_(1).reciprocal_()
+
+    gates, polytopes, output, parts = network.gates, network.polytopes, network.output, []
+    n_sparse, n_gates = len(gates.columns), len(gates.bias)
+    size = max(min(BATCH_ROWS, BATCH_VALUES // rows.shape[1]), 1)  # wide rows would leave the cache
+    with full_precision(output.bias.device):
+        rows, dense, weight = rows.to(output.bias), gates.weight.to(dtype), output.weight.to(dtype)
+        rows = network.stack(rows) if hasattr(network, "stack") else rows
+        units = wide = rows.new_empty(0, 0)
+        for batch in rows.split(size):
+            columns = network.standardize(batch).clamp_(-MAX_VALUE, MAX_VALUE).T.contiguous()
+            if units.shape[1] != len(batch):  # fresh memory for each batch would double the time
+                units = batch.new_empty(weight.shape[1], len(batch))
+                wide = units.to(dtype)
+            sparse, first = units[:n_sparse], units[:n_gates]
+            torch.index_select(columns, 0, gates.columns, out=sparse).mul_(gates.slopes[:, None])
+            first[n_sparse:] = dense @ columns.to(dtype)
+            sigmoid_(first.add_(gates.bias[:, None]))
+            sums = face_sums(first, polytopes.members, polytopes.starts, polytopes.weights.float())
+            sigmoid_(torch.add(sums, polytopes.bias[:, None], out=units[n_gates:]))
+            parts.append(weight @ wide.copy_(units))
+        return torch.cat(parts, 1).T + output.bias
 
 
 def restore_polytope_network(

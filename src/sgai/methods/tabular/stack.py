@@ -31,7 +31,9 @@ class Scorer(nn.Module):
         self.features = slice(*tensors["span"].tolist())
 
     def with_layer(self, layer: Layer) -> "Scorer":
-        own = {"weight": layer.weight.T.contiguous(), "bias": layer.bias.clone()}
+        # With the strides of a loaded file's, which choose the kernel, and so the last digits.
+        weight = layer.weight.T.clone(memory_format=torch.contiguous_format)
+        own = {"weight": weight, "bias": layer.bias.clone()}
         return type(self)(**self.state_dict() | own)
 
     def inputs(self, source: RowSource) -> np.ndarray | sparse.csr_array:

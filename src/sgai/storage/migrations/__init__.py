@@ -83,7 +83,8 @@ def migrate_result(result: Mapping[str, Any]) -> dict[str, Any]:
         "checks": [],
         "warnings": [],
         "kept_epoch": len(history) - 1,
-        **dict.fromkeys(("parameters", "columns", "unseen_keys", "in_place_of_test")),
+        **dict.fromkeys(("parameters", "columns", "unseen_keys", "in_place_of_test", "rows")),
+        **dict.fromkeys(("test_roc_auc", "test_average_precision", "baseline_accuracy")),
         **dict.fromkeys(("cv_accuracy", "cv_nll", "cv_rmse", "cv_r2", "cv_copies")),
         "checkpoint": "checkpoints/last.ckpt",
     }

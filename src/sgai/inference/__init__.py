@@ -1,0 +1,1 @@
+"""A finished network at work: raw rows to features, predictions and their explanations."""
