@@ -164,10 +164,22 @@ def code_blocks(page, language):
 
 
 def write_extending_examples(folder):
-    """Each Python block of that page begins with its file's name, as a comment."""
-    for code in code_blocks("extending.md", "python"):
-        assert len(code.splitlines()) < 20
-        (folder / code.split()[1]).write_text(code)
+    """The guide's blocks that begin with a file's name, as a comment."""
+    for code in code_blocks("studies.md", "python"):
+        if code.startswith("# my_"):
+            (folder / code.split()[1]).write_text(code)
+
+
+def guide_as_script(page):
+    """One Python program that runs a page's blocks in order. Those named as files are not run."""
+    steps = ["import subprocess"]
+    text = (ROOT / "docs" / page).read_text()
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+        if language == "sh":
+            steps.append(f"subprocess.run(['sh', '-ec', {code!r}], check=True)")
+        elif not code.startswith("# my_"):
+            steps.append(code)
+    return "\n".join(steps)
 
 
 def real_data_overrides(name):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, command, write_extending_examples
+from helpers import ROOT, command, guide_as_script, write_extending_examples
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +57,12 @@ def test_the_wheels_command_runs_a_parallel_sweep_with_a_users_own_parts(tmp_pat
     assert done.returncode == 0, done.stderr
     results = [json.loads(path.read_text()) for path in tmp_path.glob("outputs/*/*/result.json")]
     assert [result["test_accuracy"] > 0.95 for result in results] == [True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["studies", "initialize", "tables", "embeddings", "method"])
+def test_each_guide_runs_from_the_wheel(tmp_path, python, page):
+    write_extending_examples(tmp_path)
+    env = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.defpath}", "PYTHONPATH": ""}
+    line = [python, "-c", guide_as_script(f"{page}.md")]
+    subprocess.run(line, cwd=tmp_path, env=env, check=True, timeout=900)

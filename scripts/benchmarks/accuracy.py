@@ -1,4 +1,4 @@
-"""Accuracy, fit time and memory of sgai and its peers. docs/no-gradient.md holds the results.
+"""Accuracy, fit time and memory of sgai and its peers. docs/benchmarks.md holds the results.
 
     python scripts/benchmarks/accuracy.py [--data mnist] [--method sgai SWIM] [--tune-only]
 

@@ -1,4 +1,4 @@
-"""S-GAI beside six other starts, each at its own best scale and rate, for docs/claims.md.
+"""S-GAI beside six other starts, each at its own best scale and rate, for docs/benchmarks.md.
 
 python scripts/benchmarks/claims.py [--only frozen full] [--data mnist]
 

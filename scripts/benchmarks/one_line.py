@@ -1,4 +1,4 @@
-"""Training scripts with and without `sgai.initialize`. docs/initialize.md holds the results.
+"""Training scripts with and without `sgai.initialize`. docs/benchmarks.md holds the results.
 
 python scripts/benchmarks/one_line.py [--only NAME ...] [--starts plain sgai airbench]
 

@@ -1,4 +1,4 @@
-"""sgai's speed, each figure beside its baseline. docs/speed.md holds the results.
+"""sgai's speed, each figure beside its baseline. docs/benchmarks.md holds the results.
 
 python scripts/benchmarks/speed.py [--device cuda] [--only geometry epochs]
 

@@ -1,4 +1,4 @@
-"""Whole jobs on files that are read from disk. docs/speed.md holds their seconds and memory.
+"""Whole jobs on files that are read from disk. docs/benchmarks.md holds the results.
 
 python scripts/benchmarks/streaming.py [--only npy parquet images classes] [--rows 4000000]
 """

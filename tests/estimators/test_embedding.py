@@ -30,7 +30,7 @@ def task(sizes, n_features=48, apart=0.4, seed=0):
 
 
 def naive_distances(X, y, T, alpha, gamma, rank):
-    """The formula of docs/embeddings.md in float64, straight from the rows."""
+    """The formula of docs/method.md in float64, straight from the rows."""
     X, T = normalize(X), normalize(T)
     groups = [X[y == k] for k in np.unique(y)]
     centred = np.concatenate([rows - rows.mean(0) for rows in groups])

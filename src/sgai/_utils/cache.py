@@ -1,4 +1,25 @@
-"""A bounded disk cache of tensors. It may lose any entry, but never returns a damaged one."""
+"""A bounded disk cache of tensors. It may lose any entry, but never returns a damaged one.
+
+# The cache
+
+Jobs keep spectra, decoded image folders and embeddings in `cache_dir`. The Python interface keeps
+nothing.
+
+- A spectrum is stored before it is cut, so an entry serves every τ that it reaches. A higher τ may
+  need a larger Lanczos basis or the next solver, whose answer is stored too.
+- Its key holds the content of the training rows, the solver, and what rounding depends on: torch's
+  version, the thread count, and the instruction set or GPU. On one machine, a result is the same
+  with a cold, warm or absent cache. Another `seed` holds out other rows, and so needs a new
+  decomposition. A job on several ranks stores no spectra.
+- Images are stored in blocks, keyed by the files' content. A folder that could fill the cache, at 3
+  bytes a pixel, is not stored.
+- Entries appear atomically and carry a checksum. Jobs can share the folder, a damaged entry is
+  computed again, and you can delete any entry at any time.
+- Beyond `cache_gb`, the least recently used entries go. `cache_gb=0` switches the cache off.
+
+Within one `-m` process, jobs also share the data. Those that differ only in their gates or their
+training share the whole geometry, its pictures and the subspace classifier's scores.
+"""
 
 import hashlib
 import os

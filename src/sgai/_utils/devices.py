@@ -1,4 +1,19 @@
-"""Chooses a device that works."""
+"""Chooses a device that works.
+
+# Devices
+
+`trainer.accelerator=auto`, and `device="auto"` in the estimators, take a GPU if a small product
+runs on it. Otherwise they warn and use the CPU. A GPU that you ask for by name must work, and so
+must those of a job on several ranks.
+
+- **CUDA** does the geometry, the ridge readout, training and scoring. The geometry and the readouts
+  switch TF32 off, cuDNN's too, and put your settings back. Deep models are scored 1,024 rows at a
+  time, or as many as fit. Each rank embeds on its own GPU. PyPI's torch 2.11 and later need a
+  driver for CUDA 13; with an older one, run `pip install 'torch==2.9.*' 'torchvision==0.24.*'`.
+- **MPS** does training, scoring and the forward passes of `sgai.initialize`. The geometry and the
+  readouts need float64, and stay on the CPU. So does a whole job with `trainer.precision=64-true`.
+- `sgai.predict` uses the CPU, but for a backbone.
+"""
 
 import warnings
 from typing import Any

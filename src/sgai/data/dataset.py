@@ -115,7 +115,7 @@ class Dataset:
     test: Rows  # none, under data.test_fraction=0
     class_names: list[str]  # none for a quantity
     input_shape: tuple[int, ...]  # of one sample; (channels, height, width) for pixels
-    # How prediction makes the same features from a file. docs/outputs.md gives the fields.
+    # How prediction makes the same features from a file. `sgai.storage` gives the fields.
     preprocessing: dict[str, Any] = field(default_factory=PIXELS.copy)
     feature_names: list[str] | None = None
     # Where the test rows lie in the user's files, if sgai made the split.

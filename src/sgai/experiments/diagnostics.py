@@ -19,7 +19,7 @@ from sgai.training.scores import Scores
 
 MAX_SHOWN = 20
 
-Review = dict[str, list[dict[str, Any]]]  # docs/report.md lists the fields
+Review = dict[str, list[dict[str, Any]]]  # the package's docstring lists the fields
 
 
 def diagnose(

@@ -18,7 +18,7 @@ from sgai.storage.migrations import migrate_thumbnail
 FORMAT_VERSION = 1
 FILE_NAME = "diagnostics.json"
 
-Diagnostics = dict[str, Any]  # docs/report.md lists the fields
+Diagnostics = dict[str, Any]  # the package's docstring lists the fields
 
 
 def record(**fields: CoreSchema) -> CoreSchema:

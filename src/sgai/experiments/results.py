@@ -14,7 +14,7 @@ from sgai.storage.migrations import migrate_result
 FORMAT_VERSION = 3
 FILE_NAME = "result.json"
 
-Result = dict[str, Any]  # docs/outputs.md lists the fields
+Result = dict[str, Any]  # the package's docstring lists the fields
 # A baseline has only rho and beta of these, and other networks than the paper's have none.
 SUBSPACE_FIELDS = ("subspace_accuracy", "subspace_accuracy_no_residual", "subspace_val_accuracy")
 GEOMETRY_FIELDS = ("ranks", "rho", "beta", *SUBSPACE_FIELDS)

@@ -24,7 +24,7 @@ def stored_description(file: Path) -> dict[str, Any]:
 
 
 def read_description(file: Path) -> dict[str, Any]:
-    """In today's format. docs/outputs.md lists the fields."""
+    """In today's format. The package's docstring lists the fields."""
     description = stored_description(file)
     if (version := description["format_version"]) > FORMAT_VERSION:
         raise InputError(f"{file} has format {version}: upgrade sgai to read it")

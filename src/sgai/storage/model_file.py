@@ -38,9 +38,10 @@ EXTRA = "extra."  # begins the names of tensors that are no part of the network
 
 
 class SavedNetwork(nn.Sequential):
-    """As a module, from (n, d) features to logits, or to a quantity. Its methods take raw rows.
+    """What `sgai.load` returns. As a module, it maps (n, d) features to logits, or to a quantity.
 
-    Those are what it was trained on: a frame, dictionaries, an array, texts or paths of images.
+    Its methods take the kind of raw rows that it was trained on: a frame, dictionaries, an array,
+    texts or paths of images.
     """
 
     architecture: Architecture  # the keys under `model`

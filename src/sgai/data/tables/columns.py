@@ -27,7 +27,7 @@ from sgai.data.tables.table import Block, Table, listed
 from sgai.data.tables.words import term_numbers
 
 # One column's plan: {"name", "fill"} for numbers, {"name", "categories"} for text, and otherwise
-# a "name" and a "kind". docs/outputs.md gives the other fields.
+# a "name" and a "kind". `sgai.storage` gives the other fields.
 Column = dict[str, Any]
 
 EXPECTED = {

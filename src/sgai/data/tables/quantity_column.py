@@ -25,7 +25,7 @@ from sgai.data.tables.table import Block, Table
 
 MIN_NUMBER_SHARE = 0.9  # of the filled cells. The others are then faults, and not classes
 
-QuantityPlan = Mapping[str, Any]  # a model's `preprocessing.quantity`; docs/outputs.md has it
+QuantityPlan = Mapping[str, Any]  # a model's `preprocessing.quantity`; `sgai.storage` has it
 
 
 def plan_quantity(

@@ -2,6 +2,27 @@
 
 The fastest solver is tried first. If it fails, or its result does not determine the cut, the next
 one is used. No solver sees τ, so a cached result is the same whichever τ asked for it first.
+
+# Solvers
+
+The solvers are tested to give the same ranks, and scales within 1e-4 of NumPy's float64 SVD. A fast
+one checks its own answer. The next solver in this list is used if it does not converge, if a kept
+direction's rounding error may be too large, if a share of the variance lies within rounding of τ,
+or if a LAPACK or cuSOLVER routine raises an error or returns NaN. The order is the same on all
+devices. A full decomposition is in float64: in float32, OpenBLAS misses small scales by up to 0.2%.
+Lanczos keeps only the pairs whose residuals are small.
+
+- `lanczos`: Method: Block Lanczos for the leading eigenpairs only; the trace gives the total
+  variance. The basis starts at 512 vectors and doubles until τ is met; a class with fewer rows or
+  features skips it. `auto` takes it: For a class with 1,536 or more rows and features, and for
+  smaller ones under a fixed `rank`, if its rows may be held.
+- `covariance`: Method: Eigenvectors of XᵀX, summed in one walk through the rows. From 512 features
+  on, Lanczos first looks for its leading hundred or so; of XXᵀ where rows are fewer than features.
+  The products are taken in float32, then in float64; for small classes in float64 at once. `auto`
+  takes it: Otherwise.
+- `svd`: Method: One batched `torch.linalg.svd` over the stacked classes, in groups of up to 128 MB;
+  for a class too large to hold, of its QR factor. If it fails, the CPU and then SciPy's `gesvd`
+  try. `auto` takes it: As the last resort.
 """
 
 import functools

@@ -2,6 +2,43 @@
 
 `fit` keeps the `statistics` of the rows, from which `head` makes a network, and `updating` a new
 one after more rows. This file imports no torch.
+
+# The head in detail
+
+- Logits: The log prior, less a gain times d_k, plus a linear term.
+- The linear term: Softmax regression on the points μ_k ± √r σ_ki v_ki for r ≤ 16 directions, which
+  have the class's mean and variances. It tells similar classes apart, and needs no rows. Left out
+  above 256 classes, as its cost is quadratic in them.
+- State: Each class's count, mean, 32 leading directions and remaining variances; the pooled
+  scatter; the settings; and the held-out rows' distances.
+- α, γ, the rank (8, 16 or 32) and the gains: The least log loss on a random 2,000 rows in all, or
+  two of each class, held out in up to five folds. The final head uses all rows.
+- Settings in an update: Kept until a third of the rows have changed. Then the new rows choose them,
+  if they are enough, or else synthetic rows with the classes' means and covariances. They change
+  only for a clearly lower log loss.
+- Gains and thresholds in an update: Synthetic rows show by what factor the change has moved them.
+  The earlier held-out rows, moved by that factor, then count beside the new ones.
+- Other columns: Standardised, and whitened apart from the embedding. With no backbone,
+  `model=embedding` treats all of a table's columns so, unless `standardize=false`.
+
+# What a head's file holds
+
+A model file, a pickle or an ONNX graph holds sums over rows, and no rows: each class's count, mean
+and leading directions, the pooled covariance, and one distance for each of up to 2,048 held-out
+rows.
+
+A class of under five distinct rows keeps no directions, since its rows would follow from them.
+
+This is not differential privacy:
+
+- The mean of a class of one row is that row, and so is that of a class of its copies.
+- A row that is far from the rest of its class shows roughly in that class's directions.
+- A class of up to 33 rows keeps their span. So does a head of fewer rows than features. Whoever has
+  a row can tell whether it was among them, and whoever has its text can work out its other columns.
+- The files from before and after an update differ by the sum of the added rows.
+
+A head in format 3 does hold rows, as does its pickle. `sgai.update` and `sgai.save` write it again
+without them, and so does pickling.
 """
 
 from __future__ import annotations

@@ -2,6 +2,121 @@
 
 `fit` builds the network from `gates` and `readouts`. This file has its options, and imports no
 torch.
+
+# A fixed width
+
+`width=N` gives exactly N hidden units under every `init`, so that methods compare at equal size.
+
+The next direction always goes to the class that has kept the least share of its variance. This is
+equation 8 with τ raised until the units run out. Under the ridge readout, offsets take their gates
+first, so the ranks can differ from those of a τ that gives the same width.
+
+- N counts every unit: the gates of classes, offsets and patches, and the Gaussian readout's linear
+  units. An odd remainder is a single gate on the next direction, which `ranks` does not count.
+- `tau` then affects only `init=pca`. A `rank` becomes an upper limit for each component.
+- `init=sgai` needs a pair of gates for each class, and has no more directions than the classes
+  span. Outside that range, the error gives the limit. The other initialisers take any width.
+
+# Class and sample weights
+
+- Equations 6 to 8: The weighted mean and covariance, with each class's weights scaled to mean 1. A
+  class's factor therefore does not change its spectrum.
+- `readout=ridge`: Weighted least squares, and a weighted loss for its penalty and calibration.
+- `readout=gaussian`: A class's prior is its total weight. The calibration is weighted.
+- `readout=mean`, equation 10: They have no prior, and so are balanced already. A dict's factor f
+  adds log f to the logit, or takes 2 log f from d(x).
+- Training: Each row's loss is weighted. Logged losses and all scores are not.
+- Standardisation, k-means, patches, your own parts, the hidden layers of other models: Unweighted.
+
+A row's weight is its `sample_weight` times its class's factor. `"balanced"` gives every class the
+same total, and a dict leaves other classes at 1. A row of weight 0 is left out. A weight of 2 is
+not quite a repeated row: n in equation 7 and the ridge readout's folds count rows.
+
+# Awkward rows
+
+These rules apply to the estimators and to jobs. Where none is triggered, the equations are the
+paper's.
+
+- A class of one row, or of identical rows: It takes the directions and scales of the largest class
+  that has a spread.
+- The same, or a class of two rows: Its mean gets noise of half that class's standard deviations, or
+  a saved model would give back its rows. The noise is seeded by those rows, so a fit repeats.
+  `fit_geometry` adds none.
+- A class with at most half the rows of the largest, and at most two for each direction that the
+  largest keeps: Its σₘ holds the variance of all the directions that it missed, so equation 9 would
+  find every row near to it. There, and in the Gaussian readout's δ, σₘ is capped at the largest
+  class's.
+- A gross outlier, such as 9999 for "missing": The network is built without that row, with a note;
+  training still sees it. A value is gross if a gap of ten times the range of its feature's ordinary
+  values parts it from them. Values that over 5% of the rows or over half of a class reach are
+  ordinary. A feature that is constant in 90% of the rows is not judged.
+- A few features in much smaller units: Under `standardize=auto`, a feature with under a tenth of
+  the largest range is enlarged to the others' spread within classes, unless it is constant in 90%
+  of the rows, like a border pixel.
+- Copied rows, as from oversampling or a join: The ridge readout merges them into one row with their
+  total weight, so that no fold is scored on a copy of a fitted row. Equal rows stay apart if their
+  labels differ, or if the features take so few values that new rows will repeat them too.
+- A class with under a third of the largest one's rows or weight: Least squares shrinks its scores
+  until it never wins. So the ridge readout stratifies its folds, and calibrates a gain and an
+  offset for each class.
+
+# Step sizes
+
+`parametrization=scaled` applies to every `init` alike. The step sizes come from 2,048 training
+rows, for H hidden units:
+
+- The logits: After `readout=mean` or `none`: Are multiplied by the one gain of least log loss.
+  After a fitted readout: Are calibrated already.
+- A hidden weight's step: After `readout=mean` or `none`: 1,900 / the mean 1-norm of the centred
+  rows. After a fitted readout: Moves a logit by at most 1,000 / H.
+- An output weight's step: After `readout=mean` or `none`: 120 / √H / its activation's standard
+  deviation. After a fitted readout: 100 / H / that deviation.
+- Above 500 units: After `readout=mean` or `none`: Both are multiplied by 500 / H.
+- SGD peaks at: After `readout=mean` or `none`: A hundredth of `optimizer.lr`. After a fitted
+  readout: A tenth.
+
+A random output layer predicts nothing, so its gain is close to 0, and in effect it starts at zero.
+To study a random output layer itself, use `plain`.
+
+# The ridge readout in detail
+
+One-hot labels are regressed on the hidden activations, with ρ = β = 1 by default. The normal
+equations are summed a chunk of rows at a time and solved in float64, in 16 H² bytes; with fewer
+rows than units, the smaller system on the rows gives the same fit. Training rows that are held out
+in turn choose the penalty, and the factor that turns the outputs into calibrated logits; the final
+solve uses all rows.
+
+If no class varies along the direction in which the classes differ, τ cuts that direction. So if
+over a third of a class's *offset* from the overall mean lies outside all kept directions, that part
+gets one more pair of gates. At τ = 0.9, none of our three image sets needs it.
+
+Ridge works under any `init`: with `init=lsuv` it is an extreme learning machine (ELM). These keys
+need it, though the first two also work with your own readout. Under a baseline `init`, those two
+only set the width:
+
+- `components`: k-means splits each class, and each cluster gets its own mean, directions and gates.
+  A cluster with under 10 rows, or only identical ones, joins its neighbours. Clusters combine by
+  OR, which the other readouts cannot express.
+- `patches`: A patch is a random feature with those most correlated to it: in an image, its
+  neighbours. On each, every class gets gates on the two directions where it varies most against a
+  random rival class. These are generalised eigenvectors of the two covariances.
+- `refits`: Least squares punishes a score above its target of 1, or below its 0. A refit moves such
+  targets out of the way and solves the same, already factorised equations again. Repeated, this
+  minimises the squared hinge loss. It computes no gradient and has no learning rate, but it is
+  iterative, so the benchmark also shows `refits=0`.
+
+`rank` fixes the directions per component in place of τ, under any readout. A class then has up to 2
+× `components` × `rank` + 4 × `patches` gates, besides that pair. A job's subspace classifier uses
+the same components and rank, which may not suit it.
+
+# Sparse input
+
+`fit` and the predicting methods take any SciPy sparse matrix or array, and give the dense result up
+to rounding. Rows are made dense 16 MB at a time. So memory follows the non-zeros and the network,
+while time grows with rows × features.
+
+The network is dense, and on text τ keeps nearly a direction for each row. So set a `rank` for more
+than a few thousand rows. `patches` makes a sample of up to 25,000 rows dense.
 """
 
 from dataclasses import dataclass
