@@ -158,8 +158,8 @@ def is_polytope_network(network: nn.Module) -> bool:
 def steady_scores(network: Any, rows: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     """What a `Layers.network` gives before any `quantity`, with products in `dtype`.
 
-    In float64, a row's last digits do not depend on the rows beside it. For that, the sigmoid
-    is made of steps that round alike at every place in a vector.
+    In float64, a row's last digits do not depend on the rows beside it. For that, the sums are
+    rounded to float32, and the sigmoid is made of steps that round alike throughout a vector.
     """
 
     def sigmoid_(values: Tensor) -> Tensor:
@@ -184,7 +184,7 @@ def steady_scores(network: Any, rows: Tensor, dtype: torch.dtype = torch.float64
             sums = face_sums(first, polytopes.members, polytopes.starts, polytopes.weights.float())
             sigmoid_(torch.add(sums, polytopes.bias[:, None], out=units[n_gates:]))
             parts.append(weight @ wide.copy_(units))
-        return torch.cat(parts, 1).T + output.bias
+        return (torch.cat(parts, 1).T + output.bias).to(output.bias.dtype)
 
 
 def restore_polytope_network(
