@@ -1,5 +1,7 @@
 """data.group, data.time, keys that recur, and jobs with no test set."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -137,3 +139,12 @@ def test_a_class_that_only_the_latest_rows_have_is_fitted(visits, caplog):
     assert data.train.labels.unique().tolist() == [0, 1, 2]
     assert len(data.train) + len(data.test) == 1600
     assert "'new' has no row before the test set begins" in caplog.text
+
+
+def test_thresholds_count_each_row_once_though_a_small_table_is_cross_validated_twice(visits):
+    path, frame = visits
+    frame[:200].to_csv(path, index=False)
+    keys = "experiment=auto data=table data.test_fraction=0 data.ignore=[patient]"
+    job(path.parent / "job", f"data.path={path}", *keys.split())
+    curve = json.loads((path.parent / "job/diagnostics.json").read_text())["decisions"]["curve"]
+    assert sum(curve[-1]) == 200

@@ -189,6 +189,32 @@ def test_a_stored_network_of_polytopes_predicts_as_it_did(tmp_path, name):
     )
 
 
+def test_a_stored_model_of_words_predicts_and_explains_as_it_did():
+    folder = JOB.parent / "format-4/words"
+    expected, rows = np.load(folder / "expected.npz"), pd.read_csv(folder / "rows.csv")
+    rows = rows[["kg", "shop", "note"]][:20]
+    pickled = pickle.loads((folder / "table.pickle").read_bytes())
+    for model in pickled, sgai.load(folder / "table.safetensors"):
+        np.testing.assert_allclose(model.predict_proba(rows), expected["table"], atol=1e-4)
+        np.testing.assert_allclose(model.explain(rows)[1], expected["contributions"], atol=1e-3)
+
+
+def test_a_stored_head_of_few_long_embeddings_predicts_and_takes_a_class():
+    folder = JOB.parent / "format-4/words"
+    rows = (expected := np.load(folder / "expected.npz"))["embeddings"]
+    head = pickle.loads((folder / "head.pickle").read_bytes())
+    for model in head, sgai.load(folder / "head.safetensors"):
+        np.testing.assert_allclose(model.predict_proba(rows), expected["head"], atol=1e-4)
+    np.testing.assert_allclose(head.score_samples(rows), expected["distances"], rtol=1e-4)
+    assert head.partial_fit(rows - 3, [2] * 6).predict(rows - 3).tolist() == [2] * 6
+
+
+def test_a_stored_job_with_no_test_set_is_reported(tmp_path):
+    shutil.copytree(JOB.parent / "format-4/words/job", tmp_path / "job")
+    assert "held-out folds" in write_report(tmp_path / "job")
+    assert "threshold" in (tmp_path / "job/report.html").read_text()
+
+
 def test_a_stored_regression_job_is_reported(tmp_path):
     shutil.copytree(JOB.parent / "format-4/polytopes/job", tmp_path / "job")
     assert "the training mean" in write_report(tmp_path / "job")

@@ -69,7 +69,7 @@ class TrainingSet:
 
 
 class HeldOut(NamedTuple):
-    """Training rows, as scored by the folds that have not seen them. A row may be there twice."""
+    """Training rows, as scored by the folds that have not seen them."""
 
     scores: Tensor  # (n, outputs) as the output layer gives them
     labels: Tensor  # (n,) classes, or a quantity in float64

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -122,10 +123,14 @@ def searched_layers(
         )
         joiner.add_boosted(boosted, gains[BOOSTED])
     layers = Layers(standardizer, *joiner.layers())
+    scores, labels = (
+        last.held_out() if last else (blend.scores(search.scores()).T, search.target.values)
+    )
+    # A small table is cross-validated twice, but a report must count each row once.
+    once = np.unique(search.held_rows, return_index=True)[1]
+    held_out = HeldOut(scores[once], labels[once], n_copies)
     if last is None:
-        held_out = HeldOut(blend.scores(search.scores()).T, search.target.values, n_copies)
         return layers._replace(stack=stack), 1.0, held_out
-    held_out = last.held_out()._replace(n_copies=n_copies)
     layers = last.finish(layers, *at_most(MEAN_ROWS, source, target, seed))
     return layers._replace(stack=stack), last.usual_error(), held_out
 

@@ -19,7 +19,6 @@ from sgai.core.source import RowSource
 from sgai.core.target import Target
 from sgai.core.vector_targets import Quantities
 from sgai.linear.calibration import blend_quantity
-from sgai.methods.base import HeldOut
 from sgai.methods.tabular.basis import MIN_RELEVANCE, Basis, Candidate, solve, unfitted, weights_of
 from sgai.methods.tabular.blending import Blend
 from sgai.methods.tabular.gates import Gates
@@ -68,9 +67,9 @@ class LastStep:
         predictions = self.head.standard(self.scores).clamp(*self.target.limits[:, 0])
         return self.target.values[:, 0] - predictions
 
-    def held_out(self) -> HeldOut:
+    def held_out(self) -> tuple[Tensor, Tensor]:
         true = self.head.shift + self.head.scale * self.target.values[:, 0].double()
-        return HeldOut(self.scores.clone(), true)
+        return self.scores, true
 
     def usual_error(self) -> float:
         return max(math.sqrt(self.errors().square() @ self.weights / self.weights.sum()), 1e-6)

@@ -184,7 +184,7 @@ def steady_scores(network: Any, rows: Tensor, dtype: torch.dtype = torch.float64
             sums = face_sums(first, polytopes.members, polytopes.starts, polytopes.weights.float())
             sigmoid_(torch.add(sums, polytopes.bias[:, None], out=units[n_gates:]))
             parts.append(weight @ wide.copy_(units))
-        return (torch.cat(parts, 1).T + output.bias).to(output.bias.dtype)
+        return (torch.cat(parts, 1).T + output.bias).float().to(dtype)
 
 
 def restore_polytope_network(

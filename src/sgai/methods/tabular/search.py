@@ -48,7 +48,8 @@ class Search:
     def __init__(self, folds: Sequence[Fold], generator: torch.Generator, progress: tqdm) -> None:
         self.folds, self.generator, self.progress = folds, generator, progress
         places = folds[0].order.argsort()  # of each row, in the first fold
-        self.target = folds[0].target[places[torch.cat([f.order[f.held] for f in folds])]]
+        self.held_rows = places[torch.cat([f.order[f.held] for f in folds])]
+        self.target = folds[0].target[self.held_rows]
         self.weights = torch.cat([fold.weights[fold.held] for fold in folds])
         self.is_regression = self.target.task == "regression"
         self.entries: list[Entry] = []
