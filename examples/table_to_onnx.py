@@ -1,6 +1,8 @@
 """From a CSV to an ONNX file that takes raw columns. Needs pandas and the `onnx` extra.
 
 python table_to_onnx.py orders.csv late
+
+The graph takes parsed cells. This script parses plain numbers, and dates such as 2024-12-31.
 """
 
 import subprocess
@@ -26,9 +28,9 @@ subprocess.run([sys.executable, "-m", *export], check=True)
 # From here on, neither sgai nor PyTorch is needed.
 def as_input(cells, kind):
     if kind == "tensor(string)":
-        return cells.astype("string").fillna("").to_numpy(object)
+        return cells.astype("string").str.strip().fillna("").to_numpy(object)
     if kind == "tensor(int64)":  # a date, in seconds
-        return pd.to_datetime(cells).to_numpy("datetime64[s]").astype("int64")
+        return pd.to_datetime(cells, format="ISO8601").to_numpy("datetime64[s]").astype("int64")
     return cells.to_numpy(float)
 
 

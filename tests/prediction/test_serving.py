@@ -120,6 +120,19 @@ def test_one_dictionary_is_a_row_and_a_missing_column_is_named(shipped):
         loaded.predict([{"shop": "north"}])
     with pytest.raises(InputError, match="row 0: column 'amount' holds 'much'"):
         loaded.predict(row | {"amount": "much"})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"note": ...}, "lacks the column 'note'"), ({"placed": "03/01/2021"}, "may come first")],
+)
+def test_a_dictionary_that_is_refused_alone_is_refused_beside_others(shipped, change, cause):
+    row = {"amount": 2, "shop": None, "placed": "13/01/2021", "note": "torn"}
+    faulty = {key: value for key, value in (row | change).items() if value is not ...}
+    assert len(shipped[1].predict([row, row | {"other": 1}])) == 2
+    for rows in [faulty], [row, faulty]:
+        with pytest.raises(InputError, match=cause):
+            shipped[1].predict(rows)
     with pytest.raises(InputError, match="this model predicts"):
         (loaded.predict_interval if loaded.class_names else loaded.predict_proba)(new)
 
@@ -138,11 +151,7 @@ def test_contributions_add_up_in_the_callers_columns_and_reach_the_command(shipp
     predict_file(folder, folder / "new.csv", folder / "why.csv", explain=2)
     why, first = pd.read_csv(folder / "why.csv"), abs(contributions).argmax(1)
     assert why.reason_1.tolist() == new.columns[first].tolist()
-    # Class 0 is the rare one, so the command explains its log-odds.
-    sign = -1 if loaded.class_names else 1
-    np.testing.assert_allclose(
-        why.contribution_1, sign * contributions[range(60), first], atol=1e-4
-    )
+    np.testing.assert_allclose(why.contribution_1, contributions[range(60), first], atol=1e-4)
 
 
 def test_a_threshold_decides_on_the_rare_class(shipped):
@@ -153,6 +162,7 @@ def test_a_threshold_decides_on_the_rare_class(shipped):
         return
     predict_file(folder, folder / "new.csv", folder / "out.csv", threshold=0.1)
     found = pd.read_csv(folder / "out.csv")
+    assert loaded.positive_class == 0
     assert found.p_0.between(0.1, 0.5).any()
     assert (found.prediction == 0).tolist() == (found.p_0 >= 0.1).tolist()
 

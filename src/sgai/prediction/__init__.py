@@ -11,7 +11,7 @@ The output has a row for each sample, in the input's order: the columns in `keep
 `unknown` if you set `reject`, a probability `p_CLASS` for each class, and for images `file`, by
 which they are sorted. A regression has no probabilities, but `lower` and `upper` if you set
 `interval`. `explain` adds `reason_1`, `contribution_1` and so on, by falling size. For two classes
-they explain the log-odds of the class that `threshold` decides on. The input is read 1,024 samples
+they explain the log-odds of the second class. The input is read 1,024 samples
 at a time, so it may be larger than memory. If it has labels, in the label column, a label array or
 class folders, the command prints accuracy and balanced accuracy, or RMSE, MAE and R². On a job's
 test rows, that is the job's `test_accuracy`.

@@ -52,11 +52,9 @@ class Reasons:
         self.columns = list(spans_of(model.preprocessing) or numbered)
         self.count = min(count, len(self.columns))
         self.names = [f"{k}_{i + 1}" for i in range(self.count) for k in ("reason", "contribution")]
-        # The log-odds are those of the class that a threshold decides on.
-        self.sign = 1 if positive_of(model) else -1
 
     def cells(self, features: Tensor) -> list[list[Any]]:
-        values = self.sign * self.predictor.contributions(features)[1]
+        values = self.predictor.contributions(features)[1]
         places = values.abs().argsort(descending=True, stable=True)[:, : self.count]
         return [
             [cell for j in own for cell in (self.columns[j], float(f"{row[j]:.{DIGITS}g}") + 0)]
@@ -64,14 +62,10 @@ class Reasons:
         ]
 
 
-def positive_of(model: SavedNetwork) -> int:
-    return model.preprocessing.get("positive", 1) if len(model.class_names) == 2 else 1
-
-
 class ClassColumns:
     def __init__(self, model: SavedNetwork, threshold: float | None) -> None:
         self.class_names, self.threshold = model.class_names, threshold
-        self.positive, self.n_flagged = positive_of(model), 0
+        self.positive, self.n_flagged = model.positive_class, 0
         self.names = ["prediction", *(f"p_{name}" for name in model.class_names)]
         self.pairs: Counter[tuple[str, str]] = Counter()  # (label, prediction)
         self.labelled: Counter[str] = Counter()

@@ -57,6 +57,11 @@ class SavedNetwork(nn.Sequential):
         state.pop("_reader", None)
         return state
 
+    @property
+    def positive_class(self) -> int:
+        """Of two classes, the index of the one that a threshold decides on."""
+        return self.preprocessing.get("positive", 1) if len(self.class_names) == 2 else 1
+
     @cached_property
     def _reader(self) -> RowReader:
         return RowReader(self.preprocessing, self.input_shape)

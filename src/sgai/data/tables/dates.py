@@ -80,6 +80,11 @@ class Dates:
         a, b = self.fields["a"], self.fields["b"]
         return ~np.isnan(a) & (a != b)
 
+    @property
+    def is_ambiguous(self) -> np.ndarray:
+        """Those of them that do not reveal the order themselves."""
+        return self.needs_order & (np.maximum(self.fields["a"], self.fields["b"]) <= 12)
+
     def evident_order(self) -> str | None:
         """The order of day, month and year, if a number above 12 reveals it."""
         a, b = self.fields["a"], self.fields["b"]
@@ -151,7 +156,8 @@ def local_seconds(cells: pa.Array, zone: str | None) -> np.ndarray:
 
 
 def unknown_order(table: Table, block: Block, name: str, dates: Dates) -> InputError:
-    cell = block.describe_cell(name, dates.needs_order)
+    is_ambiguous = dates.is_ambiguous
+    cell = block.describe_cell(name, is_ambiguous if is_ambiguous.any() else dates.needs_order)
     return InputError(f"{cell}, where the day or the month may come first: {table.order_advice}")
 
 

@@ -1,7 +1,7 @@
 """A pandas or Polars DataFrame, or an Arrow table, through the preprocessing of `data=table`."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, compress
@@ -150,6 +150,7 @@ class FrameEncoder:
         A fit passes the mask `training_rows`. Other calls warn of new categories and imputed cells.
         """
         names = self.names(table := FrameTable(X, training_rows))
+        table.require_in_every_row(names.values())
         features = np.empty((int(table.is_counted.sum()), len(self.owners)), np.float32)
         is_done, filled = self.encode_numbers(table, names, features)
         if len(table.frame) <= FEW_ROWS and training_rows is None:
@@ -218,18 +219,23 @@ class Records:
         if len(lengths := set(map(len, self.cells))) > 1:
             raise InputError(f"the columns differ in length: {min(lengths)} and {max(lengths)}")
         self.shape = (max(lengths, default=0), len(self.columns))
+        self.lacking: dict[Any, int] = {}  # for a key that not all dictionaries have: such a row
 
     def __len__(self) -> int:
         return self.shape[0]
 
 
 def as_records(rows: Any) -> Records | None:
-    """From one dictionary for each row, or a single one. A key that some rows lack is a gap."""
+    """From one dictionary for each row, or a single one."""
     rows = [rows] if isinstance(rows, Mapping) else rows
     if not (isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)):
         return None
     names = dict.fromkeys(chain.from_iterable(rows))
-    return Records({name: [row.get(name) for row in rows] for name in names})
+    records = Records({name: [row.get(name) for row in rows] for name in names})
+    for i, row in enumerate(rows):
+        if len(row) < len(names):
+            records.lacking |= dict.fromkeys(names.keys() - row.keys(), i)
+    return records
 
 
 def array_as_frame(X: Any, names: Sequence[str] = (), label: str = "") -> Records:
@@ -295,12 +301,21 @@ class FrameTable(Table):
             names, self.types = self.frame.schema.names, self.frame.schema.types
         elif isinstance(frame, Records):
             names, self.types = frame.columns, [None] * len(frame.columns)
+            self.path, self.has_one_source = "the input", False
+            self.order_advice = "write it as in 2024-12-31"
         else:
             names, self.types = list(frame.columns), list(frame.dtypes)
         if not len(frame) or not names:
             raise InputError(f"the data frame has {len(frame):,} rows and {len(names):,} columns")
         self.name_columns(names)
         self.positions = {name: i for i, name in enumerate(self.names)}
+
+    def require_in_every_row(self, names: Iterable[str]) -> None:
+        """A misspelt key must not pass as a gap, just because another row spells it right."""
+        if isinstance(self.frame, Records) and (lacking := self.frame.lacking):
+            for name in names:
+                if (row := lacking.get(self.frame.columns[self.positions[name]])) is not None:
+                    raise InputError(f"row {row} lacks the column {name!r}: give None for a gap")
 
     @cached_property
     def categorical_names(self) -> set[str]:  # type: ignore[override]

@@ -125,7 +125,10 @@ def detect_date_order(table: Table, name: str) -> str | None:
     for block in table.blocks([name]):
         if pa.types.is_timestamp(block.columns[name].type):
             break
-        if order := (dates := Dates(block.columns[name])).evident_order():
+        dates = Dates(block.columns[name])
+        if not table.has_one_source and dates.is_ambiguous.any():
+            raise unknown_order(table, block, name, dates)
+        if order := dates.evident_order():
             return order
         if dates.needs_order.any():
             doubt = doubt or unknown_order(table, block, name, dates)

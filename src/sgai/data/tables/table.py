@@ -128,6 +128,7 @@ class Table(ABC):
     keeps_empty_rows = False
     empty_rows: Collection[int] = ()  # their numbers, once they are read
     unlabelled: tuple[str, int] | None = None  # the first placeholder label, and their count
+    has_one_source = True  # so that one row's date can tell the order of day and month in another
     order_advice = "set date_order (data.date_order in training) to dmy, mdy or ymd"
 
     @abstractmethod
