@@ -120,6 +120,8 @@ def test_one_dictionary_is_a_row_and_a_missing_column_is_named(shipped):
         loaded.predict([{"shop": "north"}])
     with pytest.raises(InputError, match="row 0: column 'amount' holds 'much'"):
         loaded.predict(row | {"amount": "much"})
+    with pytest.raises(InputError, match="this model predicts"):
+        (loaded.predict_interval if loaded.class_names else loaded.predict_proba)(new)
 
 
 @pytest.mark.parametrize(
@@ -133,8 +135,6 @@ def test_a_dictionary_that_is_refused_alone_is_refused_beside_others(shipped, ch
     for rows in [faulty], [row, faulty]:
         with pytest.raises(InputError, match=cause):
             shipped[1].predict(rows)
-    with pytest.raises(InputError, match="this model predicts"):
-        (loaded.predict_interval if loaded.class_names else loaded.predict_proba)(new)
 
 
 def test_contributions_add_up_in_the_callers_columns_and_reach_the_command(shipped):
