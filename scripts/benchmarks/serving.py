@@ -1,7 +1,7 @@
 """The time to predict one row and to explain 100, and whether all ways to predict agree.
 
 Times are on one thread, beside LightGBM and CatBoost. $SGAI_ONNX_PYTHON names a Python that has
-onnxruntime and no torch. With --python-only, it runs under an earlier release too.
+onnxruntime and no torch.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from lightgbm import LGBMClassifier
 from measuring import data_dir, hardware
 
 import sgai
+from sgai.storage.onnx_file import write_onnx
 
 TABLES = ("adult", "bank_marketing", "eucalyptus", "german_credit", "vehicle_coupon", "abalone")
 RUN_GRAPH = """
@@ -58,8 +59,6 @@ def dates(random: np.random.Generator, n: int) -> pd.DatetimeIndex:
 
 
 def exported(model: Any, folder: Path) -> onnxruntime.InferenceSession:
-    from sgai.storage.onnx_file import write_onnx
-
     write_onnx(sgai.load(sgai.save(model, folder)), folder / "model.onnx", "columns")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -75,27 +74,26 @@ def feeds(session: onnxruntime.InferenceSession, X: pd.DataFrame) -> dict[str, n
     return {own.name: converters[own.type](X[own.name]) for own in session.get_inputs()}
 
 
-def timings(X: pd.DataFrame, y: pd.Series, folder: Path, python_only: bool) -> dict[str, float]:
+def timings(X: pd.DataFrame, y: pd.Series, folder: Path) -> dict[str, float]:
     model = sgai.AutoClassifier().fit(X, y)
     calls = {"frame": partial(model.predict_proba, X[:1])}
-    if not python_only:
-        session = exported(model, folder)
-        calls["dictionary"] = partial(sgai.load(folder).predict_proba, X[:1].to_dict("records"))
-        calls["ONNX"] = partial(session.run, None, feeds(session, X[:1]))
-        if X.shape[1] == 20:
-            calls["explain 100"] = partial(model.explain, X[:100])
-        X = X.astype(dict.fromkeys(X.select_dtypes("datetime"), "int64"))
-        light = LGBMClassifier(n_jobs=1, verbose=-1).fit(X, y)
-        # A thousand trees would take many minutes on 2,000 columns.
-        cat = CatBoostClassifier(
-            1000 if X.shape[1] == 20 else 30,
-            cat_features=list(X.select_dtypes("category")),
-            one_hot_max_size=10,
-            verbose=0,
-            allow_writing_files=False,
-        ).fit(X, y)
-        calls["LightGBM"] = partial(light.predict_proba, X[:1])
-        calls["CatBoost"] = partial(cat.predict_proba, X[:1], thread_count=1)
+    session = exported(model, folder)
+    calls["dictionary"] = partial(sgai.load(folder).predict_proba, X[:1].to_dict("records"))
+    calls["ONNX"] = partial(session.run, None, feeds(session, X[:1]))
+    if X.shape[1] == 20:
+        calls["explain 100"] = partial(model.explain, X[:100])
+    X = X.astype(dict.fromkeys(X.select_dtypes("datetime"), "int64"))
+    light = LGBMClassifier(n_jobs=1, verbose=-1).fit(X, y)
+    # A thousand trees would take many minutes on 2,000 columns.
+    cat = CatBoostClassifier(
+        1000 if X.shape[1] == 20 else 30,
+        cat_features=list(X.select_dtypes("category")),
+        one_hot_max_size=10,
+        verbose=0,
+        allow_writing_files=False,
+    ).fit(X, y)
+    calls["LightGBM"] = partial(light.predict_proba, X[:1])
+    calls["CatBoost"] = partial(cat.predict_proba, X[:1], thread_count=1)
     return {name: round(milliseconds(call), 2) for name, call in calls.items()}
 
 
@@ -127,7 +125,6 @@ def differences(name: str, folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python-only", action="store_true")
     parser.add_argument("--agreement", action="store_true", help="in place of the times")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # of gaps and rare categories
@@ -139,7 +136,7 @@ def main() -> None:
             if isinstance(case, str):
                 found = differences(case, Path(folder))
             else:
-                found = timings(*made_up(*case), Path(folder), arguments.python_only)
+                found = timings(*made_up(*case), Path(folder))
         print(case, found, flush=True)
 
 
