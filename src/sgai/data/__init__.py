@@ -95,12 +95,10 @@ Each `+data.KEY` is an argument of the class, and may have a `_target_` of its o
 `prepare_data`, `setup` and the batch transfer hooks, and reads each loader into memory. It then
 makes its own batches of `batch_size` rows.
 
-- With `val_dataloader` and `test_dataloader`: Validation rows: Yours. Test rows: Yours.
-- With only `val_dataloader`: Validation rows: Half of yours. Test rows: The other half.
-- With only `test_dataloader`: Validation rows: `val_fraction` of the training rows. Test rows:
-  Yours.
-- With neither: Validation rows: `val_fraction` of the rest. Test rows: A fifth of the training
-  rows.
+- With `val_dataloader` and `test_dataloader`, both sets are yours.
+- With only `val_dataloader`, half of its rows become the test set.
+- With only `test_dataloader`, `val_fraction` of the training rows become the validation set.
+- With neither, a fifth of the training rows is tested on, and `val_fraction` of the rest validates.
 
 If the training loader augments or samples its rows, the geometry sees one pass, and each epoch
 reads a new one. Where rows are held out of that loader, all epochs use the first pass, and the job

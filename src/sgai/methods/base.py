@@ -197,7 +197,7 @@ class SigmoidMethod(NetworkOptions, Method):
     """What the methods share that end in sigmoid gates and an output layer."""
 
     models: ClassVar[dict[str, dict[str, Option]]] = {"slab": {}}
-    unused_keys = ("max_rows",)
+    unused_keys: ClassVar[tuple[str, ...]] = ("max_rows",)
 
     seed: int = SEED.default
     parametrization: str | None = None

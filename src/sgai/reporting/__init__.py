@@ -51,17 +51,16 @@ With `val_fraction=0` nothing is chosen.
 
 # A study's figures
 
-- `tau`: Shows: Test accuracy and width against τ. Needs: Two or more values of `tau`.
-- `width`: Shows: Test accuracy against the width. Needs: Two or more values of `width`, the key
-  that fixes the exact number of hidden units in place of τ.
-- `shots`, `label_noise`: Shows: Test accuracy against that key. Needs: Two or more values of it.
-- `lambda`: Shows: The subspace classifier against λ, and at λ = 0. Needs: Two or more values of
-  `lam`.
-- `rho_beta`: Shows: A heat map of validation accuracy, or of test accuracy at `val_fraction=0`.
-  Needs: Two or more values of `rho` or `beta`.
-- `learning_curves`: Shows: Validation error by epoch, or by step under `val_every`. A curve ends
-  with its shortest seed. Needs: A job that trains.
-- `time_to_accuracy`: Shows: Validation error by seconds of building and training. Needs: A job that
+- `tau`: Test accuracy and width against τ. It needs two or more values of `tau`.
+- `width`: Test accuracy against the width. It needs two or more values of `width`, the key that
+  fixes the exact number of hidden units in place of τ.
+- `shots`, `label_noise`: Test accuracy against that key. It needs two or more values of it.
+- `lambda`: The subspace classifier against λ, and at λ = 0. It needs two or more values of `lam`.
+- `rho_beta`: A heat map of validation accuracy, or of test accuracy at `val_fraction=0`. It needs
+  two or more values of `rho` or `beta`.
+- `learning_curves`: Validation error by epoch, or by step under `val_every`. A curve ends with its
+  shortest seed. It needs a job that trains.
+- `time_to_accuracy`: Validation error by seconds of building and training. It needs a job that
   trains, or several settings.
 
 Each data set has a panel. Each `init`, `protocol`, `readout` and `parametrization` has a line, and

@@ -33,7 +33,7 @@ are plain ASCII, the file is read as UTF-8, and if later bytes do not decode, th
 - `titanic.zip/train.csv`: That file of the archive.
 - A folder of Parquet parts, as from Spark, Dask or Hugging Face: One table. Folders such as
   `year=2024/` give a column, and `_temporary/` is not read.
-- A Delta Lake, Iceberg, Hudi or Spark streaming table: Nothing: it is refused, as its deleted rows
+- A Delta Lake, Iceberg, Hudi or Spark streaming table: It is refused, because its deleted rows
   still lie on disk. Export it to plain Parquet.
 
 # Rows that are not data

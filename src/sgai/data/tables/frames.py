@@ -227,7 +227,7 @@ class Records:
 
 def as_records(rows: Any) -> Records | None:
     """From one dictionary for each row, or a single one."""
-    rows = [rows] if isinstance(rows, Mapping) else rows
+    rows = [rows] if isinstance(rows, Mapping) and not issparse(rows) else rows  # DOK is a dict
     if not (isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)):
         return None
     names = dict.fromkeys(chain.from_iterable(rows))

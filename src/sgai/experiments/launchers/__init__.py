@@ -15,15 +15,15 @@ python -m sgai.train experiment=paper hydra.sweep.dir=paper hydra/launcher=slurm
     hydra.launcher.partition=gpu hydra.launcher.timeout_min=30 trainer.accelerator=gpu
 ```
 
-- `hydra.launcher.partition`: Default: The cluster's.
-- `gpus_per_node`: Default: `trainer.devices` if `trainer.accelerator=gpu`, else none.
-- `cpus_per_task`: Default: 2. Meaning: Also the thread count, up to the physical cores, unless
+- `hydra.launcher.partition`: By default the cluster's.
+- `gpus_per_node`: By default `trainer.devices` if `trainer.accelerator=gpu`, else none.
+- `cpus_per_task`: By default 2. Also the thread count, up to the physical cores, unless
   `OMP_NUM_THREADS` is set.
-- `mem_gb`: Default: 8.
-- `timeout_min`: Default: 60. Meaning: It must cover the start, the geometry and at least one epoch.
-- `max_num_timeout`: Default: 20. Meaning: How often a job at its time limit is queued again, to
-  resume from its checkpoint.
-- `array_parallelism`: Default: 256. Meaning: Most jobs at a time.
+- `mem_gb`: By default 8.
+- `timeout_min`: By default 60. It must cover the start, the geometry and at least one epoch.
+- `max_num_timeout`: By default 20. How often a job at its time limit is queued again, to resume
+  from its checkpoint.
+- `array_parallelism`: By default 256. Most jobs at a time.
 
 The other keys of hydra-submitit-launcher work too, such as `account`, `qos`, `gres` and `setup`.
 `mem_per_cpu` and `mem_per_gpu` replace `mem_gb`, and `cpus_per_gpu` replaces `cpus_per_task`.

@@ -12,17 +12,17 @@ or if a LAPACK or cuSOLVER routine raises an error or returns NaN. The order is 
 devices. A full decomposition is in float64: in float32, OpenBLAS misses small scales by up to 0.2%.
 Lanczos keeps only the pairs whose residuals are small.
 
-- `lanczos`: Method: Block Lanczos for the leading eigenpairs only; the trace gives the total
-  variance. The basis starts at 512 vectors and doubles until τ is met; a class with fewer rows or
-  features skips it. `auto` takes it: For a class with 1,536 or more rows and features, and for
-  smaller ones under a fixed `rank`, if its rows may be held.
-- `covariance`: Method: Eigenvectors of XᵀX, summed in one walk through the rows. From 512 features
-  on, Lanczos first looks for its leading hundred or so; of XXᵀ where rows are fewer than features.
-  The products are taken in float32, then in float64; for small classes in float64 at once. `auto`
-  takes it: Otherwise.
-- `svd`: Method: One batched `torch.linalg.svd` over the stacked classes, in groups of up to 128 MB;
-  for a class too large to hold, of its QR factor. If it fails, the CPU and then SciPy's `gesvd`
-  try. `auto` takes it: As the last resort.
+- `lanczos`: Block Lanczos for the leading eigenpairs only; the trace gives the total variance. The
+  basis starts at 512 vectors and doubles until τ is met; a class with fewer rows or features skips
+  it. `auto` takes it for a class with 1,536 or more rows and features, and for smaller ones under a
+  fixed `rank`, if its rows may be held.
+- `covariance`: Eigenvectors of XᵀX, summed in one walk through the rows. From 512 features on,
+  Lanczos first looks for its leading hundred or so; of XXᵀ where rows are fewer than features. The
+  products are taken in float32, then in float64; for small classes in float64 at once. `auto` takes
+  it otherwise.
+- `svd`: One batched `torch.linalg.svd` over the stacked classes, in groups of up to 128 MB; for a
+  class too large to hold, of its QR factor. If it fails, the CPU and then SciPy's `gesvd` try.
+  `auto` takes it as the last resort.
 """
 
 import functools

@@ -47,12 +47,12 @@ shuffle a longer one that is sorted by class.
 The task is told from the labels and the number of the model's outputs. Pass `task` where that would
 go wrong.
 
-- A class number from 0, or a row that sums to 1: Outputs: One for each class, or one for two
-  classes. `task`: `classification`.
-- A 0 or 1 for each output, which may be smoothed: Outputs: Several logits. `task`: `multilabel`.
-  Say so if every row has just one 1.
-- A number of over two distinct values, or one number for each output: Outputs: As many. `task`:
-  `regression`. Say so if a row's numbers sum to 1, or take only two values.
+- `classification`: A row's label is a class number from 0, or a row that sums to 1. The model has
+  an output for each class, or one for two classes.
+- `multilabel`: The label has a 0 or 1 for each of several logits, and may be smoothed. Pass this
+  task if every row has just one 1.
+- `regression`: The label is a number of over two distinct values, or one number for each output.
+  Pass this task if a row's numbers sum to 1, or take only two values.
 
 A row is skipped if its class, or any of its labels or quantities, is exactly −100.
 

@@ -65,15 +65,13 @@ paper's.
 `parametrization=scaled` applies to every `init` alike. The step sizes come from 2,048 training
 rows, for H hidden units:
 
-- The logits: After `readout=mean` or `none`: Are multiplied by the one gain of least log loss.
-  After a fitted readout: Are calibrated already.
-- A hidden weight's step: After `readout=mean` or `none`: 1,900 / the mean 1-norm of the centred
-  rows. After a fitted readout: Moves a logit by at most 1,000 / H.
-- An output weight's step: After `readout=mean` or `none`: 120 / √H / its activation's standard
-  deviation. After a fitted readout: 100 / H / that deviation.
-- Above 500 units: After `readout=mean` or `none`: Both are multiplied by 500 / H.
-- SGD peaks at: After `readout=mean` or `none`: A hundredth of `optimizer.lr`. After a fitted
-  readout: A tenth.
+- After `readout=mean` or `none`, the logits are multiplied by the one gain of least log loss. A
+  hidden weight's step is 1,900 / the mean 1-norm of the centred rows. An output weight's step is
+  120 / √H / its activation's standard deviation. Above 500 units, both are multiplied by 500 / H.
+  SGD peaks at a hundredth of `optimizer.lr`.
+- After a fitted readout, the logits are calibrated already. A hidden weight's step moves a logit by
+  at most 1,000 / H. An output weight's step is 100 / H / that deviation. SGD peaks at a tenth of
+  `optimizer.lr`.
 
 A random output layer predicts nothing, so its gain is close to 0, and in effect it starts at zero.
 To study a random output layer itself, use `plain`.

@@ -7,16 +7,16 @@ imports no torch.
 
 # The search for tables in detail
 
-- Linear: What they are: One for each column, nearly linear for two standard deviations. What they
-  catch: Trends, unmoved by outliers.
-- Steps: What they are: Up to 16 for each column, between its quantiles. What they catch: Curves.
-- Rival gates: What they are: Midway between a row and one of its 10 nearest rows of another class.
-  For a quantity, the rival comes from a pool of 4 to 256 rows, by the target's squared slope. A
-  sixth read only two or three columns. What they catch: Curved boundaries and surfaces.
-- Faces: What they are: Up to 200 sharp steps for each column, which the polytopes share.
-- Polytopes, the second layer: What they are: sigmoid(16 · (the sum of m faces − m + ½)), as in
-  equations 4 and 5, for up to six faces. What they catch: Thresholds, and columns that act
-  together: "weekday, and 8 o'clock".
+- Linear: One for each column, nearly linear for two standard deviations. They catch trends, unmoved
+  by outliers.
+- Steps: Up to 16 for each column, between its quantiles. They catch curves.
+- Rival gates: Midway between a row and one of its 10 nearest rows of another class. For a quantity,
+  the rival comes from a pool of 4 to 256 rows, by the target's squared slope. A sixth read only two
+  or three columns. They catch curved boundaries and surfaces.
+- Faces: Up to 200 sharp steps for each column, which the polytopes share.
+- Polytopes, the second layer: sigmoid(16 · (the sum of m faces − m + ½)), as in equations 4 and 5,
+  for up to six faces. They catch thresholds, and columns that act together: "weekday, and 8
+  o'clock".
 
 Rival gates and polytopes come in rounds, placed where the model so far errs. Rivals are near in a
 metric that this model teaches: the average outer product of its gradients (Radhakrishnan et al.,
