@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from sgai._utils.errors import InputError
 from sgai.data.tables.cells import MISSING, TEXT, parse_numbers
-from sgai.data.tables.columns import Column, category_codes, names_of
+from sgai.data.tables.columns import Column, category_codes, plans_with_spans
 from sgai.data.tables.dates import DAY
 from sgai.data.tables.table import listed
 from sgai.storage.onnx_graphs import Graph
@@ -31,14 +31,13 @@ def encoding_graph(
 ) -> tuple[Graph, list[Any]]:
     """Its nodes, and its inputs. `scored` are the features that the network reads as tokens."""
     require_encodable(preprocessing)
-    graph, inputs, parts, start = Graph("columns/"), {}, [], 0
-    for column in preprocessing["columns"]:
+    graph, inputs, parts = Graph("columns/"), {}, []
+    for column, span in plans_with_spans(preprocessing):
         name, kind = column["name"], input_type(column)
         shape = ["rows", *([column["length"]] if "length" in column else [])]
         inputs[name] = helper.make_tensor_value_info(name, kind, shape)
         cells = name if "length" in column else graph.add("Unsqueeze", name, [1])
-        start += len(names_of(column))
-        parts += encoded(graph, cells, column, reads_terms=start - 1 in scored)
+        parts += encoded(graph, cells, column, reads_terms=span[-1] in scored)
     graph.add("Cast", graph.add("Concat", *parts, axis=1), to=FLOAT, name=output)
     return graph, list(inputs.values())
 

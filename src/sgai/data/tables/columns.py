@@ -86,19 +86,29 @@ def described(column: Column) -> str:
     return " and as ".join(f"{len(column[k]):,} {noun}" for k, noun in parts.items() if k in column)
 
 
+def embedding_length(preprocessing: Mapping[str, Any]) -> int:
+    return preprocessing.get("backbone", {}).get("length", 0)
+
+
+def plans_with_spans(preprocessing: Mapping[str, Any]) -> Iterator[tuple[Column, range]]:
+    """Each plan with its features, which follow any embedding. A column may have two plans."""
+    start = embedding_length(preprocessing)
+    for column in preprocessing.get("columns", ()):
+        yield column, (span := range(start, start + len(names_of(column))))
+        start = span.stop
+
+
 def spans_of(preprocessing: Mapping[str, Any]) -> dict[str, range]:
     """Each column's features. Those of a backbone's text begin with its embedding."""
-    end = preprocessing.get("backbone", {}).get("length", 0)
-    spans = {preprocessing["text"]: range(end)} if "text" in preprocessing else {}
-    for column in preprocessing.get("columns", ()):
-        start, end = spans.get(column["name"], range(end, end)).start, end + len(names_of(column))
-        spans[column["name"]] = range(start, end)
+    embedding = range(embedding_length(preprocessing))
+    spans = {preprocessing["text"]: embedding} if "text" in preprocessing else {}
+    for column, span in plans_with_spans(preprocessing):
+        spans[column["name"]] = range(spans.get(column["name"], span).start, span.stop)
     return spans
 
 
 def all_feature_names(preprocessing: Mapping[str, Any]) -> list[str]:
-    length = preprocessing.get("backbone", {}).get("length", 0)
-    embedding = [f"{preprocessing['text']}[{i}]" for i in range(length)]
+    embedding = [f"{preprocessing['text']}[{i}]" for i in range(embedding_length(preprocessing))]
     return embedding + feature_names(preprocessing["columns"])
 
 
@@ -106,9 +116,7 @@ def readings(preprocessing: Mapping[str, Any], scored: Collection[int]) -> dict[
     """What became of each column but the label. `scored` are the features that a stack reads."""
     found = {name: f"left out: {why}" for name, why in preprocessing.get("left_out", {}).items()}
     parts = {preprocessing["text"]: ["an embedding"]} if "text" in preprocessing else {}
-    start = preprocessing.get("backbone", {}).get("length", 0)
-    for column in preprocessing["columns"]:
-        span = range(start, start := start + len(names_of(column)))
+    for column, span in plans_with_spans(preprocessing):
         is_scored, text = any(feature in scored for feature in span), described(column)
         if column.get("kind") == "tokens":
             text += ", which did not help on held-out rows" * (not is_scored)
@@ -122,12 +130,11 @@ def readings(preprocessing: Mapping[str, Any], scored: Collection[int]) -> dict[
 
 def bags_of(preprocessing: Mapping[str, Any]) -> list[range]:
     """The features that hold a cell's value or its terms, as numbers from 1."""
-    bags, start = list[range](), preprocessing.get("backbone", {}).get("length", 0)
-    for column in preprocessing.get("columns", ()):
-        end, middle = start + len(names_of(column)), start + ("values" in column)
+    bags = list[range]()
+    for column, span in plans_with_spans(preprocessing):
         if column.get("kind") == "tokens":
-            bags += filter(None, [range(start, middle), range(middle, end)])
-        start = end
+            n_values = int("values" in column)
+            bags += filter(None, [span[:n_values], span[n_values:]])
     return bags
 
 
